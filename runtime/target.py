@@ -21,13 +21,17 @@ class CpuTarget:
 class GpuTarget:
     """A card's own limits."""
 
-    architecture: int  # 90 for sm_90.
+    architecture: int  # 90 for sm_90. OpenCL has none.
     multiprocessors: int
-    warp_size: int
+    warp_size: int  # 1 where no threads are known to run in step.
     max_threads: int  # In a block.
     max_blocks: int  # In a grid's first dimension.
     shared_bytes: int  # Static shared memory, for each block.
     libraries: tuple[str, ...] = ()  # Those that plans may call: "cuBLAS", "cuDNN".
+    language: Literal["CUDA", "OpenCL"] = "CUDA"
+    has_float64: bool = True
+    argument_bytes: int = 4096  # Of one launch.
+    vector_bytes: int = 0  # Set if a block runs on a CPU's core, whose shared memory is only its cache.
 
 
 Target: TypeAlias = CpuTarget | GpuTarget

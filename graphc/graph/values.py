@@ -16,7 +16,12 @@ from .variable import holds_variables
 
 
 def is_on_gpu(value: Any) -> bool:
-    return hasattr(value, "__cuda_array_interface__")
+    """Another library's array, or the storage of one of our shared variables."""
+    return hasattr(value, "__cuda_array_interface__") or _is_our_storage(value)
+
+
+def _is_our_storage(value: Any) -> bool:
+    return hasattr(value, "to_host") and hasattr(value, "memory")
 
 
 def refuse(cause: str, fix: str) -> NoReturn:
@@ -92,6 +97,8 @@ def check_shape(shape: tuple[int, ...], type: TensorType, what: str) -> None:
 
 
 def gpu_layout(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    if _is_our_storage(value):
+        return value.dtype, value.shape
     interface = value.__cuda_array_interface__
     return np.dtype(interface["typestr"]), tuple(interface["shape"])
 

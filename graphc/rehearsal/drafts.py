@@ -12,8 +12,8 @@ from ..codegen.gpu.scheduler import GpuScheduler
 from ..codegen.kernel import Kernel
 from ..codegen.planning import Program, build_plan
 from ..codegen.routine import Routine
-from ..runtime.cuda.footprint import workspace_bytes
 from ..runtime.extents import Extent, Sizes, atoms_in
+from ..runtime.gpu.footprint import workspace_bytes
 from ..runtime.plan import Address, Branch, Launch, Loop, Site, Source, Step, launches_in, work_in
 from ..runtime.target import GpuTarget
 

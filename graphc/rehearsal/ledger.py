@@ -1,4 +1,4 @@
-"""Adds up what the runtime would hold on the card: `runtime/cuda/memory.py` is what this foretells."""
+"""Adds up what the runtime would hold on the card: `runtime/gpu/memory.py` is what this foretells."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ from ..graph.variable import Variable
 from ..lowering.origins import nodes_at
 from ..native.stage import Stage
 from ..printing.text import shape_text
-from ..runtime.cuda.footprint import device_bytes
-from ..runtime.cuda.memory import block_bytes
 from ..runtime.device import Cell
 from ..runtime.extents import Sizes, ceil_div
+from ..runtime.gpu.footprint import device_bytes
+from ..runtime.gpu.memory import block_bytes
 from ..runtime.plan import library_calls_in
 from .cards import MIB, Card
 from .drafts import Draft

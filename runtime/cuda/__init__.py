@@ -1,9 +1,9 @@
 """Running plans on an NVIDIA GPU, or on a simulation of one. Importing this touches no driver."""
 
+from ..gpu.driver import DeviceUnavailable, DriverError, KernelFault
+from ..gpu.memory import GpuArray
+from ..gpu.replay import GpuDevice
 from .discovery import describe, open_cuda
-from .driver import DeviceUnavailable, DriverError, KernelFault
-from .memory import GpuArray
-from .replay import GpuDevice
 from .simulator import open_simulator
 
 __all__ = [

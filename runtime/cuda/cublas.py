@@ -6,8 +6,8 @@ import ctypes
 import enum
 from typing import Any
 
+from ..gpu.driver import LibraryError, Prepared
 from ..plan import MatrixProduct
-from .driver import LibraryError, Prepared
 from .interfaces import Interface
 
 

@@ -8,8 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..gpu.driver import LibraryError, Prepared
 from ..plan import Correlation
-from .driver import LibraryError, Prepared
 from .interfaces import Interface
 
 

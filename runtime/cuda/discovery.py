@@ -8,12 +8,12 @@ from dataclasses import asdict
 from typing import Any
 
 from ..cache import Cache
+from ..gpu.driver import Card, DeviceUnavailable, DriverError
+from ..gpu.replay import GpuDevice
 from . import nvrtc
-from .driver import Card, DeviceUnavailable, DriverError
 from .hardware import BindingsDriver, PyCudaDriver
 from .libcuda import LibCuda
 from .libraries import find_libraries
-from .replay import GpuDevice
 
 # In order of preference, each with the module that it needs.
 _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {

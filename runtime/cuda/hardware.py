@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from ..cache import Cache
+from ..gpu.driver import Card, DriverError, Prepared
 from ..plan import Correlation, MatrixProduct, Source
-from .driver import Card, DriverError, Prepared
 from .libcuda import Constant, LibCuda, StreamTools
 from .libraries import Libraries
 from .nvrtc import Nvrtc, dotted
@@ -36,6 +36,7 @@ class HardwareDriver(abc.ABC):
             "driver": dotted(library.version),
             "NVRTC": dotted(nvrtc.version),
         } | libraries.versions
+        self.largest_allocation = card.memory_bytes
         self._libraries = libraries
         self._prepared = functools.lru_cache(_PREPARED_CALLS)(self._prepare)
         self._library, self._nvrtc, self._cache = library, nvrtc, cache

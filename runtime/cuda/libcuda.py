@@ -8,8 +8,8 @@ import gc
 import os
 from collections.abc import Callable
 
+from ..gpu.driver import Card, DeviceUnavailable, DriverError, forked_error
 from ..target import GpuTarget
-from .driver import Card, DeviceUnavailable, DriverError
 from .interfaces import Interface
 
 
@@ -49,13 +49,6 @@ INTERFACE = Interface(
 _WITHOUT_A_GPU = "use GRAPHC_FLAGS=device=cpu, or device=cuda-sim to check the GPU's code without one"
 
 _initialised_by: int | None = None
-
-
-def forked_error() -> DeviceUnavailable:
-    return DeviceUnavailable(
-        "This process was forked after its parent had opened a GPU, and CUDA does not survive a fork.\n"
-        "Fix: start workers with multiprocessing.get_context('spawn'), or fork before the GPU's first use."
-    )
 
 
 class LibCuda:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple, TypeVar
 
+from ..gpu.driver import LibraryError
 from .cublas import TENSOR_CORES, Cublas
 from .cudnn import FIRST_WITH_TF32, Cudnn
-from .driver import LibraryError
 from .interfaces import locations
 from .nvrtc import dotted
 

@@ -18,11 +18,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..cache import Cache
+from ..gpu.driver import DeviceUnavailable
+from ..gpu.units import group, unit_text
 from ..plan import Source
 from ..toolchain import CompilerError
-from .driver import DeviceUnavailable
 from .interfaces import locations
-from .units import group, unit_text
 
 Version: TypeAlias = tuple[int, int]
 

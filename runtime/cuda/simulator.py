@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from ..cache import Cache
+from ..gpu.driver import Card, DeviceUnavailable, KernelFault, Prepared
+from ..gpu.replay import GpuDevice
 from ..plan import Correlation, MatrixProduct, Source
 from ..target import GpuTarget
 from ..toolchain import Compiler
-from .driver import Card, DeviceUnavailable, KernelFault, Prepared
-from .replay import GpuDevice
 from .translation import SimulatorBuild
 
 # The limits that every supported card shares, which sim/machine.h enforces.
@@ -52,6 +52,7 @@ class SimulatorDriver:
 
     def __init__(self, build: SimulatorBuild, memory_bytes: int) -> None:
         self.card = Card(0, "simulator", memory_bytes, _TARGET)
+        self.largest_allocation = memory_bytes
         self.versions: dict[str, str] = {}
         self._recording: list[Callable[[], None]] | None = None
         self._build = build

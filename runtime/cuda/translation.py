@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Cache
+from ..gpu.units import group, unit_text
 from ..plan import Source
 from ..system import host_target
 from ..toolchain import Compiler, CompilerError, target_flags
-from .units import group, unit_text
 
 # -O1, because a test suite spends longer compiling its kernels than running them.
 _KERNEL_FLAGS = ("-O1", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-w")

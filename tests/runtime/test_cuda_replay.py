@@ -241,7 +241,7 @@ def test_steady_calls_allocate_and_evaluate_nothing(device, monkeypatch):
     f = function(device, [VECTOR], [state], whole)
     f(ramp(500)), f(ramp(500))
     monkeypatch.setattr(device.driver, "allocate", None)
-    monkeypatch.setattr("graphc.runtime.cuda.program.Sizes", None)
+    monkeypatch.setattr("graphc.runtime.gpu.program.Sizes", None)
     for _ in range(5):
         f(ramp(500))
     assert_array_equal(state.read(), 15 * ramp(500))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,11 +28,14 @@ def time_plans(
     calls = [_call(memory, Program(plan, kernels, 0), sizes) for plan in plans]
     graphs = []
     try:
-        scratch = memory.empty((max(call.arena_bytes for call in calls) + 1,), np.dtype(np.uint8))
-        driver.zero(scratch.pointer, scratch.nbytes)
+        needs = itertools.zip_longest(*(call.arena.sizes for call in calls), fillvalue=0)
+        scratch = [memory.empty((max(need) + 1,), np.dtype(np.uint8)) for need in needs]
+        pieces = [piece.pointer for piece in scratch]
+        for pointer, nbytes in [(piece.pointer, piece.nbytes) for piece in scratch]:
+            driver.zero(pointer, nbytes)
         driver.zero(status.pointer, STATUS_BYTES)
         for call in calls:
-            call.place(scratch.pointer, status.pointer, [])
+            call.place(pieces, status.pointer, [])
             call.queue_all()
             graphs.append(driver.record(functools.partial(_repeat, call)))
         # In turns, so that a clock which is still rising favours none.

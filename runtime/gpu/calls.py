@@ -13,6 +13,7 @@ from ..plan import Launch, LibraryCall
 from .driver import Prepared
 from .footprint import STATUS_BYTES
 from .memory import Memory
+from .pieces import Pieces, cut_arena
 from .program import (
     ARENA,
     STATUS,
@@ -66,17 +67,18 @@ class Call:
         if program.prepared[0] != numbers.frozen:
             program.prepared = numbers.frozen, {step: self._prepare(step) for step in program.library_steps}
         self._prepared = program.prepared[1]
+        self.arena = self._cut_arena()
 
-    @property
-    def arena_bytes(self) -> int:
-        workspace = max((each.workspace_bytes for each in self._prepared.values()), default=0)
-        return self._table[self._program.workspace] + workspace
-
-    def place(self, arena: int, status: int, arrays: list[int]) -> None:
-        """Takes addresses. The `arrays` are the inputs and the outputs."""
-        program = self._program
+    def place(self, pieces: list[int], status: int, arrays: list[int]) -> None:
+        """Takes addresses. The `pieces` are those of `arena`, and the `arrays` the inputs and the outputs."""
+        program, (arena, *further) = self._program, pieces
         self._addresses = [0, arena, status, program.parameters.pointer if program.parameters else 0, *arrays]
         self._addresses += [constant.pointer for constant in program.constants or ()]
+        if self.arena.places:
+            self._addresses += further  # So that they are part of a recording's key.
+            self._table = self._table.copy()
+            for slot, (piece, offset) in self.arena.places.items():
+                self._table[slot] = pieces[piece] + offset - arena
 
     def run(self) -> None:
         key = self._numbers.frozen, *self._addresses
@@ -104,6 +106,15 @@ class Call:
         failed, *details = status.tolist()
         if failed:
             raise checks[failed - 1](*details)
+
+    def _cut_arena(self) -> Pieces:
+        table, driver = self._table, self._driver
+        workspace = max((each.workspace_bytes for each in self._prepared.values()), default=0)
+        nbytes = table[self._program.workspace] + workspace
+        if nbytes <= self._memory.largest_piece or driver.largest_allocation >= driver.card.memory_bytes:
+            return Pieces([nbytes], {})
+        spans = {slot: (table[slot], table[size]) for slot, size in self._program.arena_spans.items()}
+        return cut_arena(spans, self._memory.largest_piece)
 
     def _prepare(self, step: LibraryStep) -> Prepared:
         call, table = step.origin, self._table

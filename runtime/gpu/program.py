@@ -38,7 +38,7 @@ _REMEMBERED_CALLS = 2048  # Enough for an epoch in which each batch has an index
 _REMEMBERED_PASSES = 8192
 # Places in the address table. The arrays are the inputs, the outputs and the constants.
 NO_ADDRESS, ARENA, STATUS, PARAMETERS, FIRST_ARRAY = range(5)
-_SPACES = {"arena": ARENA, "status": STATUS, "parameters": PARAMETERS}
+_SPACES = {"status": STATUS, "parameters": PARAMETERS}
 
 # Each input's shape, or its value if an extent depends on that. It determines every extent.
 Signature: TypeAlias = tuple[tuple[int, ...] | int, ...]
@@ -128,7 +128,8 @@ class Program:
             "output": FIRST_ARRAY + input_count,
             "constant": FIRST_ARRAY + input_count + len(plan.outputs),
         }
-        self._slots: dict[Extent, int] = {}
+        self._slots: dict[Extent | Address, int] = {}  # An address stands for its offset in the arena.
+        self.arena_spans: dict[int, int] = {}  # The slot of each such offset, and that of its buffer's bytes.
         self._recipe: list[Slots] = []  # For each word.
         count = sum(2 * len(launch.buffers) + len(launch.scalars) for launch in launches_in(plan.steps))
         self.words = np.zeros(count, np.int64)
@@ -138,7 +139,8 @@ class Program:
         self.workspace = self._slot(workspace_offset(plan))
         self.outputs = [(list(map(self._slot, out.shape)), np.dtype(out.dtype)) for out in plan.outputs]
         self._addresses, self._offsets = np.array(self._recipe, np.intp).reshape(-1, 2).T.copy()
-        atoms = atoms_in([*plan.guards, *plan.parameters, *self._slots])
+        self._extents = [key.position if isinstance(key, Address) else key for key in self._slots]
+        atoms = atoms_in([*plan.guards, *plan.parameters, *self._extents])
         self.valued_inputs: set[int] = {atom.args[0] for atom in atoms if atom.op == "value"}
         self.numbers = functools.lru_cache(_REMEMBERED_CALLS)(self._numbers)
         self.pass_scalars = functools.lru_cache(_REMEMBERED_PASSES)(_pass_scalars)
@@ -152,14 +154,17 @@ class Program:
         sizes = _sizes(signature, {})
         if not all(map(sizes, self.plan.guards)):
             return None
-        table = list(map(sizes, self._slots))
+        table = list(map(sizes, self._extents))
         parameters = np.array([sizes(extent) % 2**64 for extent in self.plan.parameters], np.uint64)
         return Numbers(table, repr(table).encode(), parameters.tobytes())
 
-    def _slot(self, extent: Extent) -> int:
+    def _slot(self, extent: Extent | Address) -> int:
         return self._slots.setdefault(extent, len(self._slots))
 
     def _locate(self, buffer: Address) -> Slots:
+        if buffer.space == "arena":
+            self.arena_spans[self._slot(buffer)] = self._slot(buffer.nbytes)
+            return Slots(ARENA, self._slot(buffer))
         if buffer.space in _SPACES:
             return Slots(_SPACES[buffer.space], self._slot(buffer.position))
         assert isinstance(buffer.position, int)

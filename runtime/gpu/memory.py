@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import heapq
 import math
+import operator
 import os
 import threading
 from collections import defaultdict, deque
@@ -12,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from .driver import Driver
-from .libcuda import forked_error
+from .driver import Driver, forked_error
 from .recordings import Recordings
 
 _GRANULE = 256
@@ -53,6 +53,8 @@ class GpuArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.memory.driver.card.target.language != "CUDA":
+            raise AttributeError(f"{self!r} is not in memory that CUDA can reach")
         return {
             "version": 3,
             "shape": self.shape,
@@ -93,7 +95,7 @@ class Memory:
         self.held_bytes = 0
         self.recordings = Recordings(driver)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)  # Heaps of addresses, by block size.
-        self._arena: GpuArray | None = None
+        self._arena: list[GpuArray] = []
         self._process = os.getpid()
         self._lock = threading.RLock()
         self._staged = 0  # The staging bytes that queued copies may still be using.
@@ -130,18 +132,27 @@ class Memory:
             raise self._exhausted(nbytes, f"a {dtype} array of shape {shape}")
         return GpuArray(self, pointer, shape, dtype)
 
-    def arena(self, nbytes: int) -> int:
-        """The address of a call's working memory. It is valid until the next allocation."""
-        nbytes += ARENA_SLACK
-        if self._arena is None or self._arena.nbytes < nbytes:
-            if self._arena is not None:
+    @property
+    def largest_piece(self) -> int:
+        return self.driver.largest_allocation - ARENA_SLACK
+
+    def arena(self, sizes: list[int]) -> list[int]:
+        """The addresses of the pieces of a call's working memory, valid until the next allocation."""
+        sizes = [nbytes + ARENA_SLACK for nbytes in sizes]
+        held = [piece.nbytes for piece in self._arena]
+        if len(held) < len(sizes) or any(map(operator.lt, held, sizes)):
+            if held:
                 self.free_unused()
-            pointer = self._take(nbytes)
-            if pointer is None:
-                raise self._exhausted(nbytes, "the intermediate results of a call")
-            self._arena = GpuArray(self, pointer, (block_bytes(nbytes),), np.dtype(np.uint8))
-        self.driver.discard(self._arena.pointer, nbytes)
-        return self._arena.pointer
+            self._arena = [self._piece(nbytes) for nbytes in sizes]
+        for piece, nbytes in zip(self._arena, sizes, strict=False):
+            self.driver.discard(piece.pointer, nbytes)
+        return [piece.pointer for piece in self._arena[: len(sizes)]]
+
+    def _piece(self, nbytes: int) -> GpuArray:
+        pointer = self._take(nbytes)
+        if pointer is None:
+            raise self._exhausted(nbytes, "the intermediate results of a call")
+        return GpuArray(self, pointer, (self._block_bytes(nbytes),), np.dtype(np.uint8))
 
     def copy(self, array: GpuArray) -> GpuArray:
         private = self.empty(array.shape, array.dtype)
@@ -196,15 +207,18 @@ class Memory:
         self._staged += _round_up(nbytes, _GRANULE)
         return self._staging[start : start + nbytes]
 
+    def _block_bytes(self, nbytes: int) -> int:
+        return min(block_bytes(nbytes), self.driver.largest_allocation)
+
     def _take(self, nbytes: int) -> int | None:
-        size = block_bytes(nbytes)
+        if nbytes > self.driver.largest_allocation:
+            return None
+        size = self._block_bytes(nbytes)
         self._collect()
         if idle := self._idle.get(size):
             self.driver.discard(idle[0], size)
             return heapq.heappop(idle)
         capacity = self.driver.card.memory_bytes
-        if size > capacity:
-            return None
         if sum(size * len(idle) for size, idle in self._idle.items()) > capacity // _IDLE_SHARE:
             self.free_unused()
         pointer = self._allocate(size)
@@ -225,10 +239,10 @@ class Memory:
     def _collect(self) -> None:
         while self.returned:
             pointer, nbytes = self.returned.pop()
-            heapq.heappush(self._idle[block_bytes(nbytes)], pointer)
+            heapq.heappush(self._idle[self._block_bytes(nbytes)], pointer)
 
     def free_unused(self) -> None:
-        self._arena = None
+        self._arena = []
         self.wait()
         self.recordings.clear()  # A graph must not outlive the allocations that it names.
         self._collect()
@@ -239,7 +253,13 @@ class Memory:
                 self.held_bytes -= size
 
     def _exhausted(self, nbytes: int, purpose: str) -> MemoryError:
-        card = self.driver.card
+        card, largest = self.driver.card, self.driver.largest_allocation
+        if largest < nbytes <= card.memory_bytes:
+            return MemoryError(
+                f"GPU {card.number} ({card.name}) allows {_readable(largest)} in one buffer, but "
+                f"{_readable(nbytes)} is needed for {purpose}. No shared variable has changed.\n"
+                "Fix: use smaller batches or floatX=float32, or split the largest array into several."
+            )
         return MemoryError(
             f"GPU {card.number} ({card.name}) is out of memory: {_readable(nbytes)} is needed for {purpose}, "
             f"but only {_readable(self.driver.free_bytes())} of {_readable(card.memory_bytes)} is free; "

@@ -1,4 +1,4 @@
-"""The little that replaying a plan asks of a CUDA driver."""
+"""The little that replaying a plan asks of a GPU's driver."""
 
 from __future__ import annotations
 
@@ -15,17 +15,24 @@ class DeviceUnavailable(RuntimeError):
     """A GPU that was asked for cannot be used. The message gives the cause and the fix."""
 
 
+def forked_error() -> DeviceUnavailable:
+    return DeviceUnavailable(
+        "This process was forked after its parent had opened a GPU, and a driver does not survive a fork.\n"
+        "Fix: start workers with multiprocessing.get_context('spawn'), or fork before the GPU's first use."
+    )
+
+
 class DriverError(RuntimeError):
-    def __init__(self, failure: str) -> None:
+    def __init__(self, failure: str, language: str = "CUDA") -> None:
         super().__init__(
-            f"The CUDA driver reported an error: {failure}.\n"
+            f"The {language} driver reported an error: {failure}.\n"
             "Fix: restart the program, since most such errors last until the process ends; "
             "GRAPHC_FLAGS=device=cuda-sim names the kernel if one is at fault."
         )
-        self.failure = failure
+        self.failure, self.language = failure, language
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.failure,)
+        return type(self), (self.failure, self.language)
 
 
 class LibraryError(RuntimeError):
@@ -62,11 +69,13 @@ class Prepared(NamedTuple):
 class Driver(Protocol):
     """One card and one stream. All calls lie between `push` and `pop`, on one thread at a time.
 
-    Copies and launches are queued in order, and are only known to be done after `wait`.
+    Copies and launches are queued in order, and are only known to be done after `wait`. An address is a
+    number to which offsets can be added; only under CUDA does it mean anything to another library.
     """
 
     name: str
     card: Card
+    largest_allocation: int
     versions: dict[str, str]  # Of the software that decides how fast a plan runs.
     stream: int | None  # As `__cuda_array_interface__` gives it.
 

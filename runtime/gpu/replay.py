@@ -40,7 +40,7 @@ class GpuDevice:
         return GpuRunner(self, arguments, cells)
 
     def adopt(self, array: Any, copy: bool) -> GpuArray:
-        """A shared variable's storage, from anything with `__cuda_array_interface__`.
+        """A shared variable's storage, from a `GpuArray` or anything with `__cuda_array_interface__`.
 
         Without `copy` it shares `array`'s memory where it can, as Theano's `borrow=True` does.
         """
@@ -155,7 +155,7 @@ class GpuRunner:
         used = program.used_inputs
         arrays = [value.pointer if position in used else 0 for position, value in enumerate(inputs)]
         call.place(
-            memory.arena(call.arena_bytes), device.status.pointer, arrays + [x.pointer for x in outputs]
+            memory.arena(call.arena.sizes), device.status.pointer, arrays + [x.pointer for x in outputs]
         )
         try:
             call.run()

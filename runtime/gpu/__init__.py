@@ -1,0 +1,1 @@
+"""Replaying plans on any GPU. `cuda` and `opencl` each supply a `Driver` for it."""
