@@ -13,8 +13,8 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from ..runtime.extents import Extent, Shape, Symbol
-from ..runtime.plan import Complaint, Site
-from .expressions import Buffer, Expr, Fold, Index, Load, in_order, rebuild
+from ..runtime.plan import Bucket, Complaint, Site
+from .expressions import Buffer, Expr, Fold, Index, Load, in_order, load, rebuild
 
 
 @dataclass(frozen=True)
@@ -134,6 +134,26 @@ class Kernel:
         if check:
             check = Check(new[check.ok], (new[check.details[0]], new[check.details[1]]), check.complaint)
         return replace(self, stores=tuple(stores), check=check)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Transfer(Kernel):
+    """Becomes an `AllReduce`. Its store is never emitted, but tells each pass that the buffer is amended."""
+
+    phase: Literal["start", "wait"]
+    bucket: Bucket
+
+    @staticmethod
+    def of(
+        phase: Literal["start", "wait"], bucket: Bucket, buffer: Buffer, sites: tuple[Site, ...]
+    ) -> Transfer:
+        element = load(buffer, Index.along(0))
+        store = Store(element, element, "add")
+        return Transfer((buffer.size,), 1, (store,), sites=sites, phase=phase, bucket=bucket)
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.stores[0].buffer
 
 
 @dataclass(frozen=True, eq=False)

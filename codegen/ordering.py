@@ -9,18 +9,22 @@ from dataclasses import replace
 import networkx as nx
 
 from .expressions import Buffer
-from .kernel import Block, Task, relocate
+from .kernel import Block, Task, Transfer, relocate
 
 
 def dependencies(tasks: Sequence[Task]) -> list[set[int]]:
     """For each task, the earlier ones that it must follow. A buffer is read only once it is complete."""
     writers: dict[Buffer, list[int]] = defaultdict(list)
+    last_transfer: list[int] = []
     result = []
     for number, task in enumerate(tasks):
         amended = (
             task.writes if isinstance(task, Block) else [s.buffer for s in task.stores if s.mode != "fill"]
         )
         result.append({writer for buffer in task.reads + amended for writer in writers[buffer]})
+        if isinstance(task, Transfer):  # All ranks must make them in one order.
+            result[-1].update(last_transfer)
+            last_transfer = [number]
         for buffer in amended:
             writers[buffer].clear()  # This task follows them all, and so stands for them.
         for buffer in task.writes:

@@ -8,7 +8,19 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
 
 from ..runtime.extents import Extent, Shape, Sizes, atoms_in
-from ..runtime.plan import Address, Branch, Complaint, Judge, Launch, LibraryCall, Loop, Output, Plan, Step
+from ..runtime.plan import (
+    Address,
+    AllReduce,
+    Branch,
+    Complaint,
+    Judge,
+    Launch,
+    LibraryCall,
+    Loop,
+    Output,
+    Plan,
+    Step,
+)
 from ..runtime.target import CpuTarget, Target
 from .budget import within_budget
 from .cpu.scheduler import CpuScheduler
@@ -16,7 +28,7 @@ from .expressions import Buffer, Load
 from .gpu.dialect import CUDA_C
 from .gpu.libraries import Delegated
 from .gpu.scheduler import GpuScheduler
-from .kernel import Block, Kernel, Task, kernels_in
+from .kernel import Block, Kernel, Task, Transfer, kernels_in
 from .memory import Life, lifetimes, peak_live_bytes, plan_arena
 from .ordering import order_tasks
 from .routine import PARAMETERS, STATUS, Routine
@@ -73,7 +85,9 @@ def _staged(
     result: list[Task] = []
     is_steady = functools.partial(_is_steady, loop=block)
     for task in tasks:
-        if isinstance(task, Kernel):
+        if isinstance(task, Transfer):
+            result.append(task)
+        elif isinstance(task, Kernel):
             for stage in scheduler.stages(task, is_steady):
                 (hoisted if stage.prepares and all(map(is_steady, stage.loads)) else result).append(stage)
         else:
@@ -96,6 +110,8 @@ class _Steps:
 
     def _step(self, task: Task) -> Step:
         addresses = self._addresses
+        if isinstance(task, Transfer):
+            return AllReduce(task.phase, task.bucket, addresses[task.buffer], task.sites)
         if isinstance(task, Delegated):
             buffers, dtype = tuple(addresses[buffer] for buffer in task.buffers), task.buffers[0].dtype
             return LibraryCall(

@@ -23,7 +23,7 @@ import numpy as np
 
 from ..runtime.extents import Sizes
 from .expressions import Buffer, Index, load
-from .kernel import Block, Kernel, Store, Task, relocate
+from .kernel import Block, Kernel, Store, Task, Transfer, relocate
 
 _ROUNDS = 6  # Each relieves one peak, and adds at most one run of the kernels before it.
 _ALLOWANCES = 0.93 ** np.arange(1, 64)  # The shares of the idle bytes that a round tries to keep to.
@@ -85,7 +85,8 @@ def _coverage(spans: Sequence[tuple[int, int, int]], length: int) -> np.ndarray:
 
 
 def _can_fail(task: Task) -> bool:
-    return isinstance(task, Block) or task.check is not None
+    """Such tasks keep their order, and never run again."""
+    return isinstance(task, Block | Transfer) or task.check is not None
 
 
 def _constraints(steps: Sequence[_Step], inputs: Container[Buffer]) -> nx.DiGraph[int]:

@@ -16,7 +16,7 @@ from .control.interface import foldl, foldr, map, reduce, scan  # noqa: E402
 from .gradient import grad  # noqa: E402
 
 # isort: split
-from . import compat, errors, printing, random, sparse, storage  # noqa: E402
+from . import compat, distributed, errors, printing, random, sparse, storage  # noqa: E402
 from .compat import install_as_theano  # noqa: E402
 from .control.checkpoints import scan_checkpoints  # noqa: E402
 from .debugging.nonfinite import NanGuardMode  # noqa: E402
@@ -33,7 +33,7 @@ __all__ = [
     "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load",
     "explain", "pp", "NanGuardMode",
     "scan_checkpoints", "Op", "Apply", "OpFromGraph", "as_op",
-    "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",
+    "distributed", "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",
 ]  # fmt: skip
 
 storage.names.publish(_sys.modules[__name__])

@@ -147,6 +147,31 @@ class LibraryCall:
         return self.operation.multiply_adds
 
 
+class Bucket(NamedTuple):
+    """Tensors that lie in one buffer, and are summed over the ranks of a job together."""
+
+    dtype: str
+    first: int  # The number of its first tensor, among all that the function averages.
+    shapes: tuple[Shape, ...]
+
+    def activity(self, shapes: Sequence[tuple[int, ...]]) -> str:
+        """For `Job`, from the shapes' values in a call."""
+        return f"is averaging {self.dtype} {', '.join(map(str, shapes))}, from tensor {self.first + 1} on,"
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    """Between its start and its wait, a buffer becomes its sum over all ranks, and no step touches it.
+
+    Every rank has the same starts in the same order. None is inside a loop or a branch.
+    """
+
+    phase: Literal["start", "wait"]
+    bucket: Bucket
+    buffer: Address
+    sites: tuple[Site, ...] = ()
+
+
 @dataclass(frozen=True)
 class Loop:
     """Runs `body` with `counter` at 0, 1, ... Only a launch's scalars may depend on a counter."""
@@ -164,7 +189,7 @@ class Branch:
     otherwise: tuple[Step, ...]
 
 
-Step: TypeAlias = Launch | LibraryCall | Loop | Branch
+Step: TypeAlias = Launch | LibraryCall | AllReduce | Loop | Branch
 Complaint: TypeAlias = Callable[[int, int], Exception]  # From a failed check's two details.
 
 
@@ -201,7 +226,7 @@ def work_in(steps: Sequence[Step]) -> Iterator[Launch | LibraryCall]:
     for step in steps:
         if isinstance(step, Launch | LibraryCall):
             yield step
-        else:
+        elif not isinstance(step, AllReduce):
             yield from work_in(step.body if isinstance(step, Loop) else step.then + step.otherwise)
 
 

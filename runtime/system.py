@@ -60,6 +60,11 @@ def usable_cores() -> int:
     return min([len(os.sched_getaffinity(0)), *map(math.ceil, quotas)])
 
 
+def allowed_cores() -> set[int]:
+    """By number."""
+    return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
+
+
 def cgroup_quotas(root: Path, membership: str) -> list[float]:
     """The limits, in cores, on a process's cgroups and on those above them."""
     quotas = []

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
 from ..expressions import Buffer
-from ..kernel import Block, Kernel, Task
+from ..kernel import Block, Kernel, Task, Transfer
 from .libraries import Delegated
 from .writer import Writer
 
@@ -95,7 +95,7 @@ class Packer:
 
     def _is_small(self, kernel: Kernel) -> bool:
         most = _SMALL_MULTIPLY_ADDS if kernel.dot else _SMALL_POINTS
-        return not isinstance(kernel, Delegated) and self._sizes(product(kernel.shape)) <= most
+        return not isinstance(kernel, Delegated | Transfer) and self._sizes(product(kernel.shape)) <= most
 
     def _fit(self, members: list[Kernel]) -> bool:
         if len(members) > min(_MOST_MEMBERS, self._target.max_blocks) or not all(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeGuard
 
 from ..configuration import config
 from ..rehearsal import hooks
-from ..runtime import system
+from ..runtime import job, system
 from ..runtime.cache import Cache
 from ..runtime.device import Device, DeviceArray
 from ..runtime.target import GpuTarget
@@ -16,6 +16,9 @@ from ..runtime.toolchain import INSTALL_A_COMPILER, Compiler, CompilerError, fin
 
 
 class Gpu(Device, Protocol):
+    @property
+    def why_no_nccl(self) -> str | None: ...
+
     def adopt(self, array: Any, copy: bool, /) -> DeviceArray:
         """Storage for a shared variable, from an object with `__cuda_array_interface__`."""
 
@@ -25,12 +28,17 @@ class _Settings(NamedTuple):
     base_compiledir: str | None
     threads: int | None
     gpu_libraries: bool
+    local_rank: int  # Among the ranks on this machine.
 
 
 def configured_device() -> Device | None:
     """None stands for the interpreter, which is all that a CPU without a C compiler has."""
     name = "cpu" if hooks.ACTIVE else config.device
-    return _open(name, _Settings(config.cxx, config.base_compiledir, config.threads, config.gpu_libraries))
+    ranks = job.current()
+    threads, local_rank = (config.threads or ranks.cores, ranks.local_rank) if ranks else (config.threads, 0)
+    return _open(
+        name, _Settings(config.cxx, config.base_compiledir, threads, config.gpu_libraries, local_rank)
+    )
 
 
 def configured_gpu() -> Gpu | None:

@@ -8,6 +8,7 @@ from typing import Any
 from ..configuration import config
 from ..debugging.instruments import guard_for, instrumented, profile_for
 from ..debugging.nonfinite import NanGuardMode
+from ..distributed.lockstep import Lockstep
 from ..errors import report
 from ..graph.encoded import decoded, is_encoded
 from ..graph.sites import user_site
@@ -34,6 +35,7 @@ class Function:
         "__weakref__",
         "_always_checked",
         "_keys",
+        "_lockstep",
         "_parameters",
         "_returns_one",
         "_try_run",
@@ -62,6 +64,7 @@ class Function:
             raise ValueError(
                 report(user_site(), cause, "remove one of them: `graphc doctor` shows where each is set")
             )
+        self._lockstep = Lockstep.of(definition, name)  # First, since the job decides the device.
         device = hooks.watched(self, None if interpreted or guard else configured_device())
         self.profile = profile_for(profile, name)
         self.program = build_program(definition, *instrumented(device, guard, self.profile))
@@ -85,11 +88,12 @@ class Function:
         arguments = self._parameters.bind(args, kwargs)
         if hooks.ACTIVE:
             hooks.called(self)
+        run = self._lockstep.around(self.program.run) if self._lockstep else self.program.run
         if self.profile:
-            results = self.profile._call(self.program.run, arguments)
+            results = self.profile._call(run, arguments)
         else:
-            results = self.program.run(arguments)
-            if not self._always_checked:
+            results = run(arguments)
+            if not (self._always_checked or self._lockstep):
                 self._try_run = self.program.try_run
         return list(map(decoded, self.definition.outputs, results)) if self._always_checked else results
 

@@ -10,6 +10,7 @@ import numpy as np
 from ..configuration import config
 from ..control.bodies import Compiler
 from ..control.pipeline import prepare
+from ..distributed.adapting import for_this_rank
 from ..graph.shared import SharedVariable
 from ..graph.variable import Variable
 from ..graph.walk import leaves, rebuild
@@ -63,7 +64,7 @@ def build_program(
     by_cell = {variable.cell: variable for variable in reversed(variables)}
     cells = list(dict.fromkeys(variable.cell for variable in variables))
     roots = prepare(rebuild(roots, {variable: by_cell[variable.cell] for variable in variables}))
-    roots = at_precision(roots, config.precision)
+    roots = at_precision(for_this_rank(roots), config.precision)
 
     arguments = [entry.variable for entry in definition.inputs]
     shared = [by_cell[cell] for cell in cells]

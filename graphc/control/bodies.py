@@ -16,6 +16,7 @@ from ..graph.types import TensorType
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, toposort, variables_under, with_inputs
 from ..interpreter import Interpreter
+from ..ops.averaging import MeanOverRanks
 from ..ops.host import HostOp
 from ..ops.host import NeedsHost as NeedsHost
 from ..ops.views import Dim, dims, filled_like, rebroadcast
@@ -77,12 +78,21 @@ def zeros_for(x: Variable, type: TensorType) -> Variable:
     return rebroadcast(filled_like(x, 0, type.dtype), type.broadcastable)
 
 
-def host_calls(nodes: Iterable[Apply]) -> list[Apply]:
-    """The host callbacks among the nodes, and inside their loops and branches."""
+def nodes_within(nodes: Iterable[Apply]) -> list[Apply]:
+    """The nodes, and those inside their loops and branches."""
     found = list(nodes)
     for node in found:
         found += toposort(node.op.results) if isinstance(node.op, Enclosing) else ()
-    return [node for node in found if isinstance(node.op, HostOp)]
+    return found
+
+
+def host_calls(nodes: Iterable[Apply]) -> list[Apply]:
+    return [node for node in nodes_within(nodes) if isinstance(node.op, HostOp)]
+
+
+def averages(node: Apply) -> bool:
+    """Whether it is a mean over ranks, or encloses one."""
+    return any(isinstance(inner.op, MeanOverRanks) for inner in nodes_within([node]))
 
 
 def known_counts(outputs: Sequence[Variable], given: Iterable[Variable]) -> set[Variable]:

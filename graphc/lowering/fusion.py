@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from ..codegen.expressions import Buffer
-from ..codegen.kernel import Block, Kernel, Task
+from ..codegen.kernel import Block, Kernel, Task, Transfer
 from ..codegen.ordering import dependencies
 from ..runtime.extents import Sizes
 from .merging import MAX_BUFFERS, MAX_EXPRESSIONS, can_merge, merged
@@ -79,7 +79,7 @@ def _in_order(groups: Collection[_Group]) -> list[Task]:
 def without_dead_stores(tasks: Sequence[Task], kept: Collection[Buffer]) -> list[Task]:
     read, result = set(kept), []
     for task in reversed(tasks):
-        if isinstance(task, Kernel) and not task.check:
+        if isinstance(task, Kernel) and not (task.check or isinstance(task, Transfer)):
             stores = tuple(store for store in task.stores if store.buffer in read)
             if not stores:
                 continue

@@ -12,10 +12,11 @@ from ..graph.op import Facts, Op
 from ..graph.shapes import Inferred
 from ..graph.variable import Variable
 from ..ops import contraction, elemwise, gathering, joining, reduction, slicing, views
+from ..ops.averaging import MeanOverRanks
 from ..ops.random import RandomBits
 from ..ops.windows import OverlapAdd, Pad, Windows
 from ..runtime.extents import product
-from . import control, folds, lookups, maps, random, slices, windows
+from . import buckets, control, folds, lookups, maps, random, slices, windows
 from .formulas import Formula
 from .fusion import fuse
 from .walker import Lowering, Rule
@@ -44,6 +45,7 @@ RULES: dict[type[Op], Rule] = {
     OverlapAdd: windows.overlap_add,
     Pad: windows.pad,
     RandomBits: random.random_bits,
+    MeanOverRanks: buckets.mean_over_ranks,
     Scan: control.scan,
     Cond: control.cond,
 }
@@ -60,9 +62,10 @@ def lower(
     buffers = [Buffer(x.dtype, product(known.shapes[x]), x.site) for x in inputs]
     given = {x: Formula.stored(buffer, known.shapes[x]) for x, buffer in zip(inputs, buffers, strict=True)}
     low = Lowering(RULES, facts, known)
+    low.places = buckets.places_in_buckets(outputs, known, facts)
     formulas = low.run(given, outputs)
 
-    taken, results = set(buffers), []
+    taken, results = {*buffers, *(place.start.buffer for place in low.places.values() if place.start)}, []
     for position, (output, formula) in enumerate(zip(outputs, formulas, strict=True)):
         low.site = output.site
         if (
@@ -76,5 +79,5 @@ def lower(
         results.append(
             Result(buffer, formula.shape, old, old is not None and known.shapes[inputs[old]] == formula.shape)
         )
-    tasks = fuse(low.tasks, {result.buffer for result in results}, facts.value)
+    tasks = fuse(buckets.with_waits(low.tasks), {result.buffer for result in results}, facts.value)
     return Program(buffers, tasks, results, list(facts.guards), facts.value)

@@ -19,6 +19,7 @@ from .formulas import Formula
 from .origins import Origin, join_sites
 
 if TYPE_CHECKING:
+    from .buckets import Place
     from .slices import Canvas
 
 _MAX_CALLS, _MAX_LOADS = 40, 12  # In one formula, so that a kernel stays quick to compile.
@@ -35,6 +36,9 @@ class Lowering(Builder):
         self.readers: Counter[Variable] = Counter()
         # Variables that own their buffer, with what is known of its contents.
         self.amendable: dict[Variable, Canvas | None] = {}
+        self.places: dict[
+            Variable, Place
+        ] = {}  # Of means over ranks, which are computed first, in this order.
 
     def shape(self, variable: Variable) -> Shape:
         return self.known.shapes[variable]
@@ -54,7 +58,7 @@ class Lowering(Builder):
         self.formulas.update(inputs)
         self.readers.update(outputs)
         live = []
-        for node in reversed(toposort(outputs, inputs)):
+        for node in reversed(toposort([*self.places, *outputs], inputs)):
             if read := [output.index for output in node.outputs if output in self.readers]:
                 live.append(node)
                 self.readers.update(set(data_inputs(node, read)))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from ..control.bodies import Run, host_calls
+from ..control.bodies import Enclosing, Run, averages, host_calls
 from ..control.indexing import index_by_data
 from ..graph.op import Op
 from ..graph.shapes import follows_from, is_count
@@ -17,6 +17,7 @@ from ..graph.values import is_on_gpu
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, rebuild, toposort
 from ..ops.host import NeedsHost
+from ..runtime import job
 from ..runtime.device import Cell, Device
 from .hosted import HostedStage, Operands
 from .stage import Stage
@@ -55,6 +56,11 @@ def _rounds(outputs: Sequence[Variable], hosted: Container[Op]) -> list[_Round]:
     return [rounds[number] for number in sorted(rounds)]
 
 
+def _needs_host(node: Apply) -> bool:
+    """All-reduces stay out of a plan's loops and branches, so that each runs once in a call of its plan."""
+    return bool(host_calls([node]) or (job.current() and isinstance(node.op, Enclosing) and averages(node)))
+
+
 def _empty(variable: Variable) -> np.ndarray:
     return np.zeros((1,) * variable.ndim, variable.dtype)
 
@@ -75,7 +81,7 @@ class NativeProgram:
         self._stored = dict(zip(shared, cells, strict=True))
         self._updated = list(updates)
         self._results = index_by_data([*outputs, *updates.values()], [*arguments, *shared])
-        self._hosted: set[Op] = {node.op for node in toposort(self._results) if host_calls([node])}
+        self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node)}
         self._running = threading.Lock()
         self._cut()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, TextIO
+from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
 import numpy as np
 
@@ -18,12 +18,15 @@ from ..native.hosted import HostedStage
 from ..native.stage import Stage
 from ..rewrite.engine import Rule, recording
 from ..runtime.extents import Sizes, product
-from ..runtime.plan import Address, Branch, Launch, Loop, Step, library_calls_in, work_in
+from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
 from ..runtime.target import CpuTarget
 from .kernels import VIEWS, Part, Work, describe, host_runs_on, parts_of, result_shape, runs_on, unpacked
 from .labels import is_function, shape_of
 from .text import code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
+
+if TYPE_CHECKING:
+    from ..compile.devices import Gpu
 
 _BUFFERS_SHOWN = 6
 _SHORT_SOURCE = 100  # Lines. More would push the rest off the screen, so it is printed only when asked for.
@@ -74,7 +77,7 @@ def _rewrites(function: Any) -> Iterator[str]:
 
 
 def _step_rows(
-    steps: Sequence[Step], sizes: Sizes, numbers: Numbers, margin: str
+    steps: Sequence[Step], sizes: Sizes, numbers: Numbers, margin: str, route: str = ""
 ) -> Iterator[Sequence[object]]:
     for step in steps:
         if isinstance(step, Loop):
@@ -85,14 +88,26 @@ def _step_rows(
             for title, side in (("if true:", step.then), ("if false:", step.otherwise)):
                 yield "", margin + title, "", "", ""
                 yield from _step_rows(side, sizes, numbers, margin + "| ")
+        elif isinstance(step, AllReduce):
+            what = f"{step.phase} all-reduce of {counted(len(step.bucket.shapes), 'tensor')}"
+            yield "", what, size_text(sizes(step.buffer.nbytes)), route, places(step.sites)
         else:
             for position, one in enumerate(unpacked(step)):
                 number, work = "+" if position else numbers[id(step)], one_line(margin + describe(one), 50)
                 yield number, work, result_shape(one, sizes), runs_on(one), places(one.sites)
 
 
+def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
+    """What the plan's all-reduces run on, and for a GPU why that is not NCCL."""
+    if isinstance(stage.device.target, CpuTarget) or not any(isinstance(s, AllReduce) for s in plan.steps):
+        return "MPI", None
+    why = cast("Gpu", stage.device).why_no_nccl
+    return "MPI, through the host" if why else "NCCL", why
+
+
 def _kernels(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
     rows: list[Sequence[object]] = [("#", "operations", "result", "runs on", "lines")]
+    detours: set[str | None] = set()
     for stage, plan, sizes in parts:
         if isinstance(stage, HostedStage):
             nodes = list(dict.fromkeys([stage.node, *stage.callbacks]))
@@ -100,9 +115,12 @@ def _kernels(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
             where = host_runs_on(stage.callbacks) if stage.callbacks else "host loop"
             rows.append(("", names, "", where, places([node.site for node in nodes if node.site])))
         elif plan:
-            rows += _step_rows(plan.steps, sizes, numbers, "")
+            route, detour = _route(stage, plan)
+            rows += _step_rows(plan.steps, sizes, numbers, "", route)
+            detours |= {detour} - {None}
     yield f"Kernels: {len(numbers)}, in the order that they run"
     yield from table("><<<<", rows)
+    yield from (f"  All-reduces go through the host, since {why}." for why in detours)
 
 
 def _lines(work: Sequence[Work]) -> Iterator[str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..codegen.kernel import Kernel
 from ..runtime.extents import Sizes, product
-from ..runtime.plan import Launch, LibraryCall, Loop, Step
+from ..runtime.plan import Branch, Launch, LibraryCall, Loop, Step
 from .cards import Card
 from .drafts import Draft
 from .simulating import operations
@@ -47,6 +47,7 @@ def call_cost(draft: Draft, sizes: Sizes, card: Card) -> Cost:
         if isinstance(step, Loop):
             body, count = of_steps(step.body), sizes(step.count)
             return Cost(count * (body.seconds + _WAIT_SECONDS * bool(step.stop)), count * body.launches)
+        assert isinstance(step, Branch)  # A rehearsal has one rank, and so no all-reduce.
         slower = max(of_steps(step.then), of_steps(step.otherwise))
         return Cost(slower.seconds + _WAIT_SECONDS, slower.launches)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..graph.variable import Apply, Variable
+from ..ops.averaging import MeanOverRanks, drop_mean_of_one_rank
 from ..ops.composite import Composite
 from ..ops.contraction import Contract
 from ..ops.elemwise import Cast, Elemwise
@@ -34,7 +35,7 @@ def dissolve(node: Apply) -> Variable:
     return node.op.dissolve(node)
 
 
-DISSOLVE = Rules((dissolve, [Composite]))
+DISSOLVE = Rules((dissolve, [Composite]), (drop_mean_of_one_rank, [MeanOverRanks]))
 
 SIMPLIFY = Rules(
     (fold_constants, FOLDED),

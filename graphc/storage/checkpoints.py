@@ -16,6 +16,7 @@ from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
 from ..graph.values import refuse
 from ..graph.walk import leaves
+from ..runtime import job
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices, tensor_files
@@ -28,6 +29,8 @@ _LISTED_FAULTS = 8
 def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
     """Write the values of shared variables to a safetensors file. If this fails, the old file stays whole.
 
+    In a job of several ranks, every rank calls it, and rank 0 writes its values.
+
     Args:
         state: A function, which stands for each shared variable that it reads or updates: weights, the
             optimiser's state and random state. Or a list or dict of shared variables and functions.
@@ -37,6 +40,30 @@ def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
         >>> graphc.save("run.safetensors", train)
     """
     variables = _by_key(state, exclude)
+    if ranks := job.current():
+        _save_on_rank_0(ranks, path, variables)
+    else:
+        _write(path, variables)
+
+
+def _save_on_rank_0(
+    ranks: job.Job, path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]
+) -> None:
+    """No rank sees the file change before it calls this, and all see the new one, or the error, after."""
+    failure = None
+    try:
+        ranks.agree(f"is saving {os.fspath(path)}")
+    finally:  # A program that saves only `if rank() == 0` is in error, but should not lose its model by that.
+        if ranks.rank == 0:
+            try:
+                _write(path, variables)
+            except OSError as error:
+                failure = error.errno, str(error)
+    if failure := ranks.gather(failure, f"has saved {os.fspath(path)}")[0]:
+        raise _os_error(*failure)
+
+
+def _write(path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]) -> None:
     layouts: dict[str, Layout] = {}
     parts: dict[str, np.ndarray] = {}
     for key, variable in variables.items():
@@ -78,9 +105,14 @@ def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
 
 
 def _retold(error: OSError, cause: str, fix: str) -> OSError:
-    retold = type(error)(report(user_site(), cause, fix))
-    retold.errno = error.errno
-    return retold
+    return _os_error(error.errno, report(user_site(), cause, fix))
+
+
+def _os_error(number: int | None, text: str) -> OSError:
+    """Of the subclass that goes with the number, but without that number in its text."""
+    error = type(OSError(number, ""))(text)
+    error.errno = number
+    return error
 
 
 def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:

@@ -16,6 +16,7 @@ from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
 from ..graph.variable import Constant, Variable
 from ..ops import (
+    averaging,
     composite,
     contraction,
     convolution,
@@ -89,6 +90,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "grad_scale": (GradScale, ()),
     "random_bits": (random.RandomBits, ("pattern",)),
     "sample": (random.Sample, ()),
+    "mean_over_ranks": (averaging.MeanOverRanks, ()),
     "matrix_inverse": (nlinalg.MatrixInverse, ()),
     "pinv": (nlinalg.MatrixPinv, ()),
     "det": (nlinalg.Det, ()),

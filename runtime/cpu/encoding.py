@@ -10,21 +10,35 @@ import numpy as np
 
 from ..device import ArraySpec, Cell
 from ..extents import Extent
-from ..plan import Address, Branch, Complaint, Launch, Loop, Output, Plan, PoolSchedule, Step, launches_in
+from ..plan import (
+    Address,
+    AllReduce,
+    Branch,
+    Complaint,
+    Launch,
+    Loop,
+    Output,
+    Plan,
+    PoolSchedule,
+    Step,
+    launches_in,
+)
+from .exchange import Exchange, Located
 from .registers import RegisterProgram
 
 Words: TypeAlias = Sequence[int]
 
 _ARENA_REGISTER, _STATUS_REGISTER, _FIRST_INPUT_REGISTER = range(3)
-_LAUNCH, _LOOP, _BRANCH = range(3)
+_LAUNCH, _LOOP, _BRANCH, _ALL_REDUCE = range(4)
 _HEADER_WORDS = 17
 
 
 class EncodedPlan(NamedTuple):
-    """The driver reads the first two fields. The words point into the constants."""
+    """The driver reads the first three fields. The words point into the constants."""
 
     words: np.ndarray
     checks: tuple[Complaint, ...]
+    exchange: Exchange | None
     constants: list[np.ndarray]
     launches: list[Launch]
 
@@ -66,6 +80,7 @@ class _Encoder:
         self.program = RegisterProgram(reserved=_FIRST_INPUT_REGISTER + input_count + len(plan.outputs))
         self.constants = [np.require(constant, requirements=["C", "A"]) for constant in plan.constants]
         self.launches: list[Launch] = []
+        self.all_reduces: list[Located] = []
         self.words = [0] * _HEADER_WORDS
 
     def encode(self) -> EncodedPlan:
@@ -95,7 +110,11 @@ class _Encoder:
         spans = [word for table in tables for word in self._span(table)]
         returned = sum(output.replaces is None for output in plan.outputs)
         self.words[:_HEADER_WORDS] = [*spans, arena_bytes, scratch_bytes, returned]
-        return EncodedPlan(np.array(self.words, np.int64), tuple(plan.checks), self.constants, self.launches)
+        words, exchange = (
+            np.array(self.words, np.int64),
+            Exchange(self.all_reduces) if self.all_reduces else None,
+        )
+        return EncodedPlan(words, tuple(plan.checks), exchange, self.constants, self.launches)
 
     def _span(self, items: Sequence[Words]) -> Words:
         start = len(self.words)
@@ -130,6 +149,8 @@ class _Encoder:
         match step:
             case Launch():
                 kind, fields = _LAUNCH, self._launch(step)
+            case AllReduce():
+                kind, fields = _ALL_REDUCE, self._all_reduce(step)
             case Loop():
                 kind, fields = _LOOP, self._loop(step)
             case Branch(condition, then, otherwise):
@@ -153,6 +174,12 @@ class _Encoder:
             *(word for buffer in launch.buffers for word in self._address(buffer)),
             *self._registers(*launch.scalars),
         ]
+
+    def _all_reduce(self, step: AllReduce) -> Words:
+        shapes = [self._registers(*shape) for shape in step.bucket.shapes]
+        nbytes = self.program.register(step.buffer.nbytes)
+        self.all_reduces.append(Located(step, self._address(step.buffer), nbytes, shapes))
+        return [len(self.all_reduces) - 1, 1 if step.phase == "start" else -1]
 
     def _loop(self, loop: Loop) -> Words:
         count = self.program.register(loop.count)

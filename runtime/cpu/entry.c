@@ -257,6 +257,7 @@ static PyObject *run_first_fit(Signature *signature, Input *inputs, PyObject *pl
             free(registers);
             continue;
         }
+        call.exchange = PyTuple_GetItem(entry, 2);
         if (signature->profile) {
             signature->profile[0] = number;
             call.seconds = signature->profile + 1;
@@ -272,7 +273,7 @@ static PyObject *run_first_fit(Signature *signature, Input *inputs, PyObject *pl
     return none();
 }
 
-// `self` is (Signature, [(Plan, checks, ...), ...], ...), with each structure in a NumPy array.
+// `self` is (Signature, [(Plan, checks, exchange, ...), ...], ...), with each structure in a NumPy array.
 static PyObject *try_run(PyObject *self, PyObject *const *arguments, intptr_t count) {
     Signature *signature = data_of_first(self);
     if (count != signature->argument_count) return none();

@@ -4,12 +4,13 @@
 
 enum { ARENA_REGISTER, STATUS_REGISTER, FIRST_INPUT_REGISTER }; // Pointers. The outputs follow the inputs.
 enum { ADD, MUL, FLOORDIV, MOD, MIN, MAX, LESS, EQUAL, DIM, VALUE, REQUIRE };
-enum { LAUNCH, LOOP, BRANCH };
+enum { LAUNCH, LOOP, BRANCH, ALL_REDUCE };
 enum {
     GIL_CYCLES = 30000, // A call that is shorter than this keeps the GIL.
     STEP_CYCLES = 50,
     CLOCK_CYCLES = 1000000, // Loops look at the clock after this much work, or this many passes.
     CLOCK_PASSES = 64,
+    ADVANCE_CYCLES = 300000, // While a bucket travels, MPI gets a turn after this much work.
     SIGNAL_NANOSECONDS = 100000000,
 };
 
@@ -40,6 +41,11 @@ typedef struct {
     Address condition;
     Span then, otherwise;
 } Branch;
+
+typedef struct {
+    Step step;
+    int64_t number, change; // The change is to the count of buckets that are travelling.
+} AllReduce;
 
 typedef struct {
     Dtype *dtype;
@@ -76,6 +82,9 @@ typedef struct {
     void *suspended;  // Python's thread state, once the GIL has been released.
     uint64_t cycles, next_clock;
     int64_t next_signal_check;
+    PyObject *exchange; // See `exchange.py`.
+    int64_t travelling;
+    uint64_t next_advance;
 } Call;
 
 static int64_t integer_value(const Input *input) {
@@ -144,6 +153,19 @@ static bool interrupted(Call *call, int64_t pass) {
     return PyErr_CheckSignals() != 0;
 }
 
+static bool call_exchange(Call *call, int64_t number) {
+    hold_gil(call);
+    PyObject *result = PyObject_CallFunction(call->exchange, "LL", (long long)number, (long long)call->registers);
+    Py_DecRef(result);
+    call->next_advance = call->cycles + ADVANCE_CYCLES;
+    return result != NULL;
+}
+
+static bool run_all_reduce(Call *call, const AllReduce *all_reduce) {
+    call->travelling += all_reduce->change;
+    return call_exchange(call, all_reduce->number);
+}
+
 static bool run_launch(Call *call, const Launch *launch) {
     int64_t tasks = call->registers[launch->tasks], work = call->registers[launch->work];
     if (tasks <= 0) return true;
@@ -158,7 +180,8 @@ static bool run_launch(Call *call, const Launch *launch) {
     int64_t start = call->seconds ? nanoseconds() : 0;
     pool_run(&job, work, call->threads);
     if (call->seconds) call->seconds[launch->number] += 1e-9 * (nanoseconds() - start);
-    return !(launch->can_fail && call->status[0]);
+    if (launch->can_fail && call->status[0]) return false;
+    return !call->travelling || call->cycles < call->next_advance || call_exchange(call, -1);
 }
 
 static bool replay(Call *call, Span steps);
@@ -184,9 +207,10 @@ static bool run_branch(Call *call, const Branch *branch) {
 static bool replay(Call *call, Span steps) {
     const Step *step = ITEMS(Step, call->plan, steps);
     for (int64_t i = 0; i < steps.count; i++) {
-        bool succeeded = step->kind == LAUNCH ? run_launch(call, (const Launch *)step)
-                         : step->kind == LOOP ? run_loop(call, (const Loop *)step)
-                                              : run_branch(call, (const Branch *)step);
+        bool succeeded = step->kind == LAUNCH   ? run_launch(call, (const Launch *)step)
+                         : step->kind == LOOP   ? run_loop(call, (const Loop *)step)
+                         : step->kind == BRANCH ? run_branch(call, (const Branch *)step)
+                                                : run_all_reduce(call, (const AllReduce *)step);
         if (!succeeded) return false;
         step = (const Step *)((const int64_t *)step + step->words);
     }

@@ -1,0 +1,77 @@
+"""The public functions. The first call of any joins the job, if a launcher started this process."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..graph.encoded import is_encoded
+from ..graph.op import label
+from ..graph.shared import SharedVariable
+from ..graph.types import FLOATS
+from ..graph.values import refuse
+from ..graph.variable import as_variable
+from ..ops.averaging import MeanOverRanks, joined
+from ..ops.elemwise import cast
+from ..runtime.device import aligned_copy
+from .lockstep import require_alike
+
+
+def rank() -> int:
+    """The number of this process, from 0 to `size() - 1`."""
+    return job.rank if (job := joined()) else 0
+
+
+def size() -> int:
+    """The number of processes in the job: 1 in a plain run."""
+    return job.size if (job := joined()) else 1
+
+
+def shard(array: Any) -> Any:
+    """This rank's rows of an array, a list or a symbolic tensor, as a slice.
+
+    The ranks' parts follow each other and cover every row. Their lengths differ by 1 at most.
+    """
+    if getattr(array, "ndim", 1) == 0 or isinstance(array, Mapping) or not hasattr(array, "__getitem__"):
+        refuse(f"shard is given {array!r}, which has no rows", "give it an array, a list or a tensor")
+    if not (job := joined()):
+        return array
+    rows = array.shape[0] if hasattr(array, "shape") else len(array)
+    return array[rows * job.rank // job.size : rows * (job.rank + 1) // job.size]
+
+
+def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable]) -> None:
+    """Give these variables the values that they have on rank 0. Every rank must call it."""
+    given: Any = shared_variables
+    variables = [given] if hasattr(given, "ndim") or not isinstance(given, Iterable) else list(given)
+    for x in variables:
+        if not isinstance(x, SharedVariable):
+            refuse(f"broadcast is given {x!r}, which is not a shared variable", "give a list of those")
+    if job := joined():
+        layouts = [f"{x.type}" if is_encoded(x) else f"{x.dtype} {x.cell.shape}" for x in variables]
+        facts = {f"variable {k} of the broadcast": layout for k, layout in enumerate(layouts, start=1)}
+        require_alike(job, facts, "is broadcasting variables")
+        for x in variables:
+            x.cell.slot[0] = aligned_copy(job.broadcast(x.cell.read(), "is broadcasting a value"))
+
+
+def mean(variables: Any) -> Any:
+    """The mean over all ranks of a symbolic tensor, or of each in a list, a tuple or a dict.
+
+    Every rank must call a function that computes it, equally often. Integers give float64.
+
+    Example:
+        >>> grads = distributed.mean(T.grad(cost, params))
+    """
+    if isinstance(variables, Mapping):
+        return {key: mean(x) for key, x in variables.items()}
+    if isinstance(variables, list | tuple):
+        return tuple(map(mean, variables)) if isinstance(variables, tuple) else list(map(mean, variables))
+    x = as_variable(variables)
+    if is_encoded(x):
+        refuse(
+            f"{label(x, 'a value')} is {x.type}, and mean needs a dense tensor", "convert it with .toarray()"
+        )
+    joined()
+    dtype = x.dtype if x.dtype in FLOATS else "float64"
+    return cast(MeanOverRanks()(cast(x, "float32" if dtype == "float16" else dtype)), dtype)
