@@ -90,7 +90,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "grad_scale": (GradScale, ()),
     "random_bits": (random.RandomBits, ("pattern",)),
     "sample": (random.Sample, ()),
-    "mean_over_ranks": (averaging.MeanOverRanks, ()),
+    "mean_over_ranks": (averaging.MeanOverRanks, ("turn",)),
     "matrix_inverse": (nlinalg.MatrixInverse, ()),
     "pinv": (nlinalg.MatrixPinv, ()),
     "det": (nlinalg.Det, ()),
