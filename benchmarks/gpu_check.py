@@ -156,6 +156,29 @@ finally:
     return Outcome(title, "passed" if int(used) <= foretold else "FAILED", summary)
 
 
+def check_nccl(device: str, deadline: float) -> list[Outcome]:
+    """One rank makes every call of NCCL's. Where there are several cards, a rank on each then trains."""
+    titles, script = ("NCCL on one card", "NCCL between cards"), ["benchmarks/nccl_check.py"]
+    try:
+        found = json.loads(python(script, deadline, GRAPHC_FLAGS=f"device={device}").splitlines()[-1])
+    except Unfinished as error:
+        return [Outcome(titles[0], "FAILED", *error.args)]
+    if "absence" in found:
+        return [Outcome(title, "not run", found["absence"]) for title in titles]
+    alone = Outcome(titles[0], "passed", f"NCCL {found['version']}")
+    mpiexec = shutil.which(
+        "mpiexec", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()])
+    )
+    if found["cards"] < 2 or not (mpiexec and importlib.util.find_spec("mpi4py")):
+        return [alone, Outcome(titles[1], "not run", "it needs two cards, mpi4py and mpiexec")]
+    try:
+        under = [mpiexec, "-n", str(found["cards"])]
+        output = python([*script, "--train"], deadline, under, GRAPHC_FLAGS="device=cuda,mode=FAST_RUN")
+    except Unfinished as error:
+        return [alone, Outcome(titles[1], "FAILED", *error.args)]
+    return [alone, Outcome(titles[1], "passed", output.strip().rpartition("\n")[2])]
+
+
 def sanitise(tool: str, device: str, deadline: float) -> Outcome:
     title = f"compute-sanitizer {tool}"
     if not shutil.which("compute-sanitizer"):
@@ -210,6 +233,7 @@ def main() -> int:
     with ThreadPoolExecutor(min(MOST_PROCESSES, len(os.sched_getaffinity(0)))) as pool:
         deadline = start + TEST_SHARE * seconds
         outcomes = list(pool.map(lambda file: announced(run_tests(file, device, deadline)), files))
+    outcomes += map(announced, check_nccl(device, start + seconds))
     names = workloads.TRAINING if options.workloads is None else options.workloads
     outcomes += [announced(run_workload(name, device, start + seconds)) for name in names]
     for name in ["lenet"] if options.workloads is None else names[:1]:

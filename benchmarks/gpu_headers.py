@@ -11,12 +11,14 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from graphc.runtime.cuda import cublas, cudnn, libcuda
-from graphc.runtime.cuda.interfaces import Interface, ctype
+from graphc.runtime.cuda import cublas, cudnn, libcuda, nccl
+from graphc.runtime.cuda.interfaces import Interface
 from graphc.runtime.cuda.libraries import find_libraries
 
-WHEELS = "nvidia-cublas nvidia-cudnn-cu13 nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl"
-INTERFACES = [libcuda.INTERFACE, cublas.INTERFACE, cudnn.INTERFACE]
+WHEELS = (
+    "nvidia-cublas nvidia-cudnn-cu13 nvidia-nccl-cu13 nvidia-cuda-runtime nvidia-cuda-crt nvidia-cuda-cccl"
+)
+INTERFACES = [libcuda.INTERFACE, cublas.INTERFACE, cudnn.INTERFACE, nccl.INTERFACE]
 _SAME_KIND = "__builtin_classify_type(({0})0) == __builtin_classify_type({1})"
 
 
@@ -29,7 +31,11 @@ def claims(interface: Interface) -> Iterator[str]:
         signature = f"{result} ({', '.join(parameters) or 'void'})"
         yield f"__builtin_types_compatible_p(__typeof__({name}), {signature})"
     for name in dict.fromkeys(each for function in interface.functions for each in interface.types(function)):
-        passed_as = ctype(name)
+        passed_as = interface.ctype(name)
+        if name in interface.structures:
+            yield f"sizeof({name}) == {ctypes.sizeof(passed_as)}"
+            yield f"_Alignof({name}) == {ctypes.alignment(passed_as)}"
+            continue
         example = "(void *)0" if passed_as in (ctypes.c_void_p, ctypes.c_char_p) else "0"
         yield f"sizeof({name}) == {ctypes.sizeof(passed_as)} && {_SAME_KIND.format(name, example)}"
 
@@ -38,7 +44,8 @@ def complaints(interface: Interface) -> str:
     """The compiler's, or nothing."""
     lines = [f"#include <{interface.header}>"]
     lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims(interface)]
-    folders = [Path(entry, "nvidia", wheel, "include") for entry in sys.path for wheel in ("cu13", "cudnn")]
+    wheels = ("cu13", "cudnn", "nccl")
+    folders = [Path(entry, "nvidia", wheel, "include") for entry in sys.path for wheel in wheels]
     includes = [f"-I{folder}" for folder in folders if folder.is_dir()]
     command = ["cc", "-fsyntax-only", "-w", *includes, "-x", "c", "-"]
     done = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
@@ -48,7 +55,10 @@ def complaints(interface: Interface) -> str:
 def main() -> int:
     found = find_libraries(cuda=13, architecture=90, wanted=True)  # This looks up every function by name.
     problems = [f"{name}: {why}" for name, why in found.absences.items()]
-    for name, version in found.versions.items():
+    collectives = nccl.find_nccl(wanted=True)
+    problems += [collectives] if isinstance(collectives, str) else []
+    versions = found.versions | ({} if isinstance(collectives, str) else {"NCCL": collectives.version})
+    for name, version in versions.items():
         print(f"{name} {version} loads, and exports every function")
     for interface in INTERFACES:
         if problem := complaints(interface):

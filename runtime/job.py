@@ -131,6 +131,10 @@ class Job:
             os.sched_yield()  # Unlike MPI's own wait, this lets ranks that share a core take turns.
             self.advance()
 
+    def finish_all(self) -> None:
+        for started in [*self._travelling, *self._unagreed]:
+            self.finish(started)
+
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
         """One call of a function. A rank that fails halfway would leave the others waiting for the rest."""

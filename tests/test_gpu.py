@@ -139,7 +139,7 @@ def test_gpu_check_writes_a_report(tmp_path):
     options = ["--report", report, "--tests", "tests/test_shared.py", "--workloads", "logreg"]
     standin.run("cuda-bindings", "benchmarks/gpu_check.py", *options)
     assert "Stand-in 0" in report.read_text() and "Verdict: passed" in report.read_text()
-    for check in ("tests/test_shared.py", "logreg", "rehearsed memory of logreg"):
+    for check in ("tests/test_shared.py", "NCCL on one card", "logreg", "rehearsed memory of logreg"):
         assert f"| {check} | passed" in report.read_text()
 
 

@@ -314,6 +314,11 @@ def test_version_1_linear_algebra_sparse_matrices_and_markers(capsys):
     assert_array_equal(doubled(T.constant(x)).eval(), 2 * x)
 
 
+def test_version_1_mean_over_ranks():
+    with open(SAMPLES / "version_1_ranks.pickle", "rb") as file:
+        assert Strict(file).load()([1.0, 2.0]).tolist() == [2, 4]
+
+
 def test_the_samples_hold_every_stored_name():
     texts = {
         word for path in SAMPLES.glob("*.pickle") for _, word, _ in pickletools.genops(path.read_bytes())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
 from ..configuration import config
 from ..rehearsal import hooks
@@ -14,10 +14,13 @@ from ..runtime.device import Device, DeviceArray
 from ..runtime.target import GpuTarget
 from ..runtime.toolchain import INSTALL_A_COMPILER, Compiler, CompilerError, find_compiler
 
+if TYPE_CHECKING:
+    from ..runtime.gpu.routes import Route
+
 
 class Gpu(Device, Protocol):
     @property
-    def why_no_nccl(self) -> str | None: ...
+    def route(self) -> Route: ...
 
     def adopt(self, array: Any, copy: bool, /) -> DeviceArray:
         """Storage for a shared variable, from an object with `__cuda_array_interface__`."""
@@ -63,8 +66,10 @@ def _open(name: str, settings: _Settings) -> Device | None:
             warnings.warn(f"device=auto runs on the CPU, since no GPU can be used: {error}", stacklevel=1)
             return _open("cpu", settings)
     if name != "cuda-sim":
-        number = int(name.removeprefix("cuda") or 0)
-        return cuda.open_cuda(number, _cache(settings), libraries=settings.gpu_libraries)
+        number = int(name.removeprefix("cuda") or settings.local_rank)
+        return cuda.open_cuda(
+            number, _cache(settings), libraries=settings.gpu_libraries, wraps=name == "cuda"
+        )
     if (compiler := _compiler(settings.cxx)) is None:
         raise CompilerError(f"device=cuda-sim needs a compiler.\nFix: {_compiler_fix(settings.cxx)}.")
     return cuda.open_simulator(compiler, _cache(settings))

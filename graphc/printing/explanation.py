@@ -101,7 +101,7 @@ def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
     """What the plan's all-reduces run on, and for a GPU why that is not NCCL."""
     if isinstance(stage.device.target, CpuTarget) or not any(isinstance(s, AllReduce) for s in plan.steps):
         return "MPI", None
-    why = cast("Gpu", stage.device).why_no_nccl
+    why = cast("Gpu", stage.device).route.detour
     return "MPI, through the host" if why else "NCCL", why
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import importlib
 from dataclasses import asdict
 from typing import Any
@@ -14,6 +15,7 @@ from . import nvrtc
 from .hardware import BindingsDriver, PyCudaDriver
 from .libcuda import LibCuda
 from .libraries import find_libraries
+from .nccl import find_route
 
 # In order of preference, each with the module that it needs.
 _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {
@@ -22,21 +24,26 @@ _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {
 }
 
 
-def open_cuda(index: int, cache: Cache, driver: str | None = None, libraries: bool = True) -> GpuDevice:
+def open_cuda(
+    index: int, cache: Cache, driver: str | None = None, libraries: bool = True, wraps: bool = False
+) -> GpuDevice:
     """Card number `index`, through "pycuda" or "cuda-bindings": by default the first that works.
 
-    With `libraries`, it uses cuBLAS and cuDNN where they are installed.
+    With `libraries`, it uses cuBLAS, cuDNN and NCCL where they are installed. If it `wraps`, the numbers
+    start again after the last card, since a scheduler may show each process only its own.
     The device lasts as long as the process, so open each card once.
     """
     if driver is not None and driver not in _DRIVERS:
         raise ValueError(f"There is no CUDA driver package {driver!r}.\nFix: use one of {list(_DRIVERS)}.")
     library = LibCuda()
     try:
-        card = _card(library.cards(), index)
+        cards = library.cards()
+        card = _card(cards, index % len(cards) if wraps and cards else index)
         compiler = nvrtc.choose(nvrtc.installed(), library.version, card.target.architecture)
         _, connect = _DRIVERS[_package(driver)]
         found = find_libraries(compiler.version[0], card.target.architecture, libraries)
-        device = GpuDevice(connect(library, card, compiler, found, cache), cache)
+        route = functools.partial(find_route, library, libraries)
+        device = GpuDevice(connect(library, card, compiler, found, cache), cache, route)
     except (DriverError, MemoryError) as error:
         raise DeviceUnavailable(
             f"GPU {index} cannot be opened: {getattr(error, 'failure', error)}.\n"

@@ -11,25 +11,39 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _NUMBERS = {"size_t": ctypes.c_size_t, "long long": ctypes.c_longlong, "unsigned long long": ctypes.c_uint64}
-_HANDLES = ("Handle_t", "Descriptor_t", "cudaStream_t", "CUstream", "CUevent", "CUgraph", "CUgraphExec")
+_HANDLES = (
+    "Handle_t",
+    "Descriptor_t",
+    "cudaStream_t",
+    "CUstream",
+    "CUevent",
+    "CUgraph",
+    "CUgraphExec",
+    "Comm_t",
+)
 
 
 class Interface(NamedTuple):
     header: str
     constants: type[IntEnum]
     functions: Mapping[str, str]  # By exported name: the C types, as "result: parameter, parameter".
+    structures: Mapping[str, Any] = {}  # Those that are passed by value, by their names in C.
 
     def types(self, name: str) -> list[str]:
         """The result's, then the parameters'."""
         return [each.strip() for each in self.functions[name].replace(":", ",").split(",") if each.strip()]
 
+    def ctype(self, name: str) -> Any:
+        return self.structures.get(name) or _plain_ctype(name)
+
     def bind(self, library: ctypes.CDLL) -> dict[str, Any]:
         return {
-            name: ctypes.CFUNCTYPE(*map(ctype, self.types(name)))((name, library)) for name in self.functions
+            name: ctypes.CFUNCTYPE(*map(self.ctype, self.types(name)))((name, library))
+            for name in self.functions
         }
 
 
-def ctype(name: str) -> Any:
+def _plain_ctype(name: str) -> Any:
     """Whatever is no pointer and no wide number is an enumeration or an int."""
     if name == "const char *":
         return ctypes.c_char_p

@@ -27,9 +27,13 @@ class Constant(enum.IntEnum):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1
     CU_EVENT_DEFAULT = 0
+    CU_EVENT_DISABLE_TIMING = 2
+    CU_EVENT_WAIT_DEFAULT = 0
+    CU_STREAM_NON_BLOCKING = 1
 
 
-# For graphs and timing. An old driver may lack them, so they are bound only once a card has proved usable.
+# For graphs, timing and a second stream. An old driver may lack them, so they are bound only once a card has
+# proved usable.
 INTERFACE = Interface(
     "cuda.h",
     Constant,
@@ -44,6 +48,8 @@ INTERFACE = Interface(
         "cuEventRecord": "CUresult: CUevent, CUstream",
         "cuEventSynchronize": "CUresult: CUevent",
         "cuEventElapsedTime": "CUresult: float *, CUevent, CUevent",
+        "cuStreamCreate": "CUresult: CUstream *, unsigned",
+        "cuStreamWaitEvent": "CUresult: CUstream, CUevent, unsigned",
     },
 )
 _WITHOUT_A_GPU = "use GRAPHC_FLAGS=device=cpu, or device=cuda-sim to check the GPU's code without one"
@@ -137,13 +143,34 @@ class LibCuda:
             raise DriverError(f"{function} failed: {self.explain(status)}")
 
 
-class StreamTools:
-    """Graphs and timing on one stream, as `Driver` describes them. Its context must be current."""
+class _OnStream:
+    """The stream's context must be current."""
 
     def __init__(self, library: LibCuda, stream: int | None) -> None:
         self._explain, self._stream = library.explain, stream
         self._functions = INTERFACE.bind(library.library)
         self._events: list[ctypes.c_void_p] = []
+
+    def _create(self, function: str, flags: int) -> ctypes.c_void_p:
+        handle = ctypes.c_void_p()
+        self._call(function, ctypes.byref(handle), flags)
+        return handle
+
+    def _call(self, function: str, *arguments: object) -> None:
+        self._check(function, self._functions[function](*arguments))
+
+    def _check(self, function: str, status: int) -> None:
+        if status == Constant.CUDA_ERROR_OUT_OF_MEMORY:
+            raise MemoryError(
+                f"The GPU is out of memory in {function}.\n"
+                "Fix: use smaller batches, or stop other programs that use this card."
+            )
+        if status:
+            raise DriverError(f"{function} failed: {self._explain(status)}")
+
+
+class StreamTools(_OnStream):
+    """Graphs and timing, as `Driver` describes them."""
 
     def record(self, queue: Callable[[], None]) -> ctypes.c_void_p:
         graph, executable = ctypes.c_void_p(), ctypes.c_void_p()
@@ -175,9 +202,7 @@ class StreamTools:
 
     def seconds(self, queue: Callable[[], None]) -> float:
         while len(self._events) < 2:
-            event = ctypes.c_void_p()
-            self._call("cuEventCreate", ctypes.byref(event), Constant.CU_EVENT_DEFAULT)
-            self._events.append(event)
+            self._events.append(self._create("cuEventCreate", Constant.CU_EVENT_DEFAULT))
         (start, end), milliseconds = self._events, ctypes.c_float()
         self._call("cuEventRecord", start, self._stream)
         queue()
@@ -186,14 +211,25 @@ class StreamTools:
         self._call("cuEventElapsedTime", ctypes.byref(milliseconds), start, end)
         return milliseconds.value / 1000
 
-    def _call(self, function: str, *arguments: object) -> None:
-        self._check(function, self._functions[function](*arguments))
 
-    def _check(self, function: str, status: int) -> None:
-        if status == Constant.CUDA_ERROR_OUT_OF_MEMORY:
-            raise MemoryError(
-                f"The GPU is out of memory in {function}.\n"
-                "Fix: use smaller batches, or stop other programs that use this card."
-            )
-        if status:
-            raise DriverError(f"{function} failed: {self._explain(status)}")
+class SideStream(_OnStream):
+    """For work that runs beside the device's own stream."""
+
+    def __init__(self, library: LibCuda, stream: int | None) -> None:
+        super().__init__(library, stream)
+        self._side = self._create("cuStreamCreate", Constant.CU_STREAM_NON_BLOCKING)
+
+    def fork(self, queue: Callable[[ctypes.c_void_p], None]) -> Callable[[], None]:
+        """What `queue` puts here follows the device's work so far. Calling the result joins the two again."""
+        idle = self._events  # An event can be recorded again as soon as the wait for it has been queued.
+        event = idle.pop() if idle else self._create("cuEventCreate", Constant.CU_EVENT_DISABLE_TIMING)
+        self._call("cuEventRecord", event, self._stream)
+        self._call("cuStreamWaitEvent", self._side, event, Constant.CU_EVENT_WAIT_DEFAULT)
+        queue(self._side)
+        self._call("cuEventRecord", event, self._side)
+
+        def join() -> None:
+            self._call("cuStreamWaitEvent", self._stream, event, Constant.CU_EVENT_WAIT_DEFAULT)
+            idle.append(event)
+
+        return join

@@ -9,14 +9,16 @@ from typing import TypeAlias
 
 import numpy as np
 
+from .. import job
 from ..plan import Launch, LibraryCall
 from .driver import Prepared
 from .footprint import STATUS_BYTES
-from .memory import Memory
+from .memory import GpuArray, Memory
 from .pieces import Pieces, cut_arena
 from .program import (
     ARENA,
     STATUS,
+    AllReduceStep,
     KernelStep,
     LibraryStep,
     LoopStep,
@@ -28,6 +30,7 @@ from .program import (
     Stretch,
     launch_count,
 )
+from .routes import Route, Wait
 
 _Counters: TypeAlias = tuple[tuple[int, int], ...]
 Timings: TypeAlias = defaultdict[KernelStep | LibraryStep, float]
@@ -50,10 +53,12 @@ class Call:
         signature: Signature,
         numbers: Numbers,
         timings: Timings | None = None,
+        route: Route | None = None,
     ) -> None:
         self._memory, self._driver, self._program = memory, memory.driver, program
         self._signature, self._numbers, self._table = signature, numbers, numbers.table
-        self._timings = timings
+        self._timings, self._route = timings, route
+        self._waits: dict[int, Wait] = {}  # By the first tensor of each bucket that is travelling.
         self._addresses: list[int] = []
         self._is_bound = False
         if program.constants is None:
@@ -140,6 +145,8 @@ class Call:
             elif isinstance(step, LibraryStep):
                 workspace = self._addresses[ARENA] + table[self._program.workspace]
                 self._start(step, self._prepared[step].queue, *map(self._pointer, step.buffers), workspace)
+            elif isinstance(step, AllReduceStep):
+                self._all_reduce(step)
             elif isinstance(step, LoopStep):
                 self._repeat(step, counters)
             else:
@@ -150,6 +157,18 @@ class Call:
             work(*arguments)
         else:
             self._timings[step] += self._driver.seconds(functools.partial(work, *arguments))
+
+    def _all_reduce(self, step: AllReduceStep) -> None:
+        bucket, table, ranks = step.origin.bucket, self._table, job.current()
+        if step.origin.phase == "wait":
+            self._waits.pop(bucket.first)()
+            return
+        assert ranks and self._route
+        dtype = np.dtype(bucket.dtype)
+        shape = (table[step.nbytes] // dtype.itemsize,)
+        array = GpuArray(self._memory, self._pointer(step.buffer), shape, dtype, owner=self.arena)
+        activity = bucket.activity([tuple(table[slot] for slot in slots) for slots in step.shapes])
+        self._waits[bucket.first] = self._route.start(ranks, array, activity)
 
     def _repeat(self, loop: LoopStep, outer: _Counters) -> None:
         program = self._program

@@ -19,6 +19,7 @@ import numpy as np
 from ..extents import Atom, Extent, Monomial, Sizes, Symbol, atoms_in, terms_of
 from ..plan import (
     Address,
+    AllReduce,
     Branch,
     Correlation,
     GridSchedule,
@@ -81,6 +82,14 @@ class LibraryStep:
 
 
 @dataclass(slots=True, eq=False)
+class AllReduceStep:
+    origin: AllReduce
+    buffer: Slots
+    nbytes: int
+    shapes: list[list[int]]
+
+
+@dataclass(slots=True, eq=False)
 class LoopStep:
     counter: int
     count: int
@@ -98,7 +107,7 @@ class BranchStep:
     otherwise: list[ReplayStep]
 
 
-ReplayStep: TypeAlias = KernelStep | LibraryStep | LoopStep | BranchStep
+ReplayStep: TypeAlias = KernelStep | LibraryStep | AllReduceStep | LoopStep | BranchStep
 
 
 class Stretch(NamedTuple):
@@ -122,6 +131,7 @@ class Program:
         self.used_inputs: set[int] = set()
         self.library_steps: list[LibraryStep] = []
         self.prepared: tuple[bytes, dict[LibraryStep, Prepared]] = b"", {}  # For the latest `Numbers.frozen`.
+        self.has_all_reduces = any(isinstance(step, AllReduce) for step in plan.steps)
         self._kernels = kernels
         self._first = {
             "input": FIRST_ARRAY,
@@ -182,6 +192,11 @@ class Program:
                     sizes, places = list(map(self._slot, operation)), list(map(self._locate, buffers))
                     self.library_steps.append(LibraryStep(step, sizes, self._slot(workspace_bytes), places))
                     translated.append(self.library_steps[-1])
+                case AllReduce(_, bucket, buffer):
+                    shapes = [list(map(self._slot, shape)) for shape in bucket.shapes]
+                    translated.append(
+                        AllReduceStep(step, self._locate(buffer), self._slot(buffer.nbytes), shapes)
+                    )
                 case Loop(counter, count, body, stop):
                     [atom] = atoms_in([counter])
                     inner = LoopStep(atom.args[0], self._slot(count), self._locate(stop) if stop else None)
@@ -219,7 +234,7 @@ class Program:
 def _is_straight(step: ReplayStep) -> bool:
     if isinstance(step, LoopStep):
         return step.stop is None and all(map(_is_straight, step.body))
-    return not isinstance(step, BranchStep)
+    return not isinstance(step, BranchStep | AllReduceStep)
 
 
 def launch_count(steps: list[ReplayStep], table: list[int]) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,12 +21,19 @@ from .footprint import STATUS_BYTES
 from .foreign import borrow, private_copy
 from .memory import GpuArray, Memory
 from .program import Numbers, Program, Signature
+from .routes import Route, ThroughHost
 from .trials import time_plans
 
 
+def _without_nccl(memory: Memory) -> Route:
+    return ThroughHost(memory, "NCCL runs only on NVIDIA's cards, with device=cuda")
+
+
 class GpuDevice:
-    def __init__(self, driver: Driver, cache: Cache) -> None:
-        self.driver = driver
+    def __init__(
+        self, driver: Driver, cache: Cache, find_route: Callable[[Memory], Route] = _without_nccl
+    ) -> None:
+        self.driver, self._find_route = driver, find_route
         self.memory = Memory(driver)
         self.judge: Judge = Tuner(cache, f"{driver.card.name} {self.target} {driver.versions}", self._time)
         self._kernels: dict[str, Any] = {}
@@ -35,6 +43,11 @@ class GpuDevice:
     @property
     def target(self) -> GpuTarget:
         return self.driver.card.target
+
+    @functools.cached_property
+    def route(self) -> Route:
+        """Found late, so that a process that is alone never loads NCCL."""
+        return self._find_route(self.memory)
 
     def runner(self, arguments: Sequence[ArraySpec], cells: Sequence[Cell]) -> GpuRunner:
         return GpuRunner(self, arguments, cells)
@@ -138,7 +151,8 @@ class GpuRunner:
     ) -> list[Any]:
         device, memory, plan = self._device, self._device.memory, program.plan
         # Everything is allocated before the first launch, so that running out of memory changes nothing.
-        call = Call(memory, program, signature, numbers, timings)
+        route = device.route if program.has_all_reduces else None
+        call = Call(memory, program, signature, numbers, timings, route)
         for position in program.used_inputs:
             value = inputs[position]
             if not isinstance(value, GpuArray) or value.memory is not memory:

@@ -1,4 +1,4 @@
-"""Running tests and scripts under a stand-in for NVIDIA's driver (libcuda.c) and libraries (libraries.c).
+"""Running tests and scripts under a stand-in for NVIDIA's driver (libcuda.c) and libraries (*.c).
 
     standin.run_tests("pycuda", "tests/runtime/test_cuda_replay.py")
     standin.run("cuda-bindings", "examples/mlp.py", GRAPHC_FLAGS="device=cuda", STANDIN_CARDS=2)
@@ -8,7 +8,7 @@ NVRTC compiles every kernel, and `standin.ACTIVE` names the package. The environ
 
     STANDIN_CARDS (1)   STANDIN_MEMORY (4 GiB, in bytes)   STANDIN_ARCHITECTURE (86)
     STANDIN_DRIVER_VERSION (13000)   STANDIN_INIT_ERROR (0, for cuInit to return)   STANDIN_BUSY (0)
-    STANDIN_LIBRARIES (cublas,cudnn: those that are installed)   STANDIN_CUDNN_CUDA (13000)
+    STANDIN_LIBRARIES (cublas,cudnn,nccl: those that are installed)   STANDIN_CUDNN_CUDA (13000)
     STANDIN_MULTIPROCESSORS (3)
 """
 
@@ -59,10 +59,10 @@ def require(present, what):
         stop(f"{what} is missing: run .ci/install-cuda PYTHON")
 
 
-def run(driver, *arguments, timeout=900, **environment):
+def run(driver, *arguments, timeout=900, under=(), **environment):
     """`python ARGUMENTS` in the checkout, which must succeed; returns the finished process.
 
-    `driver` is one of DRIVERS, "both" or "neither".
+    `driver` is one of DRIVERS, "both" or "neither". `under` is a launcher's command, such as mpiexec's.
     """
     from graphc.runtime.cuda import nvrtc
 
@@ -79,7 +79,7 @@ def run(driver, *arguments, timeout=900, **environment):
         "PYTHONPATH": _before("PYTHONPATH", _HERE / "site", _ROOT, _HERE.parent),
         **{name: str(value) for name, value in environment.items()},
     }
-    command = [sys.executable, *map(str, arguments)]
+    command = [*under, sys.executable, *map(str, arguments)]
     done = subprocess.run(
         command, cwd=_ROOT, env=environment, capture_output=True, text=True, timeout=timeout
     )
@@ -107,8 +107,8 @@ def run_tests(driver, *pytest_arguments, **environment):
 
 def counter(name):
     """In the subprocess: the "allocations", "launches", "graph_launches", "waits", bytes "uploaded" or
-    "downloaded", library "products", "convolutions" or calls "on_tensor_cores" so far; the live "graphs";
-    or the "peak_bytes" allocated on a card at once.
+    "downloaded", library "products", "convolutions", "all_reduces" or calls "on_tensor_cores" so far; the
+    live "graphs"; or the "peak_bytes" allocated on a card at once.
     """
     return ctypes.c_longlong.in_dll(ctypes.CDLL("libcuda.so.1"), f"standin_{name}").value
 
@@ -136,7 +136,7 @@ def install():
     for name in set(DRIVERS) - set(_wanted(ACTIVE)):
         sys.modules[_MODULES[name]] = None
 
-    from graphc.runtime.cuda import libraries
+    from graphc.runtime.cuda import libraries, nccl
     from graphc.runtime.cuda.nvrtc import Nvrtc
     from graphc.runtime.cuda.translation import SimulatorBuild
     from graphc.runtime.toolchain import find_compiler
@@ -153,11 +153,11 @@ def install():
 
     def locations(wheel_folder, file):
         """NVIDIA's own libraries may be installed too, and they would not run on this driver."""
-        installed = os.environ.get("STANDIN_LIBRARIES", "cublas,cudnn").split(",")
+        installed = os.environ.get("STANDIN_LIBRARIES", "cublas,cudnn,nccl").split(",")
         is_installed = file.removeprefix("lib").partition(".")[0] in installed
         return [str(Path(os.environ["STANDIN_FOLDER"], "libraries.so"))] * is_installed
 
-    Nvrtc.compile, libraries.locations = compile_for_both, locations
+    Nvrtc.compile, libraries.locations, nccl.locations = compile_for_both, locations, locations
 
 
 def _wanted(driver):
@@ -192,6 +192,6 @@ def _build():
     options = ["-shared", "-fPIC", "-pthread", "-Wl,-soname,libcuda.so.1,-Bsymbolic", *includes]
     sources = [_HERE / "libcuda.c", unsupported]
     subprocess.run(["cc", *options, *sources, "-o", folder / "libcuda.so.1", "-ldl"], check=True)
-    sources = [_HERE / "libraries.c", folder / "libcuda.so.1"]
+    sources = [_HERE / "libraries.c", _HERE / "nccl.c", folder / "libcuda.so.1"]
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", *sources, "-o", folder / "libraries.so"], check=True)
     return folder

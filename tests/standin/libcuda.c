@@ -23,11 +23,11 @@ typedef const char *Engine(const struct sim_kernel *, long long, long long, cons
 struct CUctx_st { int card; size_t used; };
 struct CUmod_st { char *image; size_t size; CUcontext context; };
 struct CUfunc_st { char *name; const struct sim_kernel *kernel; Engine *engine; CUfunction next; };
-struct queue { struct work *first, *last; };
+struct queue { struct work *first, *last; long long added, taken; };
 struct CUstream_st { struct queue queue; CUcontext context; CUgraph capture; CUstream next; };
 struct CUgraph_st { struct queue queue; pthread_t thread; CUstreamCaptureMode mode; int spoilt; };
 struct CUgraphExec_st { struct queue queue; CUcontext context; };
-struct CUevent_st { CUstream stream; double seconds; /* 0 until the stream gets there. */ };
+struct CUevent_st { CUstream stream; long long place; double seconds; /* 0 until the stream gets there. */ };
 struct block { char *start; size_t size; CUcontext context; /* NULL if pinned. */ struct block *next; };
 struct work {
     enum { COPY, FILL, LAUNCH, TASK } kind;
@@ -53,7 +53,7 @@ static CUresult sticky;
 
 long long standin_allocations, standin_launches, standin_waits, standin_uploaded, standin_downloaded;
 long long standin_graph_launches, standin_graphs, standin_peak_bytes;
-long long standin_products, standin_convolutions, standin_on_tensor_cores;
+long long standin_products, standin_convolutions, standin_on_tensor_cores, standin_all_reduces;
 int standin_skips_work; /* Kernels and library calls are checked and counted, but not run. */
 
 static long long setting(const char *name, long long usual) {
@@ -197,9 +197,10 @@ static void run_kernel(struct work *work, CUcontext context) {
     }
 }
 
-static CUresult drain(CUstream stream) {
-    for (struct work *work; (work = stream->queue.first); free(work)) {
+static CUresult drain_up_to(CUstream stream, long long place) {
+    for (struct work *work; stream->queue.taken < place && (work = stream->queue.first); free(work)) {
         stream->queue.first = work->next;
+        stream->queue.taken++;
         if (sticky) continue;
         if (work->kind == COPY) memmove(work->to, work->from, work->size);
         if (work->kind == FILL) memset(work->to, work->byte, work->size);
@@ -209,6 +210,8 @@ static CUresult drain(CUstream stream) {
     }
     return sticky;
 }
+
+static CUresult drain(CUstream stream) { return drain_up_to(stream, stream->queue.added); }
 
 static CUresult drain_all(void) {
     for (CUstream stream = streams; stream; stream = stream->next) drain(stream);
@@ -223,6 +226,7 @@ static void add_work(struct queue *queue, struct work fields, const void *payloa
     if (payload) work->from = memcpy(work + 1, payload, fields.size);
     *(queue->first ? &queue->last->next : &queue->first) = work;
     queue->last = work;
+    queue->added++;
 }
 
 static CUresult enqueue(CUstream stream, struct work fields, const void *payload) {
@@ -279,6 +283,7 @@ int standin_enqueue(void *handle, void (*task)(const void *), const void *payloa
 
 int standin_owns(const void *address, size_t size) { LOCKED; return depth && find(address, size, CURRENT); }
 int standin_may_allocate(void) { LOCKED; return depth && !spoils_a_capture(THREAD); }
+int standin_card(void) { return depth ? CURRENT->card : -1; }
 
 /* Graphs */
 
@@ -346,8 +351,19 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) { IN_CONTEXT; return *eve
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     ON_STREAM;
     REQUIRE(!stream->capture, NOT_SUPPORTED);
-    *event = (struct CUevent_st){stream};
+    *event = (struct CUevent_st){stream, stream->queue.added + 1};
     return enqueue(stream, (struct work){TASK, .size = sizeof event, .task = stamp}, &event);
+}
+
+static void catch_up(const void *payload) {
+    const struct CUevent_st *event = payload;
+    drain_up_to(event->stream, event->place);
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+    ON_STREAM;
+    REQUIRE(!stream->capture && !flags && event->stream, NOT_SUPPORTED);
+    return enqueue(stream, (struct work){TASK, .size = sizeof *event, .task = catch_up}, event);
 }
 
 CUresult cuEventSynchronize(CUevent event) { return cuStreamSynchronize(event->stream); }

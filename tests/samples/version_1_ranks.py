@@ -1,0 +1,15 @@
+"""Wrote version_1_ranks.pickle, which stays as it is: later releases must open it unchanged."""
+
+import pickle
+from pathlib import Path
+
+import graphc
+import graphc.tensor as T
+from graphc.graph.sites import on_behalf_of
+from graphc.runtime.plan import Site
+
+with on_behalf_of(Site("model.py", 1)):
+    x = T.dvector("x")
+    f = graphc.function([x], graphc.distributed.mean(2 * x))
+
+Path(__file__).with_suffix(".pickle").write_bytes(pickle.dumps(f, 4))
