@@ -1,4 +1,7 @@
-"""Train a convolutional network to classify images, and save a picture of its filters and learning curve."""
+"""Train a convolutional network to classify images, and save a picture of its filters and learning curve.
+
+Under `mpiexec -n N`, the ranks split each batch between them, and train the same network.
+"""
 
 import argparse
 import math
@@ -14,6 +17,7 @@ from tqdm import trange
 
 import graphc
 import graphc.tensor as T
+from graphc import distributed
 from graphc.tensor.signal.pool import pool_2d
 
 
@@ -48,16 +52,18 @@ def fit(train, test, options):
     maps = convolve_and_pool(maps, W2, b2)
     hidden = T.nnet.relu(T.dot(maps.flatten(2), W3) + b3)
     probabilities = T.nnet.softmax(T.dot(hidden, W4) + b4)
-    loss = T.nnet.categorical_crossentropy(probabilities, y).mean()
-    gradients = graphc.grad(loss, parameters)
 
     index = T.lscalar("index")
     batch = slice(index * options.batch_size, (index + 1) * options.batch_size)
+    # Shards may differ in length, so each rank divides by their mean length and not by its own.
+    share = T.cast(labels[batch].shape[0], "float32") / distributed.size()
+    loss = T.nnet.categorical_crossentropy(probabilities, y).sum() / share
+    loss, *gradients = distributed.mean([loss, *graphc.grad(loss, parameters)])
     step = graphc.function(
         [index],
         loss,
         updates=[(p, p - options.rate * g) for p, g in zip(parameters, gradients, strict=True)],
-        givens={x: images[batch], y: labels[batch]},
+        givens={x: distributed.shard(images[batch]), y: distributed.shard(labels[batch])},
     )
     predict = graphc.function([x], probabilities.argmax(axis=1))
 
@@ -67,13 +73,13 @@ def fit(train, test, options):
     def error_rate():
         return np.mean(np.concatenate([predict(part) for part in test_batches]) != test.labels)
 
-    losses, errors = {}, {}
+    losses, errors, is_first = {}, {}, distributed.rank() == 0
     for epoch, figures in training.epochs(step, options, data=[images, labels]):
-        progress = trange(batches, desc=f"epoch {epoch}", leave=False, disable=None)
+        progress = trange(batches, desc=f"epoch {epoch}", leave=False, disable=None if is_first else True)
         losses[epoch], errors[epoch] = np.mean([step(i) for i in progress]), error_rate()
-        print(f"epoch {epoch:2}  loss {losses[epoch]:.6f}  test error {errors[epoch]:.2%}")
+        training.say(f"epoch {epoch:2}  loss {losses[epoch]:.6f}  test error {errors[epoch]:.2%}")
         figures.update(loss=losses[epoch], test_error=errors[epoch])
-    print(f"test accuracy {1 - error_rate():.2%}")
+    training.say(f"test accuracy {1 - error_rate():.2%}")
     return W1.get_value()[:, 0], losses, errors
 
 
@@ -114,8 +120,10 @@ def main():
         train, test = image_data.load(options.data)
     except image_data.DataError as error:
         sys.exit(str(error))
-    draw(*fit(train, test, options)).savefig(options.picture)
-    print(f"saved {options.picture}")
+    results = fit(train, test, options)
+    if distributed.rank() == 0:
+        draw(*results).savefig(options.picture)
+        print(f"saved {options.picture}")
 
 
 if __name__ == "__main__":

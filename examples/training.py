@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import graphc
+from graphc import distributed
 
 
 def add_arguments(parser):
@@ -31,18 +32,24 @@ def epochs(step, options, data=()):
         or_exit(options.tensorboard.mkdir, parents=True, exist_ok=True)
     if options.resume and options.resume.exists():
         or_exit(graphc.load, options.resume, state, exclude=data)
-        print(f"resuming after epoch {finished.get_value()}")
+        say(f"resuming after epoch {finished.get_value()}")
     elif options.resume:  # Saving now finds a bad path before an epoch is spent.
         or_exit(graphc.save, options.resume, state, exclude=data)
 
     for epoch in range(int(finished.get_value()) + 1, options.epochs + 1):
         figures = {}
         yield epoch, figures
-        if options.tensorboard:
+        if options.tensorboard and distributed.rank() == 0:
             or_exit(log, options.tensorboard, epoch, figures)
         if options.resume:
             finished.set_value(epoch)
             or_exit(graphc.save, options.resume, state, exclude=data)
+
+
+def say(text):
+    """Once, however many ranks there are."""
+    if distributed.rank() == 0:
+        print(text)
 
 
 def log(folder, epoch, figures):
