@@ -1,6 +1,8 @@
 """graphc: a compiler for tensor graphs, with Theano's API. `docs/api.md` lists what is public."""
 
+import importlib as _importlib
 import sys as _sys
+import typing as _typing
 from pathlib import Path as _Path
 
 # In a checkout, graphc.codegen and graphc.runtime sit beside this package instead of inside it.
@@ -16,7 +18,7 @@ from .control.interface import foldl, foldr, map, reduce, scan  # noqa: E402
 from .gradient import grad  # noqa: E402
 
 # isort: split
-from . import compat, distributed, errors, printing, random, sparse, storage  # noqa: E402
+from . import compat, errors, printing, random, sparse, storage  # noqa: E402
 from .compat import install_as_theano  # noqa: E402
 from .control.checkpoints import scan_checkpoints  # noqa: E402
 from .debugging.nonfinite import NanGuardMode  # noqa: E402
@@ -33,8 +35,18 @@ __all__ = [
     "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load",
     "explain", "pp", "NanGuardMode",
     "scan_checkpoints", "Op", "Apply", "OpFromGraph", "as_op",
-    "distributed", "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",
+    "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",
 ]  # fmt: skip
 
 storage.names.publish(_sys.modules[__name__])
 storage.names.publish(compat)
+
+if _typing.TYPE_CHECKING:
+    from . import distributed as distributed
+else:
+
+    def __getattr__(name: str) -> object:
+        """`distributed` loads only for a program that names it, since under mpiexec that starts MPI."""
+        if name != "distributed":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return _importlib.import_module(".distributed", __name__)

@@ -63,6 +63,13 @@ def ranks_text(ranks: list[int]) -> str:
     return "rank " + ", ".join(map(str, ranks[:_RANKS_LISTED])) + more
 
 
+def _print_with_callers(error: BaseException) -> None:
+    """As Python would, had nothing caught it. The frames that only deliver it here are left out."""
+    told = traceback.TracebackException.from_exception(error)
+    told.stack = traceback.StackSummary.from_list([*traceback.extract_stack()[:-4], *told.stack[1:]])
+    told.print()
+
+
 class Job:
     """`locate` gives the line of the user's program that is running."""
 
@@ -145,9 +152,7 @@ class Job:
                 yield
             except BaseException as error:
                 if self._is_awaited:
-                    print("Traceback of the step (most recent call last):", file=sys.stderr)
-                    traceback.print_stack(file=sys.stderr)
-                    traceback.print_exception(error, limit=0)
+                    _print_with_callers(error)
                     self._abort("failed in a step that the others have begun")
                 raise
             finally:

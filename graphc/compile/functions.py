@@ -8,12 +8,12 @@ from typing import Any
 from ..configuration import config
 from ..debugging.instruments import guard_for, instrumented, profile_for
 from ..debugging.nonfinite import NanGuardMode
-from ..distributed.lockstep import Lockstep
 from ..errors import report
 from ..graph.encoded import decoded, is_encoded
 from ..graph.sites import user_site
 from ..graph.variable import Variable
 from ..printing.pictures import notebook_view
+from ..ranks.lockstep import Lockstep
 from ..rehearsal import hooks
 from .definition import Definition, check_inputs, define
 from .devices import configured_device, is_gpu

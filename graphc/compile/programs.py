@@ -10,13 +10,13 @@ import numpy as np
 from ..configuration import config
 from ..control.bodies import Compiler
 from ..control.pipeline import prepare
-from ..distributed.adapting import for_this_rank
 from ..graph.shared import SharedVariable
 from ..graph.variable import Variable
 from ..graph.walk import leaves, rebuild
 from ..interpreter import Interpreter
 from ..native import NativeProgram
 from ..precision import at_precision
+from ..ranks.adapting import for_this_rank
 from ..runtime.device import Cell, Device
 from .definition import Definition
 

@@ -25,7 +25,7 @@ def joined() -> job.Job | None:
 
 @dataclass(frozen=True)
 class MeanOverRanks(Op):
-    """For float32 and float64. `turn` names the node to the other ranks: see `distributed.adapting`."""
+    """For float32 and float64. `turn` names the node to the other ranks: see `ranks.adapting`."""
 
     turn: int = 0
 

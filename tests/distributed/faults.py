@@ -42,4 +42,4 @@ for step in range(4):
     if step == 2 and rank == 0 and fault == "does not save":
         graphc.save("run.safetensors", train)
     train([rank])
-print("finished")
+print("ALL DONE")

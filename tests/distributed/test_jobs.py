@@ -71,7 +71,7 @@ def test_three_ranks(tmp_path):
 def test_a_fault_on_one_rank_ends_the_job(fault, message, tmp_path):
     output = jobs.fail(2, FAULTS, fault, cwd=tmp_path)
     assert re.search(message, output), output
-    assert output.count("finished") == (fault == "stops early")
+    assert output.count("ALL DONE") == (fault == "stops early")
 
 
 def test_a_job_resumes_with_any_number_of_ranks(tmp_path):

@@ -1,20 +1,28 @@
-"""The public functions. The first call of any joins the job, if a launcher started this process."""
+"""Training on several cores, GPUs and machines: every rank of an MPI job runs the same program.
+
+Importing this module joins the job, if a launcher started this process. A rank that failed before joining
+could leave the others waiting for it, so that is not put off until a function here is called.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..graph.encoded import is_encoded
-from ..graph.op import label
-from ..graph.shared import SharedVariable
-from ..graph.types import FLOATS
-from ..graph.values import refuse
-from ..graph.variable import as_variable
-from ..ops.averaging import MeanOverRanks, joined
-from ..ops.elemwise import cast
-from ..runtime.device import aligned_copy
-from .lockstep import require_alike
+from .graph.encoded import is_encoded
+from .graph.op import label
+from .graph.shared import SharedVariable
+from .graph.types import FLOATS
+from .graph.values import refuse
+from .graph.variable import as_variable
+from .ops.averaging import MeanOverRanks, joined
+from .ops.elemwise import cast
+from .ranks.lockstep import require_alike
+from .runtime.device import aligned_copy
+
+__all__ = ["rank", "size", "shard", "broadcast", "mean"]
+
+joined()
 
 
 def rank() -> int:
@@ -52,7 +60,9 @@ def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable]) -> No
         facts = {f"variable {k} of the broadcast": layout for k, layout in enumerate(layouts, start=1)}
         require_alike(job, facts, "is broadcasting variables")
         for x in variables:
-            x.cell.slot[0] = aligned_copy(job.broadcast(x.cell.read(), "is broadcasting a value"))
+            value = job.broadcast(x.cell.read(), "is broadcasting a value")
+            if job.rank:
+                x.cell.slot[0] = aligned_copy(value)
 
 
 def mean(variables: Any) -> Any:
@@ -72,6 +82,5 @@ def mean(variables: Any) -> Any:
         refuse(
             f"{label(x, 'a value')} is {x.type}, and mean needs a dense tensor", "convert it with .toarray()"
         )
-    joined()
     dtype = x.dtype if x.dtype in FLOATS else "float64"
     return cast(MeanOverRanks()(cast(x, "float32" if dtype == "float16" else dtype)), dtype)

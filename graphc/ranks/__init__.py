@@ -1,0 +1,1 @@
+"""What a function does differently when it runs as one rank of several."""
