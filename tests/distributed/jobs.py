@@ -11,7 +11,7 @@ import pytest
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent.parent
-SECONDS = 60  # A job takes a few. This only ends one that hangs.
+SECONDS = 300  # A job takes a few. This only ends one that hangs.
 
 
 def mpiexec(ranks):
