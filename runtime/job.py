@@ -95,7 +95,10 @@ class Job:
         self._unagreed: deque[Sum] = deque()
         self._travelling: deque[Sum] = deque()
         self._dispute: str | None = None
-        atexit.register(self._leave)
+        # MPI deletes this attribute as it finalises, which the program may have it do before it exits.
+        self._farewell = mpi.Comm.Create_keyval(delete_fn=lambda *_: self._leave())
+        mpi.COMM_SELF.Set_attr(self._farewell, True)
+        atexit.register(self._at_exit)
 
     def agree(self, activity: str) -> None:
         """Waits until every rank has come to this `activity`, which completes "rank 0 ..."."""
@@ -210,9 +213,12 @@ class Job:
             if os.getpid() == self.process:
                 self._abort("raised that error")
 
+    def _at_exit(self) -> None:
+        """mpi4py finalises only once Python has stopped, which is too late."""
+        if os.getpid() == self.process and not self._mpi.Is_finalized():
+            self._mpi.COMM_SELF.Delete_attr(self._farewell)
+
     def _leave(self) -> None:
-        if os.getpid() != self.process or self._mpi.Is_finalized():
-            return
         was_told = self._dispute is not None
         try:
             self.agree(_LEAVING)

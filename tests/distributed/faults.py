@@ -33,6 +33,8 @@ for step in range(4):
             os.kill(os.getpid(), signal.SIGKILL)
         if fault == "exits":
             sys.exit("the disk is full")
+        if fault == "finalises MPI":
+            sys.modules["mpi4py.MPI"].Finalize()
         if fault == "stops early":
             break
         if fault == "calls another function":

@@ -62,6 +62,7 @@ def test_three_ranks(tmp_path):
             "stops early",
             r"rank 0 is averaging float64 \(4,\).* step 3 of train.*faults.py:\d+\n  rank 1 has reached",
         ),
+        ("finalises MPI", r"rank 1 has reached the end of its program"),
         ("calls another function", r"rank 0 .* step 3 of train .*\n  rank 1 .* step 2 of validate"),
         ("fails a check", r"(?s)IndexError: .*w\[index\].*\b9\b"),
         ("fails a check late, and catches it", r"(?s)IndexError: .*Rank 1 of 2 failed in a step"),
