@@ -47,10 +47,15 @@ def lifetimes(tasks: Sequence[Task], external: Container[Buffer]) -> dict[Buffer
         return time
 
     visit(tasks, 0)
-    for loop in loops:  # What enters or leaves a loop must last through all of its passes.
-        for buffer, life in lives.items():
-            if life.first < loop.first <= life.last or life.first <= loop.last < life.last:
-                lives[buffer] = Life(min(life.first, loop.first), max(life.last, loop.last))
+    around: dict[int, list[Life]] = defaultdict(list)
+    for loop in loops:
+        for time in range(loop.first, loop.last + 1):
+            around[time].append(loop)
+    for buffer, (first, last) in lives.items():  # What enters or leaves a loop must last through all passes.
+        crossed = {*around.get(first, ())} ^ {*around.get(last, ())}
+        lives[buffer] = Life(
+            min([first, *(x.first for x in crossed)]), max([last, *(x.last for x in crossed)])
+        )
     return lives
 
 

@@ -86,21 +86,22 @@ def order_tasks(
         own = writers[new]
         # With several writers, only one that all the others amend may read the old value.
         followers = own - {min(own, default=0)}
-        amend_first = all(nx.has_path(graph, min(own), n) for n in followers) if readers[old] & own else True
+        amend_first = followers <= nx.descendants(graph, min(own)) if readers[old] & own else True
         if readers[old] & followers or not amend_first:
             continue
         if not all(_reads_only_what_it_replaces(tasks[n], old, new) for n in own):
             continue
         before = (readers[old] - own) | {safe}
-        if not any(before & nx.descendants(graph, n) for n in own):
-            graph.add_edges_from((first, then) for first in before for then in own)
+        if not any(n in before for layer in nx.bfs_layers(graph, list(own)) for n in layer):
+            gate = safe - 1 - len(in_place)  # Spares an edge from each reader to each writer.
+            graph.add_edges_from([*((first, gate) for first in before), *((gate, then) for then in own)])
             in_place[new] = old
 
     def priority(number: int) -> tuple[bool, int]:
         # A task that makes only results frees memory and takes none, and its operands are in cache now.
-        return number != safe and not all(buffer in results for buffer in tasks[number].writes), number
+        return number > safe and not all(buffer in results for buffer in tasks[number].writes), number
 
     homes = {new: (old, 0) for new, old in in_place.items()}
     order = nx.lexicographical_topological_sort(graph, priority)
-    kept = (_without_idle_stores(relocate(tasks[n], homes)) for n in order if n != safe)
+    kept = (_without_idle_stores(relocate(tasks[n], homes)) for n in order if n > safe)
     return [task for task in kept if task], in_place

@@ -5,6 +5,7 @@ In the user's graph both branches are ordinary inputs, so that `grad` and `given
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -144,6 +145,8 @@ def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
             if isinstance(node.op, IfElse) and position:
                 turn = ((node.inputs[0], position <= len(node.outputs)),)
             for path in paths if x.owner else ():
+                if len(path) > sys.getrecursionlimit() // 3:  # Spares the minutes that it would take to fail.
+                    raise RecursionError
                 _add_path(needs[x.owner], path + turn)
     return certain
 

@@ -18,7 +18,7 @@ from ..runtime.extents import Sizes
 from .merging import MAX_BUFFERS, MAX_EXPRESSIONS, can_merge, merged
 from .origins import join_sites
 
-_SEARCH_LIMIT = 300  # Groups visited in search of a cycle, before a fusion is given up. Keeps time linear.
+_SEARCH_LIMIT = 300  # Kernels visited in one search, before a fusion is given up. Keeps time linear.
 
 
 @dataclass(eq=False)
@@ -149,7 +149,8 @@ def with_siblings_joined(tasks: Sequence[Task]) -> list[Task]:
     joined: list[Task] = []
     places: list[int] = []
     for task, needs in zip(tasks, dependencies(tasks), strict=True):
-        for place in range(max((places[need] + 1 for need in needs), default=0), len(joined)):
+        earliest = max([0, len(joined) - _SEARCH_LIMIT, *(places[need] + 1 for need in needs)])
+        for place in range(earliest, len(joined)):
             host = joined[place]
             if not (isinstance(host, Kernel) and isinstance(task, Kernel) and host.shape == task.shape):
                 continue

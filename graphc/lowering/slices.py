@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from ..codegen.expressions import Index, const
-from ..codegen.kernel import Kernel
+from ..codegen.kernel import Kernel, Task
 from ..graph.variable import Apply
 from ..ops.joining import Concatenate
 from ..ops.slicing import SetSlice, Slice, Span, spans
-from ..runtime.extents import Extent, less, product
+from ..runtime.extents import Extent, less, product, smaller
 from .formulas import Formula
 from .walker import Lowering
 
@@ -45,6 +45,12 @@ def concatenate(low: Lowering, node: Apply) -> Formula:
         ]
         low.write(result.viewed(part.shape, axes), part)
         start += part.shape[node.op.axis]
+    if len(parts) > _MAX_BLOCKS:
+        # A store that changes nothing. Readers then follow one kernel, and not every part.
+        first = result.viewed(
+            tuple(smaller(extent, 1) for extent in result.shape), [Index()] * len(result.shape)
+        )
+        low.write(first, first, "set")
     return result
 
 
@@ -106,10 +112,12 @@ def set_slice(low: Lowering, node: Apply) -> Formula:
         canvas.blocks.append(block)
         canvas.writes.append(write)
         if sum(product(map(_length, b)) for b in canvas.blocks) == product(result.shape):
-            low.tasks.remove(canvas.zeroing)
-            for kernel in canvas.writes:
-                filling = replace(kernel, stores=(replace(kernel.stores[0], mode="fill"),))
-                low.tasks[low.tasks.index(kernel)] = filling
+            filling: dict[Task, Task] = {
+                kernel: replace(kernel, stores=(replace(kernel.stores[0], mode="fill"),))
+                for kernel in canvas.writes
+            }
+            start = next(k for k in reversed(range(len(low.tasks))) if low.tasks[k] is canvas.zeroing)
+            low.tasks[start:] = [filling.get(task, task) for task in low.tasks[start + 1 :]]
             canvas = None
     low.amendable[node.output] = canvas
     return result

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
@@ -95,13 +95,17 @@ class NativeProgram:
             self._passed.update({stand_ins[v]: Cell(_empty(v)) for v in variables})
             return [stand_ins[v] for v in variables]
 
+        unread = Counter([*self._results, *(x for node in toposort(self._results) for x in node.inputs)])
         for needed, hosted in _rounds(self._results, self._hosted):
-            computed = {v for node in toposort(needed, stand_ins) for v in node.outputs} - set(stand_ins)
-            later = leaves(self._results, computed | set(stand_ins))
-            if exported := [v for v in dict.fromkeys([*later, *needed]) if v in computed]:
-                values = rebuild(exported, stand_ins)
+            nodes = toposort(needed, stand_ins)
+            unread.subtract(x for node in nodes for x in node.inputs)
+            if exported := [
+                v for node in nodes for v in node.outputs if unread[v] > 0 and v not in stand_ins
+            ]:
+                values = rebuild(exported, {v: stand_ins.get(v, v) for v in leaves(exported, stand_ins)})
                 stages.append(self._stage([], dict(zip(pass_on(exported), values, strict=True))))
             for node in hosted:
+                unread.subtract(node.inputs)
                 operands = self._operands([stand_ins.get(x, x) for x in node.inputs])
                 cells = [self._passed[v] for v in pass_on(node.outputs)]
                 stages.append(HostedStage(node, operands, cells, self._compile_body, self._device))
@@ -115,16 +119,15 @@ class NativeProgram:
         return self._last.runner.try_run if len(self.stages) == 1 else lambda *arguments: None
 
     def _stage(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Stage:
-        used = {*updates, *(v for v in leaves([*outputs, *updates.values()]) if not isinstance(v, Constant))}
-        cells = {
-            variable: cell for variable, cell in (self._stored | self._passed).items() if variable in used
-        }
+        cells = self._cells([*leaves([*outputs, *updates.values()]), *updates])
         return Stage(self._arguments, cells, outputs, updates, self._device)
+
+    def _cells(self, variables: Sequence[Variable]) -> dict[Variable, Cell]:
+        return {x: cell for x in variables if (cell := self._stored.get(x) or self._passed.get(x))}
 
     def _operands(self, variables: Sequence[Variable]) -> Operands:
         """Each is a constant, an argument or in a cell, so that no kernel is needed to fetch it."""
-        cells = self._stored | self._passed
-        cells |= {x: Cell(x.data) for x in variables if isinstance(x, Constant)}
+        cells = self._cells(variables) | {x: Cell(x.data) for x in variables if isinstance(x, Constant)}
         positions = {x: position for position, x in enumerate(self._arguments)}
         return lambda arguments: [
             self._on_host(arguments[positions[x]]) if x in positions else cells[x].read() for x in variables
