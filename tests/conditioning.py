@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphc.control.bodies import Enclosing
+from graphc.control.branches import IfElse, enclose_branches
+from graphc.control.loops import Scan
 from graphc.errors import ShapeError
 from graphc.graph.variable import Constant
 from graphc.graph.walk import toposort
@@ -39,8 +42,9 @@ class Trace:
 
 
 class Tracer:
-    def __init__(self, calls):
-        self.calls, self.traces, self.rng = calls, {}, np.random.RandomState(0)
+    def __init__(self, calls, most_elements=MOST_ELEMENTS):
+        self.calls, self.most_elements = calls, most_elements
+        self.traces, self.rng = {}, np.random.RandomState(0)
 
     def give(self, variable, arrays):
         self.traces[variable] = Trace(arrays, arrays, 0.0)
@@ -48,7 +52,8 @@ class Tracer:
     def follow(self, variable):
         for node in toposort([variable], self.traces):
             sources = [self._known(source) for source in node.inputs]
-            self.traces[node.output] = self._step(node, sources)
+            with np.errstate(all="ignore"):
+                self.traces.update(zip(node.outputs, self._step(node, sources), strict=True))
         return self._known(variable)
 
     def _known(self, variable):
@@ -57,40 +62,62 @@ class Tracer:
         return self.traces[variable]
 
     def _step(self, node, sources):
-        dtype, tolerance = node.output.dtype, max(source.tolerance for source in sources)
-        if node.op.name == "dim":
-            tolerance = 0.0
-        if tolerance and (node.op.name in JUMPS or dtype not in TOLERANCES):
+        tolerance = (
+            0.0 if node.op.name == "dim" else max((source.tolerance for source in sources), default=0.0)
+        )
+        if tolerance and (node.op.name in JUMPS or any(y.dtype not in TOLERANCES for y in node.outputs)):
             raise Unsuitable("a jump in a rounded value")
         plain = self._evaluate(node, [source.plain for source in sources])
-        if any(array.size > MOST_ELEMENTS for array in plain):
+        if any(array.size > self.most_elements for arrays in plain for array in arrays):
             raise Unsuitable("too many elements")
-        if dtype not in TOLERANCES:
-            return Trace(plain, plain, 0.0)
-        if not all((abs(array) <= LARGEST).all() for array in plain):
+        if all(y.dtype not in TOLERANCES for y in node.outputs):
+            return [Trace(arrays, arrays, 0.0) for arrays in plain]
+        self.check_range(node, sources, plain)
+        if not tolerance and self.is_exact(node, sources, plain[0]):
+            return [Trace(arrays, arrays, 0.0) for arrays in plain]
+        operands = [source.noisy for source in sources]
+        if isinstance(node.op, Enclosing):  # A loop may amplify the errors that arise inside it.
+            operands = [list(map(self._disturb, arrays)) for arrays in operands]
+        traces = []
+        for y, arrays, others in zip(node.outputs, plain, self._evaluate(node, operands), strict=True):
+            allowed = max(tolerance, TOLERANCES.get(y.dtype, 0.0))
+            traces.append(Trace(arrays, list(map(self._disturb, others)), allowed))
+            for a, b in zip(arrays, traces[-1].noisy, strict=True):
+                if not np.allclose(b, a, allowed / MARGIN, allowed / MARGIN, equal_nan=True):
+                    raise Unsuitable("ill-conditioned")
+        return traces
+
+    def check_range(self, node, sources, results):
+        if not all((abs(array) <= LARGEST).all() for arrays in results for array in arrays):
             raise Unsuitable("too large, or not finite")
-        if not tolerance and _is_exact(node, plain):
-            return Trace(plain, plain, 0.0)
-        tolerance = max(tolerance, TOLERANCES[dtype])
-        noisy = [self._disturb(array) for array in self._evaluate(node, [source.noisy for source in sources])]
-        for a, b in zip(plain, noisy, strict=True):
-            if not (abs(a - b) <= tolerance / MARGIN * (1 + abs(a))).all():
-                raise Unsuitable("ill-conditioned")
-        return Trace(plain, noisy, tolerance)
+
+    def is_exact(self, node, sources, results):
+        """Whether every back end must give these very results, from exact operands."""
+        op = node.op
+        if isinstance(op, Softmax | LogSumExp | Enclosing):
+            return False
+        if isinstance(op, Elemwise) and op.name not in EXACT_SCALAR_OPS:
+            return False
+        return all((~np.isfinite(x) | (abs(x) <= LARGEST_EXACT) & (x * GRID % 1 == 0)).all() for x in results)
 
     def _evaluate(self, node, operands):
+        """For each output, an array for each call."""
+        count = len(node.outputs)
+        if isinstance(node.op, Scan):  # For the branches in its step.
+            node = node.op.with_bodies(node, lambda results, _: enclose_branches(results))[0].owner
         try:
-            return [evaluate_node(node, values)[0] for values in zip(*operands, strict=True)]
+            calls = [
+                (values[1 : 1 + count] if values[0] else values[1 + count :])
+                if isinstance(node.op, IfElse)
+                else evaluate_node(node, values)
+                for values in zip(*operands, strict=True)
+            ]
         except (ShapeError, IndexError, ZeroDivisionError) as error:
             raise Unsuitable(str(error)) from error
+        return [list(arrays) for arrays in zip(*calls, strict=True)]
 
     def _disturb(self, array):
+        if array.dtype.kind != "f":
+            return array
         error = self.rng.uniform(-1.5, 1.5, array.shape) * float(np.finfo(array.dtype).eps)
         return np.asarray(array * (1 + error), array.dtype)
-
-
-def _is_exact(node, results):
-    op = node.op
-    if isinstance(op, Softmax | LogSumExp) or (isinstance(op, Elemwise) and op.name not in EXACT_SCALAR_OPS):
-        return False
-    return all(((abs(x) <= LARGEST_EXACT) & (x * GRID % 1 == 0)).all() for x in results)

@@ -8,11 +8,10 @@ import functools
 import random
 import re
 import sys
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from conditioning import Tracer, Unsuitable
+from programs import IMPORTS, Program, Value, declaration
 
 from graphc.graph.walk import variables_under
 
@@ -79,44 +78,16 @@ SLICES = (
 )
 
 
-class Call(NamedTuple):
-    state: list  # What to set the shared variables to first.
-    arguments: list
-
-
-@dataclass
-class Program:
-    seed: int
-    source: str
-    calls: list
-    tolerances: list  # For each output, and then for each shared variable.
-
-    def run(self):
-        """Build under the current settings. Gives, for each call, its results and then the new state."""
-        names = {}
-        exec(compile(self.source, f"<random graph {self.seed}>", "exec"), names)
-        results = []
-        for call in self.calls:
-            for variable, value in zip(names["state"], call.state, strict=True):
-                variable.set_value(value)
-            results.append(names["f"](*call.arguments) + [v.get_value() for v in names["state"]])
-        return results
-
-    def __str__(self):
-        shapes = [[value.shape for value in call.arguments + call.state] for call in self.calls]
-        calls = "".join(f"\n# call {k}: arguments and state of shapes {s}" for k, s in enumerate(shapes))
-        return f"# random_graphs.generate({self.seed})\n{self.source}{calls}"
-
-
 class Builder:
     def __init__(self, seed):
+        self.seed = seed
         self.random, self.arrays = random.Random(seed), np.random.RandomState(seed)
         self.sizes = self.choose_sizes()
-        self.tracer = Tracer(len(self.sizes))
-        self.lines, self.names = [], {}
-        self.pool, self.unread, self.inputs, self.state = [], [], [], []
+        self.tracer = self.make_tracer()
+        self.values, self.names = {}, {}
+        self.pool, self.unread, self.state = [], [], []
         self.main_dtype = self.random.choice(FLOATS)
-        self.write("import numpy as np, graphc, graphc.tensor as T")
+        exec(IMPORTS, self.names)
         self.leaf("s", "int64", "", shared=False, low=0, high=4)
         self.leaf("i", self.random.choice(INTEGERS[:4]), self.random.choice("nmk"), False, low=-9, high=40)
         for number in range(self.random.randint(3, 6)):
@@ -135,24 +106,30 @@ class Builder:
         small = changed | {self.random.choice("nmk"): int(self.chance(0.6))}
         return [first, first, changed, small, first]
 
-    def write(self, line):
-        exec(line, self.names)
-        self.lines.append(line)
+    def make_tracer(self):
+        return Tracer(len(self.sizes))
 
     def leaf(self, name, dtype, axes, shared, low=-8, high=9):
-        pattern = tuple(axis == "1" for axis in axes)
-        if shared:
-            value = f"np.zeros({(1,) * len(axes)}, '{dtype}')"
-            self.write(f"{name} = graphc.shared({value}, '{name}', broadcastable={pattern})")
-        else:
-            self.write(f"{name} = T.TensorType('{dtype}', {pattern})('{name}')")
-        (self.state if shared else self.inputs).append(name)
-        values = []
-        for sizes in self.sizes:
-            whole = self.arrays.randint(low, high, [sizes.get(axis, 1) for axis in axes])
+        exec(declaration(name, dtype, tuple(axis == "1" for axis in axes), shared), self.names)
+        self.state += [name] * shared
+        shapes = [[sizes.get(axis, 1) for axis in axes] for sizes in self.sizes]
+        self.tracer.give(self.names[name], self.contents(name, dtype, shapes, low, high))
+        self.keep(name, None)
+
+    def contents(self, name, dtype, shapes, low, high):
+        arrays = []
+        for shape in shapes:
+            whole = self.arrays.randint(low, high, shape)
             numbers = {"f": whole / 4, "i": whole, "u": abs(whole), "b": whole > 0}[np.dtype(dtype).kind]
-            values.append(np.array(numbers, dtype, order="F" if self.chance(0.15) else "C"))
-        self.tracer.give(self.names[name], values)
+            arrays.append(np.array(numbers, dtype, order="F" if self.chance(0.15) else "C"))
+        return arrays
+
+    def keep(self, name, expression):
+        variable = self.names[name]
+        trace = self.tracer.traces[variable]
+        self.values[name] = Value(
+            expression, variable.dtype, variable.broadcastable, trace.plain, trace.tolerance
+        )
 
     # Choosing operands
 
@@ -310,10 +287,11 @@ class Builder:
             except Unsuitable:
                 continue
             except Exception as error:
-                error.add_note("\n".join([*self.lines, f"{name} = {locals().get('expression')}"]))
+                source = Program(self.seed, self.values, self.state, [], {}).source
+                error.add_note(f"{source}\n{name} = {locals().get('expression')}")
                 raise
             self.names[name] = variable
-            self.lines.append(f"{name} = {expression}")
+            self.keep(name, expression)
             read = re.findall(r"\w+", expression)
             self.unread = [other for other in self.unread if other not in read]
             return True
@@ -340,36 +318,23 @@ WEIGHTS = {
 
 def generate(seed, steps=None):
     """A program of about `steps` lines. With fewer steps, the same seed gives the first of those lines."""
-    builder = Builder(seed)
+    return grow(Builder(seed), WEIGHTS, steps)
+
+
+def grow(builder, weights, steps=None):
     usual = builder.random.randint(4, 16)
     for number in range(usual if steps is None else steps):
-        [kind] = builder.random.choices(list(WEIGHTS), list(WEIGHTS.values()))
+        [kind] = builder.random.choices(list(weights), list(weights.values()))
         if builder.add(f"v{number}", functools.partial(kind, builder)):
             builder.pool.append(f"v{number}")
             builder.unread.append(f"v{number}")
-    updated = [
-        name
+    updates = {
+        name: f"new_{name}"
         for name in builder.state
         if builder.chance(0.8) and builder.add(f"new_{name}", functools.partial(builder.update, name))
-    ]
+    }
     outputs = [*builder.unread, builder.random.choice(builder.pool)]
-    updates = ", ".join(f"({name}, new_{name})" for name in updated)
-    lines = [
-        *builder.lines,
-        f"state = [{', '.join(builder.state)}]",
-        f"inputs, outputs = [{', '.join(builder.inputs)}], [{', '.join(outputs)}]",
-        f"f = graphc.function(inputs, outputs, updates=[{updates}], on_unused_input='ignore')",
-    ]
-
-    def traces(names):
-        return [builder.tracer.traces[builder.names[name]] for name in names]
-
-    calls = [
-        Call(*([trace.plain[k] for trace in traces(names)] for names in (builder.state, builder.inputs)))
-        for k in range(len(builder.sizes))
-    ]
-    results = outputs + [f"new_{name}" if name in updated else name for name in builder.state]
-    return Program(seed, "\n".join(lines), calls, [trace.tolerance for trace in traces(results)])
+    return Program(builder.seed, builder.values, builder.state, outputs, updates)
 
 
 if __name__ == "__main__":

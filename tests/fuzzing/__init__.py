@@ -1,0 +1,1 @@
+"""Differential fuzzing. `make fuzz` runs `__main__.py`; `test_fuzzing.py` keeps a seeded slice."""

@@ -1,0 +1,184 @@
+"""The comparisons. Each raises if a program fails it."""
+
+import contextlib
+import functools
+import re
+import traceback
+from typing import NamedTuple
+from unittest import mock
+
+import backends
+import numpy as np
+from conditioning import LARGEST
+from programs import Call, make_call
+
+import graphc
+from graphc.compile import functions
+from graphc.control.bodies import Enclosing
+from graphc.errors import ShapeError
+from graphc.graph.walk import toposort
+from graphc.runtime import system
+from graphc.runtime.cache import Cache
+from graphc.runtime.cpu.device import CpuDevice
+from graphc.runtime.target import CpuTarget
+from graphc.runtime.toolchain import find_compiler
+
+from . import eager
+
+STEP = 1e-6
+OTHER_CPUS = [  # Small caches, so that small products are blocked too.
+    CpuTarget("avx2", 32, 16, 8 << 10, 32 << 10),
+    CpuTarget("sse2", 16, 16, 32 << 10, 256 << 10),
+    CpuTarget("portable", 16, 32, 4 << 10, 16 << 10),
+]
+
+
+class Failure(NamedTuple):
+    judge: str
+    message: str
+
+
+def interpreted():
+    return graphc.config.change_flags(**backends.settings("interpreter"))
+
+
+def against_numpy(program):
+    """Each line alone, on the interpreter's values of its operands."""
+    for name, value in program.values.items():
+        if not value.expression or re.search(r"graphc\.(grad|clone)", value.expression):
+            continue
+        tolerance = value.tolerance
+        for k, got in enumerate(value.arrays):
+            if "graphc.scan" in value.expression and not got.size:  # Without a step, NumPy has no shape.
+                continue
+            operands = {operand: program.values[operand].arrays[k] for operand in program.operands(name)}
+            backends.assert_same(
+                got, eager.evaluate(value.expression, operands), tolerance, f"{name}, call {k}"
+            )
+    with interpreted():  # Stabilised, as a whole.
+        expected = [
+            [program.values[name].arrays[k] for name in program.results] for k in range(len(program.calls))
+        ]
+        compare(program, program.run(), expected)
+
+
+def _has_differences(nodes):
+    """Whether differences approximate the gradient: not in float32, nor where each tie gets all of it."""
+    for node in nodes:
+        if any(y.dtype == "float32" for y in node.outputs) or node.op.name in ("max", "min", "pool"):
+            return False
+        if isinstance(node.op, Enclosing) and not _has_differences(toposort(node.op.results)):
+            return False
+    return True
+
+
+def against_differences(program):
+    """Each gradient along one direction, at a point moved off the grid so that it meets no kink."""
+    rng = np.random.RandomState(program.seed % 2**32)
+    with interpreted():
+        names = program.build()
+    for name, value in program.values.items():
+        match = re.search(
+            r"graphc\.grad\((.*), (\w+), disconnected_inputs='ignore'\)", value.expression or ""
+        )
+        if not match or "truncate_gradient" in program.source:
+            continue
+        cost, wrt = eval(match[1], names), match[2]
+        if names[wrt].dtype != "float64" or not _has_differences(toposort([cost])):
+            continue
+        moved = names[wrt].type()
+        outputs = graphc.clone([cost, eval(match[0], names)], {names[wrt]: moved})
+        inputs = [moved, *names["inputs"]]
+        f = graphc.function(inputs, outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+        for k, (call, point) in enumerate(zip(program.calls, program.values[wrt].arrays, strict=True)):
+            if any((abs(x.arrays[k].astype(float)) > LARGEST).any() for x in program.values.values()):
+                continue  # A large term would swallow the step.
+            for variable, array in zip(names["state"], call.state, strict=True):
+                variable.set_value(array)
+            point, direction = point + rng.uniform(-0.01, 0.01, point.shape), rng.uniform(-1, 1, point.shape)
+            try:
+                (low, _), (middle, slopes), (high, _) = (
+                    f(point + STEP * side * direction, *call.arguments) for side in (-1, 0, 1)
+                )
+            except (ShapeError, IndexError, ZeroDivisionError):  # A mask or an index has moved too.
+                continue
+            with np.errstate(all="ignore"):
+                left, right, slope = (middle - low) / STEP, (high - middle) / STEP, (slopes * direction).sum()
+                margin = 1e-5 * (abs(left) + abs(middle) / 100 + 1)
+                if np.isfinite([left, right, slope]).all() and abs(left - right) < margin < 1:
+                    assert abs(slope - left) < 4 * margin, (
+                        f"{name}: slope {slope}, but differences give {left}"
+                    )
+
+
+def compare(program, calls, expected):
+    for k, (results, wanted) in enumerate(zip(calls, expected, strict=True)):
+        for name, got, want in zip(program.results, results, wanted, strict=True):
+            backends.assert_same(got, want, program.values[name].tolerance, f"{name}, call {k}")
+
+
+def _spoilt(program):
+    """The first call, with one array a row short."""
+    state, arguments = program.calls[0]
+    arrays = [*state, *arguments]
+    names = program.state + program.inputs
+    places = [k for k, name in enumerate(names) if program.values[name].pattern[:1] == (False,)]
+    for place in places[program.seed % max(1, len(places)) :][:1]:
+        arrays[place] = arrays[place][1:]
+    return Call(arrays[: len(state)], arrays[len(state) :])
+
+
+def _refusal(names, call):
+    """The kind of error that a call raises, which must leave the state as it was."""
+    try:
+        make_call(names, call)
+    except (ShapeError, IndexError, ZeroDivisionError) as error:
+        for variable, before in zip(names["state"], call.state, strict=True):
+            backends.assert_same(variable.get_value(), before, note=f"{variable}, after {error}")
+        return type(error)
+    return None
+
+
+@functools.cache
+def _cpu(target):
+    return CpuDevice(
+        find_compiler(graphc.config.cxx), Cache(system.cache_folder(graphc.config.base_compiledir)), target
+    )
+
+
+def against_interpreter(program, backend):
+    """`backend` may also be "other-cpu": another vector width, with other caches."""
+    with interpreted():
+        reference = program.build()
+    with contextlib.ExitStack() as stack:
+        if backend == "other-cpu":
+            targets = list(filter(system.can_run, OTHER_CPUS))
+            device, backend = _cpu(targets[program.seed % len(targets)]), "cpu"
+            stack.enter_context(mock.patch.object(functions, "configured_device", lambda: device))
+        stack.enter_context(graphc.config.change_flags(**backends.settings(backend), **program.settings))
+        names = program.build()
+    before = [[array.copy() for array in call.arguments] for call in program.calls]
+    results, expected = ([make_call(built, call) for call in program.calls] for built in (names, reference))
+    compare(program, results, expected)  # After all the calls, so that a result which one overwrites shows.
+    for call, arguments in zip(program.calls, before, strict=True):
+        for got, want in zip(call.arguments, arguments, strict=True):
+            backends.assert_same(got, want, note="an argument was overwritten")
+    spoilt = _spoilt(program)
+    # Only an index or a divisor that no result needs may go unchecked.
+    if _refusal(reference, spoilt) is ShapeError:
+        assert _refusal(names, spoilt), "a call with a row missing was not refused"
+
+
+JUDGES = {"numpy": against_numpy, "differences": against_differences}
+
+
+def first_failure(program, judges):
+    """A judge is a key of JUDGES, or a back end."""
+    for judge in judges:
+        try:
+            JUDGES.get(judge, functools.partial(against_interpreter, backend=judge))(program)
+        except AssertionError as error:
+            return Failure(judge, str(error).strip())
+        except Exception:
+            return Failure(judge, traceback.format_exc())
+    return None
