@@ -1,4 +1,4 @@
-"""How scalar operations are written in C and in CUDA C.
+"""How scalar operations are written in C, CUDA C and OpenCL C.
 
 A dialect spells the primitives. Any other operation has a definition in `maths`, which becomes a helper
 function: `exp` of a float32 is `exp_f32(x)`, or `exp_f32x8(x)` for a vector.
@@ -56,7 +56,7 @@ class Helpers:
 
 @dataclass(frozen=True)
 class Spelling:
-    """What differs between C and CUDA C. Neither may include a header."""
+    """What differs between the languages. None may include a header."""
 
     prelude: str
     qualifier: str
@@ -64,6 +64,8 @@ class Spelling:
     fuses: bool  # Whether `fma` rounds once.
     to_bits: Mapping[str, str]  # Format strings, by the float's dtype.
     from_bits: Mapping[str, str]
+    float_suffix: str = "f"  # Of libm's functions.
+    long_suffix: str = "LL"  # Of 64-bit literals.
 
 
 def c_spelling(target: CpuTarget) -> Spelling:
@@ -90,6 +92,27 @@ CUDA = Spelling(
     fuses=True,
     to_bits={"float32": "__float_as_uint({})", "float64": "(uint64_t)__double_as_longlong({})"},
     from_bits={"float32": "__uint_as_float({})", "float64": "__longlong_as_double((int64_t){})"},
+)
+
+OPENCL = Spelling(
+    prelude="\n".join(
+        [
+            "#pragma OPENCL FP_CONTRACT OFF",
+            "#ifdef cl_khr_fp64\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n#endif",
+            # Macros, since some drivers have types of these names already.
+            *(
+                f"#define int{width}_t {name}\n#define uint{width}_t u{name}"
+                for name, width in [("char", 8), ("short", 16), ("int", 32), ("long", 64)]
+            ),
+        ]
+    ),
+    qualifier="static inline",
+    libm_prefix="",
+    fuses=True,
+    to_bits={"float32": "as_uint({})", "float64": "as_ulong({})"},
+    from_bits={"float32": "as_float((uint){})", "float64": "as_double((ulong){})"},
+    float_suffix="",
+    long_suffix="L",
 )
 
 
@@ -183,13 +206,15 @@ class ScalarDialect(Dialect):
         return f"({text})" if text.startswith("-") else text
 
     def libm(self, op: str, dtype: str, args: Sequence[str]) -> str:
-        return f"{self.spelling.libm_prefix}{op}{'f' if dtype == 'float32' else ''}({', '.join(args)})"
+        suffix = self.spelling.float_suffix if dtype == "float32" else ""
+        return f"{self.spelling.libm_prefix}{op}{suffix}({', '.join(args)})"
 
     def _number(self, number: Const) -> str:
         dtype = "uint16" if number.dtype == "float16" else number.dtype
         value = Const(dtype, number.bits).value
         if not is_float(dtype):
-            suffix = {"uint32": "U", "int64": "LL", "uint64": "ULL"}.get(dtype, "")
+            long = self.spelling.long_suffix
+            suffix = {"uint32": "U", "int64": long, "uint64": f"U{long}"}.get(dtype, "")
             if dtype in ("int32", "int64") and value == np.iinfo(dtype).min:
                 return f"{int(value) + 1}{suffix} - 1"  # C would negate a number that is out of range.
             return f"{int(value)}{suffix}"

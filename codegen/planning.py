@@ -25,7 +25,7 @@ from ..runtime.target import CpuTarget, Target
 from .budget import within_budget
 from .cpu.scheduler import CpuScheduler
 from .expressions import Buffer, Load
-from .gpu.dialect import CUDA_C
+from .gpu.dialect import DIALECTS
 from .gpu.libraries import Delegated
 from .gpu.scheduler import GpuScheduler
 from .kernel import Block, Kernel, Task, Transfer, kernels_in
@@ -69,7 +69,7 @@ class Scheduler(Protocol):
 def scheduler_for(target: Target, sizes: Sizes) -> Scheduler:
     if isinstance(target, CpuTarget):
         return CpuScheduler(target, sizes)
-    return GpuScheduler(target, sizes, CUDA_C)
+    return GpuScheduler(target, sizes, DIALECTS[target.language])
 
 
 def _is_steady(load: Load, loop: Block | None) -> bool:

@@ -60,6 +60,7 @@ class GridSchedule:
 
     blocks: Extent  # The launch is skipped where this is 0.
     threads: int
+    language: str = "CUDA"
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ def test_cache_folder_expands_home(home):
         ("compute_test_value=pdb", "'pdb' is not supported.\nFix: set compute_test_value to off, ignore"),
         ("memory_budget=lots", "is not valid.\nFix: set memory_budget to a size such as 512MB"),
         ("floatX=32", "floatX='32' is not valid"),
-        ("device=opencl0:1", "is not supported"),
+        ("device=opencl0", "is not valid"),
         ("device=cdua", "Fix: set device to cpu, cuda"),
         ("device=", "device='' is not valid"),
         ("mode=DebugMode", "is not supported"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..dialect import CUDA, Spelling
+from ..dialect import CUDA, OPENCL, Spelling
 
 
 @dataclass(frozen=True)
@@ -15,12 +15,15 @@ class GpuDialect:
     scalars: Spelling
     head: str
     buffer_parameter: str
+    buffer_bytes: int  # Of that parameter.
+    buffer_start: str  # A statement that readies it, if it needs one.
     scalar_parameter: str
     unaliased: str
     thread: str  # Within its block.
     block: str
     blocks: str
     barrier: str
+    shared_barrier: str  # It need order only the accesses to shared memory.
     shuffle_xor: str  # Used only for distances below the target's warp size, so never where that is 1.
     shared_array: str
     unroll: str
@@ -30,32 +33,56 @@ class GpuDialect:
     components: tuple[str, ...]
 
 
+def _vector_elements(int64: str) -> dict[str, str]:
+    integers = [(8, "char"), (16, "short"), (32, "int"), (64, int64)]
+    others = {"bool": "uchar", "float16": "ushort", "float32": "float", "float64": "double"}
+    return others | {f"{sign}int{width}": sign + name for sign in ("", "u") for width, name in integers}
+
+
 CUDA_C = GpuDialect(
     scalars=CUDA,
     # Left to guess how many blocks should fit on a multiprocessor, the compiler may spill registers.
     head='extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({parameters})',
     buffer_parameter="{type} *{qualifier}{name}",
+    buffer_bytes=8,
+    buffer_start="",
     scalar_parameter="long long {name}",
     unaliased="__restrict__ ",
     thread="threadIdx.x",
     block="blockIdx.x",
     blocks="gridDim.x",
     barrier="__syncthreads();",
+    shared_barrier="__syncthreads();",
     shuffle_xor="__shfl_xor_sync(0xffffffffu, {value}, {distance})",
     shared_array="__shared__ __align__(16) {type} {name}[{size}];",
     unroll="#pragma unroll {count}",
-    vector_elements={
-        "bool": "uchar",
-        "float16": "ushort",
-        "float32": "float",
-        "float64": "double",
-        **{
-            f"{sign}int{width}": sign + name
-            for sign in ("", "u")
-            for width, name in [(8, "char"), (16, "short"), (32, "int"), (64, "longlong")]
-        },
-    },
+    vector_elements=_vector_elements("longlong"),
     global_vector="*({type} *)({address})",
     shared_vector="*({type} *)({address})",
     components=("x", "y", "z", "w"),
 )
+
+OPENCL_C = GpuDialect(
+    scalars=OPENCL,
+    head="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void {name}({parameters})",
+    # The host cannot add an offset to a buffer, so the kernel does.
+    buffer_parameter="__global {type} *{qualifier}{name}, long {name}_bytes",
+    buffer_bytes=16,
+    buffer_start="{name} += (ulong){name}_bytes / sizeof(*{name});",
+    scalar_parameter="long {name}",
+    unaliased="restrict ",
+    thread="(int)get_local_id(0)",
+    block="(int)get_group_id(0)",
+    blocks="(int)get_num_groups(0)",
+    barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
+    shared_barrier="barrier(CLK_LOCAL_MEM_FENCE);",
+    shuffle_xor="",
+    shared_array="__local {type} {name}[{size}] __attribute__((aligned(16)));",
+    unroll="#pragma unroll {count}",
+    vector_elements=_vector_elements("long"),
+    global_vector="*(__global {type} *)({address})",
+    shared_vector="*(__local {type} *)({address})",
+    components=("x", "y", "z", "w"),
+)
+
+DIALECTS = {"CUDA": CUDA_C, "OpenCL": OPENCL_C}

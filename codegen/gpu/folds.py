@@ -5,9 +5,10 @@ from __future__ import annotations
 from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
 from ..costs import total_cost
-from ..expressions import Call, Expr, Fold, cast, identity_of, rebuild
+from ..expressions import Fold, cast, identity_of
 from ..kernel import Kernel, Store
 from ..splitting import split_reduction
+from .single_precision import narrowed
 from .teams import each_team, part_length
 from .writer import Writer
 
@@ -15,19 +16,9 @@ _UNROLLED_COST = 120  # A cheaper pass is unrolled, so that a thread has several
 
 
 def fold_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
-    kernel = kernel.rewritten(rebuild(kernel.all_roots, _in_single_precision))
+    kernel = narrowed(kernel, target)
     step = part_length(kernel, target) if kernel.folds and kernel.passes == 1 else None
     return [kernel] if step is None else split_reduction(kernel, step)
-
-
-def _in_single_precision(expr: Expr) -> Expr:
-    """Most cards are dozens of times slower in float64, and compensation keeps a float32 sum accurate."""
-    match expr:
-        case Fold("float64", "add", [operand]) if operand.dtype == "float32":
-            return cast(Fold("float32", "add", expr.args, expr.over, False), "float64")
-        case Call("float32", "cast", [Call("float64", "cast", [narrow])]) if narrow.dtype == "float32":
-            return narrow
-    return expr
 
 
 class _Accumulator:

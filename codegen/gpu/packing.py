@@ -111,6 +111,7 @@ class Packer:
             len({writer.threads for writer in writers}) == 1
             and shared_bytes <= self._target.shared_bytes
             and arguments <= _MOST_ARGUMENTS
+            and sum(writer.argument_bytes + 8 for writer in writers) <= self._target.argument_bytes
         )
 
 

@@ -78,7 +78,7 @@ class Tile(NamedTuple):
     depth: int  # Of a slab.
 
 
-def _sides(kernel: Kernel) -> tuple[list[int], Side, Side]:
+def sides_of(kernel: Kernel) -> tuple[list[int], Side, Side]:
     """The batch axes, then rows and columns. Columns have the result's last axis, so that stores coalesce."""
     assert kernel.dot
     left, right = kernel.dot.args
@@ -96,7 +96,7 @@ def _sides(kernel: Kernel) -> tuple[list[int], Side, Side]:
 def tiles_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Tile]:
     """Those that fit, from the one that should be quickest."""
     assert kernel.dot
-    batch_axes, *sides = _sides(kernel)
+    batch_axes, *sides = sides_of(kernel)
     batches = sizes(product(kernel.shape[axis] for axis in batch_axes))
     height, width = (sizes(side.length) for side in sides)
     itemsize, edge = np.dtype(kernel.dot.dtype).itemsize, 1 << (block_threads(target).bit_length() - 1) // 2
@@ -194,10 +194,20 @@ class _Slab:
         return factors
 
 
+def summed_range(batch: Point) -> tuple[str, str]:
+    """The terms that a block adds up."""
+    writer, kernel = batch.writer, batch.writer.kernel
+    length = writer.extent(product(kernel.shape[kernel.outer :]))
+    if not isinstance(kernel, PartialProduct):
+        return "0", length
+    begin = writer.integer(f"{batch.coordinates[0]} * {writer.extent(kernel.step)}", "begin")
+    return begin, writer.least(f"{begin} + {writer.extent(kernel.step)}", length)
+
+
 def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
     kernel, dot = writer.kernel, writer.kernel.dot
     assert dot
-    batch_axes, rows, columns = _sides(kernel)
+    batch_axes, rows, columns = sides_of(kernel)
     batches = product(kernel.shape[axis] for axis in batch_axes)
     writer.threads = tile.edge**2
     left = _Slab(writer, sizes, rows, tile, tile.rows, "left")
@@ -212,10 +222,7 @@ def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
             writer.integer(f"{across} * {right.span}", "near"),
         )
         y, x = (writer.variable("int32", f"thread {op} {tile.edge}", name) for op, name in ("/y", "%x"))
-        begin, end = "0", writer.extent(product(kernel.shape[kernel.outer :]))
-        if isinstance(kernel, PartialProduct):
-            begin = writer.integer(f"{batch.coordinates[0]} * {writer.extent(kernel.step)}", "begin")
-            end = writer.least(f"{begin} + {writer.extent(kernel.step)}", end)
+        begin, end = summed_range(batch)
         sums = writer.array(dot.dtype, tile.rows * tile.columns, "sums")
 
         with writer.loop(begin, f"{end} + {tile.depth}", str(tile.depth), unroll=1) as start:
@@ -228,10 +235,10 @@ def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
                         f"{total} = {writer.apply('fma', dot.dtype, f'{a}[{row}]', f'{b}[{column}]', total)};"
                     )
             writer.line(f"if ({start} >= {end}) break;")
-            writer.barrier()
+            writer.barrier(shared_only=True)
             left.publish(coming[0])
             right.publish(coming[1])
-            writer.barrier()
+            writer.barrier(shared_only=True)
 
         with writer.unrolled(tile.rows) as row:
             own = writer.integer(

@@ -12,15 +12,17 @@ from ..expressions import Buffer, Load
 from ..kernel import Kernel, Task, kernels_in
 from ..routine import STATUS, Routine
 from .checks import check_stages, write_check
+from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
 from .folds import fold_stages, write_folds
 from .libraries import Delegated, Delegation, delegation
 from .maps import write_map
 from .packing import Pack, Packer
 from .parts import rejoined
-from .products import product_stages, tiles_for, write_product
+from .products import Tile, product_stages, tiles_for, write_product
 from .running import running_stages, write_running
 from .scatter import SortedScatter, scatter_stages, write_scatter, write_sorted_scatter
+from .single_precision import refuse_float64
 from .sorting import Merge, sort_stages, write_merge
 from .writer import Writer
 
@@ -76,7 +78,7 @@ class GpuScheduler:
         offer, ways = self._delegation(kernel), [self._own_stages(kernel)]
         if self.choose:
             first, *rest = ways[0]
-            for rank in range(1, min(_TILES_TRIED, len(tiles_for(first, self.target, self.sizes)))):
+            for rank in range(1, min(_TILES_TRIED, len(self._tiles(first)))):
                 ways.append([replace(first), *rest])
                 self._tile_ranks[ways[-1][0]] = rank
         if offer:
@@ -86,6 +88,9 @@ class GpuScheduler:
         if offer and chosen is called:
             self.guards += offer.guards
         return chosen
+
+    def _tiles(self, kernel: Kernel) -> Sequence[Tile | CoreTile]:
+        return (core_tiles_for if self.target.vector_bytes else tiles_for)(kernel, self.target, self.sizes)
 
     def _own_stages(self, kernel: Kernel) -> list[Kernel]:
         if isinstance(kernel, Delegated):
@@ -121,6 +126,8 @@ class GpuScheduler:
 
     def _write(self, writer: Writer, check_number: int) -> None:
         kernel = writer.kernel
+        if not self.target.has_float64:
+            refuse_float64(kernel)
         if kernel.check:
             write_check(writer, self.sizes, check_number)
         elif isinstance(kernel, Merge):
@@ -132,8 +139,11 @@ class GpuScheduler:
         elif kernel.order == "scatter":
             write_scatter(writer)
         elif kernel.dot:
-            tile = tiles_for(kernel, self.target, self.sizes)[self._tile_ranks.get(kernel, 0)]
-            write_product(writer, self.sizes, tile)
+            tile = self._tiles(kernel)[self._tile_ranks.get(kernel, 0)]
+            if isinstance(tile, CoreTile):
+                write_core_product(writer, tile)
+            else:
+                write_product(writer, self.sizes, tile)
         elif any(fold.running for fold in kernel.folds):
             write_running(writer, self.sizes)
         else:

@@ -121,8 +121,8 @@ class Writer:
         dtype, size = self.shared_arrays.get(name, ("uint8", 0))
         return np.dtype(dtype).itemsize * size
 
-    def barrier(self) -> None:
-        self.line(self.dialect.barrier)
+    def barrier(self, shared_only: bool = False) -> None:
+        self.line(self.dialect.shared_barrier if shared_only else self.dialect.barrier)
 
     def apply(self, op: str, dtype: str, *operands: str) -> str:
         return self.scalars.call(call(op, *(Parameter(dtype, text) for text in operands)), operands)
@@ -193,16 +193,32 @@ class Writer:
             flat = self.integer(f"{flat} / {self.extent(extent)}")
         return [flat, *reversed(coordinates)] if extents else []
 
+    @property
+    def argument_bytes(self) -> int:
+        return self.dialect.buffer_bytes * len(self.arguments.buffers) + 8 * len(self.arguments.scalars)
+
     def finish(self) -> Routine:
         dialect = self.dialect
+        self._fit_arguments()
         parameters = [self._parameter(buffer, name) for buffer, name in self.arguments.buffers.items()]
         parameters += [dialect.scalar_parameter.format(name=name) for name in self.arguments.scalars.values()]
         head = dialect.head.format(threads=self.threads, name=KERNEL_NAME, parameters=", ".join(parameters))
         body = "".join(f"    {line}\n" for line in [*self._declarations(), *self._lines])
-        schedule = GridSchedule(self._blocks, self.threads)
+        schedule = GridSchedule(self._blocks, self.threads, self.target.language)
         return self.arguments.routine(self.scalars.helpers.texts(), f"{head} {{\n{body}}}\n", schedule)
 
+    def _fit_arguments(self) -> None:
+        """Scalars beyond the launch's limit are read from memory. Not counters: they change within a call."""
+        for extent in reversed(list(self.arguments.scalars)):
+            if self.argument_bytes <= self.target.argument_bytes:
+                return
+            if all(atom.op != "counter" for atom in atoms_in([extent])):
+                name = self.arguments.scalars.pop(extent)
+                self._lines.insert(0, f"const int64_t {name} = {self.arguments.parameter(extent)};")
+
     def _declarations(self) -> Iterator[str]:
+        if start := self.dialect.buffer_start:
+            yield from (start.format(name=name) for name in self.arguments.buffers.values())
         yield f"const int32_t thread = {self.dialect.thread};"
         for name, (dtype, size) in self.shared_arrays.items():
             yield self.dialect.shared_array.format(type=self.scalars.type(dtype), name=name, size=size)

@@ -20,6 +20,7 @@ from ..compile.devices import configured_gpu
 from ..configuration import config, describe
 from ..gradient import grad
 from ..runtime import system
+from ..runtime.target import GpuTarget
 from ..runtime.toolchain import CompilerError, find_compiler
 
 Report = dict[str, Any]
@@ -37,17 +38,21 @@ def main(options: argparse.Namespace) -> int:
 
 def examine() -> Report:
     """The report as plain data. Each "problem" is None or the text of an error."""
-    from ..runtime import cuda
+    from ..runtime import cuda, opencl
 
     with warnings.catch_warnings(record=True, action="always") as caught:
         settings = {entry.key: {"value": entry.value, "origin": entry.origin} for entry in describe(config)}
         cpu, gpus = _describe_cpu(), cuda.describe(config.gpu_libraries)
         cards = [f"cuda{card['number']}" for card in gpus["cards"] if not card["problem"]]
         names = ["cpu", *(["cuda-sim"] if cpu["compiler"] else []), *([] if gpus["problem"] else cards)]
+        platforms = opencl.describe()
+        names += [
+            each["device"] for one in platforms["platforms"] for each in one["devices"] if not each["problem"]
+        ]
         devices = {name: {"problem": _try_device(name)} for name in names}
-        chosen = "cuda0" if config.device == "cuda" else config.device
-        if chosen == "auto":
-            chosen = "cuda0" if "cuda0" in devices and _auto_takes_gpu() else "cpu"
+        defaults = {"cuda": "cuda0", "opencl": platforms["default"] or "opencl"}
+        chosen = _taken_by_auto() if config.device == "auto" else config.device
+        chosen = defaults.get(chosen, chosen)
         if chosen not in devices:
             devices[chosen] = {"problem": _try_device(chosen)}
     return {
@@ -56,6 +61,7 @@ def examine() -> Report:
         "settings": settings,
         "cpu": cpu,
         "cuda": gpus,
+        "opencl": platforms,
         "devices": devices,
         "warnings": list(dict.fromkeys(str(warning.message) for warning in caught or ())),
         "device": chosen,
@@ -63,11 +69,12 @@ def examine() -> Report:
     }
 
 
-def _auto_takes_gpu() -> bool:
+def _taken_by_auto() -> str:
     try:
-        return configured_gpu() is not None
-    except Exception:  # `auto` would stop here too, and the card's own entry says why.
-        return True
+        gpu = configured_gpu()
+    except Exception:  # `auto` would stop here too, and its own entry will say why.
+        return "auto"
+    return gpu.target.language.lower() if gpu and isinstance(gpu.target, GpuTarget) else "cpu"
 
 
 def _describe_cpu() -> Report:
@@ -130,6 +137,8 @@ def _lines(report: Report) -> Iterator[str]:
             yield _row(f"  {name}", _library_text(library))
     if gpus["problem"]:
         yield _row("problem", gpus["problem"])
+    yield "\nOpenCL"
+    yield from _opencl_lines(report["opencl"])
     yield "\nA small computation"
     for name, device in report["devices"].items():
         yield _row(name, f"FAILED: {device['problem']}" if device["problem"] else "ok")
@@ -139,6 +148,19 @@ def _lines(report: Report) -> Iterator[str]:
     if report["settings"]["device"]["value"] == "auto":
         name = f"auto, here {name}"
     yield f"\nThe configured device ({name}) {'works' if report['usable'] else 'cannot be used'}."
+
+
+def _opencl_lines(report: Report) -> Iterator[str]:
+    for each in report["platforms"]:
+        yield _row(f"platform {each['number']}", f"{each['name']}\n{each['version']}")
+        for device in each["devices"]:
+            memory, largest = (device[key] / 2**30 for key in ("memory_bytes", "largest_buffer_bytes"))
+            float64 = "float64" if device["target"]["has_float64"] else "no float64"
+            limits = f"{memory:.1f} GiB, at most {largest:.1f} GiB in one buffer, {float64}"
+            facts = f"{device['name']}, {device['kind']}, driver {device['driver']}"
+            yield _row(device["device"], f"{facts}\n{device['problem'] or limits}")
+    if report["problem"]:
+        yield _row("problem", report["problem"])
 
 
 def _library_text(library: Report) -> str:

@@ -21,7 +21,7 @@ _SETTINGS = ("device", "floatX")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [-h] [--device D] [--floatX F] (script.py | -m module) [args ...]"
-    parser.add_argument("--device", metavar="D", help="cpu, cuda, cudaN, cuda-sim or auto")
+    parser.add_argument("--device", metavar="D", help="cpu, cuda, cudaN, cuda-sim, opencl, openclP:D or auto")
     add_program_arguments(parser)
 
 

@@ -23,7 +23,7 @@ class Gpu(Device, Protocol):
     def route(self) -> Route: ...
 
     def adopt(self, array: Any, copy: bool, /) -> DeviceArray:
-        """Storage for a shared variable, from an object with `__cuda_array_interface__`."""
+        """Storage for a shared variable, from another's or from an object with `__cuda_array_interface__`."""
 
 
 class _Settings(NamedTuple):
@@ -57,14 +57,12 @@ def is_gpu(device: Device | None) -> TypeGuard[Gpu]:
 def _open(name: str, settings: _Settings) -> Device | None:
     if name == "cpu":
         return _open_cpu(settings)
-    from ..runtime import cuda
-
     if name == "auto":
-        try:
-            return _open("cuda", settings)
-        except cuda.DeviceUnavailable as error:
-            warnings.warn(f"device=auto runs on the CPU, since no GPU can be used: {error}", stacklevel=1)
-            return _open("cpu", settings)
+        return _open_best(settings)
+    from ..runtime import cuda, opencl
+
+    if name.startswith("opencl"):
+        return opencl.open_opencl(name, _cache(settings), settings.local_rank)
     if name != "cuda-sim":
         number = int(name.removeprefix("cuda") or settings.local_rank)
         return cuda.open_cuda(
@@ -73,6 +71,21 @@ def _open(name: str, settings: _Settings) -> Device | None:
     if (compiler := _compiler(settings.cxx)) is None:
         raise CompilerError(f"device=cuda-sim needs a compiler.\nFix: {_compiler_fix(settings.cxx)}.")
     return cuda.open_simulator(compiler, _cache(settings))
+
+
+def _open_best(settings: _Settings) -> Device | None:
+    from ..runtime import cuda, opencl
+
+    try:
+        return _open("cuda", settings)
+    except cuda.DeviceUnavailable as error:
+        without_cuda = error
+    try:
+        return _open(opencl.best_gpu(settings.local_rank), settings)
+    except cuda.DeviceUnavailable as error:
+        causes = f"{without_cuda}\n{error}"
+    warnings.warn(f"device=auto runs on the CPU, since no GPU can be used: {causes}", stacklevel=1)
+    return _open("cpu", settings)
 
 
 def _open_cpu(settings: _Settings) -> Device | None:

@@ -28,9 +28,11 @@ def _one_of(*choices: str, **synonyms: str) -> Callable[[str], str]:
 
 
 def _device(text: str) -> str:
+    if place := re.fullmatch(r"opencl([0-9]+):([0-9]+)", text.lower()):
+        return f"opencl{int(place[1])}:{int(place[2])}"
     card = re.fullmatch(r"(?:cuda|gpu)(?::?([0-9]+))?", text.lower())
     if card is None:
-        return _one_of("cpu", "cuda-sim", "auto")(text)
+        return _one_of("cpu", "cuda-sim", "opencl", "auto")(text)
     return "cuda" if card[1] is None else f"cuda{int(card[1])}"
 
 
@@ -72,8 +74,7 @@ SETTINGS = (
         "device",
         "cpu",
         _device,
-        "cpu, cuda, a numbered card such as cuda0, cuda-sim or auto",
-        unsupported="opencl.*",
+        "cpu, cuda, a numbered card such as cuda0, cuda-sim, opencl, a device such as opencl0:1, or auto",
     ),
     Setting(
         "mode",

@@ -25,6 +25,7 @@ from ..runtime.device import ArraySpec, Cell, Device
 from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
 from ..runtime.plan import Plan
 from .budget import budget_explained
+from .float64 import float64_explained
 
 if TYPE_CHECKING:
     from ..compile.devices import Gpu
@@ -73,7 +74,7 @@ class Stage:
         ):
             fix = "check the integer arguments, and the arithmetic on them"
             raise OverflowError(report(user_site(), "a length or an index does not fit in 64 bits", fix))
-        with budget_explained():
+        with budget_explained(), float64_explained():
             plan = build_plan(program, self.device.target, judge=self._judge)
         self.runner.add(plan)
         counts = [int(value) if is_count(x) else 0 for x, value in zip(self.inputs, inputs, strict=True)]

@@ -47,9 +47,10 @@ def _heading(function: Any, parts: Sequence[Part]) -> str:
         last = parts[-1]
         assert isinstance(last.stage, Stage)
         target = last.stage.device.target
-        where = (
-            f"the CPU ({target.isa})" if isinstance(target, CpuTarget) else f"CUDA (sm_{target.architecture})"
-        )
+        if isinstance(target, CpuTarget):
+            where = f"the CPU ({target.isa})"
+        else:
+            where = f"CUDA (sm_{target.architecture})" if target.language == "CUDA" else target.language
         if last.plan:
             shapes = (shape_of(x, v.shape) for x, v in zip(last.stage.inputs, last.sizes.inputs, strict=True))
             names = [f"{name}: {shape}" for name, shape in zip(names, shapes, strict=False)]

@@ -154,7 +154,7 @@ def result_shape(step: Work, sizes: Callable[[Extent], object]) -> str:
 def runs_on(step: Work) -> str:
     if isinstance(step, LibraryCall):
         return step.library
-    return "generated CUDA" if isinstance(step.schedule, GridSchedule) else "generated C"
+    return f"generated {step.schedule.language}" if isinstance(step.schedule, GridSchedule) else "generated C"
 
 
 def host_runs_on(callbacks: Iterable[Apply]) -> str:

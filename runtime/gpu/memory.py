@@ -125,6 +125,12 @@ class Memory:
         if os.getpid() == self._process:
             self._lock.acquire(timeout=_EXIT_SECONDS)
 
+    def finish(self) -> None:
+        """For the program's end too: a driver that works in this process's threads crashes if cut short."""
+        self.stop_other_threads()
+        if os.getpid() == self._process:
+            self.driver.wait()
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> GpuArray:
         nbytes = math.prod(shape) * dtype.itemsize
         pointer = self._take(nbytes)
