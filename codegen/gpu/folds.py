@@ -70,7 +70,7 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
             for each in accumulators:
                 team.combine(each.fold.op, each.fold.dtype, each.total)
                 team.row.values[each.fold] = each.total
-        if not kernel.folds:
+        if not kernel.folds and team.size != 1:
             writer.barrier()
         if stores := [store for store in kernel.stores if not kernel.at_each_point(store)]:
             with writer.when(team.active, f"{team.lane} == 0"):

@@ -27,6 +27,8 @@ def rows_and_length(kernel: Kernel) -> tuple[Extent, Extent]:
 
 
 def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
+    if target.vector_bytes:  # A core runs a block's threads in turn, so a team would only add barriers.
+        return 1
     threads = block_threads(target)
     rows, length = rows_and_length(kernel)
     size: Extent = 1
@@ -111,7 +113,7 @@ class Team:
                 writer.line(f"if ({distance} < {warp}) {other} = {shuffled};")
             if self.spacing != "1" or less(warp, self.size) != 0:
                 board = writer.shared(dtype, writer.threads, "board")
-                with writer.when(f"{distance} >= {warp}"):
+                with writer.when(*[f"{distance} >= {warp}"] * (warp > 1)):
                     writer.line(f"{board}[thread] = {value};")
                     writer.barrier()
                     writer.line(f"{other} = {board}[thread ^ {distance}];")
