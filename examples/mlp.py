@@ -47,7 +47,7 @@ def fit(train, test, options):
         updates=[(p, p - options.rate * g) for p, g in zip(parameters, gradients, strict=True)],
         givens={x: images[batch], y: labels[batch]},
     )
-    error_rate = graphc.function([x, y], T.neq(probabilities.argmax(axis=1), y).mean())
+    error_rate = graphc.function([x, y], T.neq(probabilities.argmax(axis=1), y).mean(dtype="float32"))
 
     batches = math.ceil(len(train.labels) / options.batch_size)  # The last may be short.
     for epoch, figures in training.epochs(step, options, data=[images, labels]):

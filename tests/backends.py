@@ -21,12 +21,16 @@ def compiled():
 
 
 def gpus():
+    return [name for name in chosen() if name.startswith(("cuda", "opencl"))]
+
+
+def cuda_gpus():
     return [name for name in chosen() if name.startswith("cuda")]
 
 
 def cards():
-    """Those behind a driver, which may have cuBLAS and cuDNN."""
-    return [name for name in gpus() if name != "cuda-sim"]
+    """Those behind NVIDIA's driver, which may have cuBLAS and cuDNN."""
+    return [name for name in cuda_gpus() if name != "cuda-sim"]
 
 
 def settings(name):

@@ -25,6 +25,7 @@ def default_settings(tmp_path_factory):
         # For child processes. Flags for every setting outrank ~/.graphcrc.
         patch.setenv("GRAPHC_FLAGS", as_flags(settings))
         patch.setenv("THEANORC", os.devnull)
+        patch.setenv("POCL_CACHE_DIR", f"{cache}-pocl")
         patch.delenv("THEANO_FLAGS", raising=False)
         yield
 

@@ -37,7 +37,7 @@ def on_the_card(values):
     return variable
 
 
-@on_gpus
+@pytest.mark.parametrize("backend", backends.cuda_gpus(), indirect=True)
 @pytest.mark.parametrize("skipped", [0, 1])
 def test_foreign_arrays_never_visit_the_host(backend, skipped, monkeypatch):
     values = np.arange(600_000, dtype="float32")
@@ -48,6 +48,17 @@ def test_foreign_arrays_never_visit_the_host(backend, skipped, monkeypatch):
     backends.assert_same(total.get_value(), -3 * values[skipped:])
     total.set_value(foreign)
     backends.assert_same(total.get_value(), -values[skipped:])
+
+
+@on_gpus
+def test_a_shared_variables_storage_is_an_argument_and_a_value(backend, monkeypatch):
+    storage = on_the_card(np.float32([1, 2])).get_value(borrow=True, return_internal_type=True)
+    monkeypatch.setattr(configured_device().memory, "upload", None)
+    total, x = graphc.shared(storage), T.fvector()
+    graphc.function([x], updates=[(total, total + 2 * x)])(storage)
+    backends.assert_same(total.get_value(), np.float32([-3, -6]))
+    total.set_value(storage)
+    backends.assert_same(total.get_value(), np.float32([-1, -2]))
 
 
 @on_gpus

@@ -57,7 +57,7 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
             # So every lane reads a row's old value before the first exchange, and one overwrites it after.
             for expr in kernel.expressions:
                 if ready[expr] == number and expr.axes.isdisjoint(kernel.inner):
-                    team.row.value(expr)
+                    team.compute(expr)
             accumulators = [_Accumulator(writer, fold) for fold in kernel.folds if ready[fold] == number + 1]
             stores = [
                 store for store in kernel.stores if kernel.at_each_point(store) and pass_of(store) == number

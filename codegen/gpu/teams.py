@@ -11,7 +11,7 @@ from contextlib import contextmanager
 
 from ...runtime.extents import Extent, Sizes, ceil_div, larger, less, product, select, smaller
 from ...runtime.target import GpuTarget
-from ..expressions import Load
+from ..expressions import Expr, Load
 from ..kernel import Kernel
 from ..splitting import PART_POINTS
 from .writer import Point, Writer, block_threads, busy_threads
@@ -91,6 +91,14 @@ class Team:
             whole = writer.extent(kernel.limit * product(kernel.shape[kernel.outer + 1 :]))
             count = writer.least(count, f"{whole} - {self.row.coordinates[0]} * {self.length}")
         self.count = writer.integer(f"{self.active} ? {count} : 0", "count")
+
+    def compute(self, expr: Expr) -> None:
+        """One of the row's own values. An idle team must not read what the row's real team overwrites."""
+        if isinstance(expr, Load) and expr.buffer in self.writer.kernel.writes:
+            guarded = f"{self.active} ? {self.row.element(expr)} : 0"
+            self.row.values[expr] = self.writer.variable(expr.dtype, guarded)
+        else:
+            self.row.value(expr)
 
     def point(self, place: str) -> Point:
         return self.row.at_item(place, sorted(self.writer.kernel.inner))

@@ -22,6 +22,6 @@ def float64_explained() -> Iterator[None]:
             cause = "this computes in float64, which this OpenCL device does not have"
             fix = (
                 "set floatX=float32 and make shared variables float32; cast integers to float32 before a "
-                "mean, a division or arithmetic with floats, which would give float64; or use device=cpu"
+                "mean, a division or arithmetic with floats, where they give float64; or use device=cpu"
             )
         raise TypeError(report((*error.sites, user_site())[0], cause, fix)) from None

@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import functools
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -180,7 +181,9 @@ class OpenClDriver:
 
     def _build(self, text: str) -> Any:
         try:
-            return self._cl.Program(self.context, text).build(build_options(self._device))
+            # Drivers chatter even under -w, and a user can do nothing about generated code.
+            with warnings.catch_warnings(action="ignore", category=self._cl.CompilerWarning):
+                return self._cl.Program(self.context, text).build(build_options(self._device))
         except self._cl.RuntimeError as error:
             raise CompilerError(
                 f"The OpenCL driver of {self.card.name} failed to compile:\n"

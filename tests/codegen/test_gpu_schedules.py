@@ -8,22 +8,27 @@ import pytest
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.gpu import packing
 from graphc.codegen.planning import build_plan
 from graphc.compile.devices import configured_device
 from graphc.runtime.plan import launches_in
 from graphc.runtime.target import GpuTarget
 
-GPUS = [name for name in backends.chosen() if name.startswith("cuda")]
-pytestmark = pytest.mark.parametrize("backend", GPUS, indirect=True)
+pytestmark = pytest.mark.parametrize("backend", backends.gpus(), indirect=True)
 
 
 @pytest.fixture(params=["own limits", "small limits"])
 def limits(request, backend, monkeypatch):
-    """The second is a card with no shuffles, small blocks and little shared memory, and a grid of three."""
+    """The second is a card with no shuffles, small blocks and little shared memory, and a grid of three.
+
+    It has a GPU's schedules even where the device is a CPU.
+    """
     if request.param == "small limits":
         driver = configured_device().driver
         small = {"warp_size": 1, "max_threads": 100, "max_blocks": 3, "shared_bytes": 4096}
-        target = dataclasses.replace(driver.card.target, **small)
+        target = dataclasses.replace(driver.card.target, **small, vector_bytes=0)
+        if driver.card.target.vector_bytes:  # PoCL 3.1 miscompiles barriers in the branches of a pack.
+            monkeypatch.setattr(packing, "_MOST_MEMBERS", 1)
         monkeypatch.setattr(driver, "card", driver.card._replace(target=target))
 
 

@@ -1,0 +1,84 @@
+"""Oclgrind finds no race, divergent barrier or bad access in the examples' kernels.
+
+It interprets each instruction, so the data is tiny. GRAPHC_TEST_OCLGRIND=all adds the slow cases.
+"""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from test_examples import idx
+
+ROOT = Path(__file__).parent.parent
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("oclgrind") and importlib.util.find_spec("pyopencl")),
+    reason="needs Oclgrind and PyOpenCL",
+)
+slow = pytest.mark.skipif(
+    os.environ.get("GRAPHC_TEST_OCLGRIND") != "all", reason="is slow: `make opencl-check` runs it"
+)
+
+# The last batch of images is short, so that a plan with symbols runs too.
+OPTIONS = {
+    "mlp": ["--data=.", "--batch-size=20", "--hidden=70"],
+    "lenet": ["--data=.", "--batch-size=20"],
+    "char_lstm": ["--text=text", "--batch-size=5", "--length=7", "--hidden=12"],
+}
+
+
+def run(folder, device, *command):
+    flags = f"{os.environ['GRAPHC_FLAGS']},device={device}"
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GRAPHC_FLAGS": flags, "PYOPENCL_NO_CACHE": "1"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done.stdout
+
+
+def examined(folder, vector_bytes, *script):
+    """What a script prints, and Oclgrind's findings, which do not show in its exit status."""
+    oclgrind = ["oclgrind", "--data-races", "--uniform-writes", "--max-errors", "5", "--log", "findings"]
+    runner = [sys.executable, ROOT / "tests" / "oclgrind_runner.py", str(vector_bytes)]
+    return run(folder, "opencl", *oclgrind, *runner, *script), (folder / "findings").read_text()
+
+
+@pytest.mark.parametrize(
+    ("example", "vector_bytes"),
+    [
+        ("mlp", 0),
+        ("mlp", 32),
+        *(pytest.param(name, width, marks=slow) for name in ("lenet", "char_lstm") for width in (0, 32)),
+    ],
+)
+def test_an_example_is_clean(tmp_path, example, vector_bytes):
+    rng = np.random.default_rng(0)
+    for prefix, count in (("train", 23), ("t10k", 3)):
+        (tmp_path / f"{prefix}-images-idx3-ubyte").write_bytes(idx(rng.integers(0, 256, (count, 6, 7))))
+        (tmp_path / f"{prefix}-labels-idx1-ubyte").write_bytes(idx(np.arange(count) % 10))
+    (tmp_path / "text").write_text("the quick brown fox jumps over the lazy dog. " * 2)
+    script = [ROOT / "examples" / f"{example}.py", "--epochs=1", *OPTIONS[example]]
+    printed, findings = examined(tmp_path, vector_bytes, *script)
+    assert findings == ""
+    got, want = (
+        re.search(r"loss ([\d.]+)", s)[1] for s in (printed, run(tmp_path, "cpu", sys.executable, *script))
+    )
+    assert float(got) == pytest.approx(float(want), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fault", "finding"),
+    [
+        ("Writer.barrier = lambda *_, **__: None", "data race"),
+        ("Point.index = lambda *a, index=Point.index: index(*a) + ' + 1'", "Invalid"),
+    ],
+)
+def test_a_planted_fault_is_found(tmp_path, fault, finding):
+    lines = ["import graphc, numpy", "from graphc.codegen.gpu.writer import Point, Writer", fault]
+    lines.append("graphc.function([], graphc.shared(numpy.ones((3, 50), 'float32')).sum(1))()")
+    (tmp_path / "faulty.py").write_text("\n".join(lines))
+    assert finding in examined(tmp_path, 0, "faulty.py")[1]
