@@ -206,7 +206,7 @@ def test_without_a_compiler_functions_are_interpreted_after_one_warning(tmp_path
 def test_only_auto_falls_back_from_a_gpu_and_says_so_once(tmp_path, monkeypatch):
     from graphc.runtime import cuda
 
-    def open_cuda(index, cache, libraries):
+    def open_cuda(index, cache, **options):
         raise cuda.DeviceUnavailable(f"there is no card {index}")
 
     monkeypatch.setattr(cuda, "open_cuda", open_cuda)

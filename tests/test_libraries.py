@@ -83,7 +83,7 @@ def test_the_gpu_functions_work_on_every_device(backend, run_text):
             dnn.dnn_conv(x, w, conv_mode="flip")
         print(theano.gpuarray.pygpu_activated, dnn.dnn_present(), cuda_enabled, old.dnn_available())
     """)
-    assert printed.split() == [str(backend.startswith("cuda"))] * 2 + ["False"] * 2
+    assert printed.split() == [str(backend.startswith(("cuda", "opencl")))] * 2 + ["False"] * 2
 
 
 def test_what_the_real_theano_pickled_opens(run_text):

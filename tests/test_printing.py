@@ -94,7 +94,7 @@ def test_explain_gives_rewrites_kernels_memory_and_source(backend):
     steps = list(work_in(f.program.stages[0].plans[0].steps))
     assert re.search(r"1  use stable log +log +test_printing.py:\d+", text.partition("Kernels")[0])
     assert f"Kernels: {len(steps)}," in text
-    assert re.search(r"1  dot, .*softplus.* 4x5 +generated C", text) and "dot x2" not in text
+    assert re.search(r"1  dot, .*softplus.* 4x5 +generated (C|OpenCL)", text) and "dot x2" not in text
     assert "hidden = T.log(1 + T.exp(T.dot(x, w)))" in text
     assert "96 B  arguments" in text and "120 B  shared variables, with 1 of 1 update made in place" in text
     assert all(step.source.text.strip() in text for step in steps)
