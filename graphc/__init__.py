@@ -22,6 +22,7 @@ from . import compat, errors, printing, random, sparse, storage  # noqa: E402
 from .compat import install_as_theano  # noqa: E402
 from .control.checkpoints import scan_checkpoints  # noqa: E402
 from .debugging.nonfinite import NanGuardMode  # noqa: E402
+from .export import export_onnx  # noqa: E402
 from .extending import Op, OpFromGraph, as_op  # noqa: E402
 from .graph.variable import Apply  # noqa: E402
 from .printing import pp  # noqa: E402
@@ -32,7 +33,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "function", "In", "Out", "shared", "grad", "clone", "config", "install_as_theano",
-    "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load",
+    "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load", "export_onnx",
     "explain", "pp", "NanGuardMode",
     "scan_checkpoints", "Op", "Apply", "OpFromGraph", "as_op",
     "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",

@@ -13,6 +13,7 @@ __all__ = [
     "DisconnectedInputError",
     "NullTypeGradError",
     "CheckpointError",
+    "ExportError",
 ]
 
 
@@ -38,6 +39,10 @@ class NullTypeGradError(TypeError):
 
 class CheckpointError(ValueError):
     """A checkpoint is cut short or damaged, or does not match the variables."""
+
+
+class ExportError(ValueError):
+    """A function holds something that ONNX cannot express."""
 
 
 def report(site: Site | None, cause: str, fix: str) -> str:

@@ -1,0 +1,115 @@
+"""Moving a value's elements about. A constant is moved now, so that a weight stays an initialiser."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .dtypes import computed_in
+from .values import Size, Value, as_value, constant, convert, emit
+
+# Bounds beyond either end of any axis.
+LAST, FIRST = 2**63 - 1, -(2**63)
+
+
+def _rearranged(x: Value, data: np.ndarray) -> Value:
+    result = Value(x.dtype, data=data)
+    result.name, result.source = x.name, x.source
+    return result
+
+
+def transpose(x: Value, order: Sequence[int]) -> Value:
+    if x.node and x.node.op == "Transpose":
+        x, order = x.node.inputs[0], [x.node.attributes["perm"][axis] for axis in order]
+    if list(order) == sorted(order):
+        return x
+    return (
+        emit("Transpose", x, perm=list(order)) if x.data is None else _rearranged(x, x.data.transpose(order))
+    )
+
+
+def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+    if not axes:
+        return x
+    return emit("Unsqueeze", x, axes) if x.data is None else _rearranged(x, np.expand_dims(x.data, axes))
+
+
+def squeeze(x: Value, axes: Sequence[int]) -> Value:
+    if not axes:
+        return x
+    if x.data is None or any(x.data.shape[axis] != 1 for axis in axes):
+        return emit("Squeeze", x, axes)
+    return _rearranged(x, x.data.squeeze(tuple(axes)))
+
+
+def flip(x: Value, axes: Sequence[int]) -> Value:
+    if not axes:
+        return x
+    if x.data is not None:
+        return _rearranged(x, np.flip(x.data, axes))
+    return emit("Slice", x, [-1] * len(axes), [FIRST] * len(axes), axes, [-1] * len(axes))
+
+
+def vector(sizes: Sequence[Size]) -> Value:
+    parts = []
+    for known, group in itertools.groupby(sizes, lambda size: isinstance(size, int)):
+        run = list(group)
+        parts += [constant(run)] if known else [unsqueeze(as_value(size), [0]) for size in run]
+    if len(parts) > 1:
+        return emit("Concat", *parts, axis=0)
+    return parts[0] if parts else constant([])
+
+
+def shape_of(x: Value) -> Value:
+    return emit("Shape", x, dtype="int64")
+
+
+def length_of(x: Value, axis: int) -> Value:
+    return emit("Gather", shape_of(x), axis)
+
+
+def size_of(x: Value) -> Value:
+    return emit("Size", x, dtype="int64")
+
+
+def reshape(x: Value, shape: Value | Sequence[Size]) -> Value:
+    # Without `allowzero`, a length of 0 would mean "as in x".
+    return emit("Reshape", x, shape if isinstance(shape, Value) else vector(shape), allowzero=1)
+
+
+def filled(number: Any, dtype: str, shape: Value) -> Value:
+    return emit("Expand", constant(number, dtype), shape)
+
+
+def iota(length: Size) -> Value:
+    return emit("Range", constant(0), length, 1)
+
+
+def numbered(x: Value) -> Value:
+    """Each element's place in C order."""
+    return reshape(iota(size_of(x)), shape_of(x))
+
+
+def flat(x: Value) -> Value:
+    return reshape(x, [size_of(x)])
+
+
+def crop(x: Value, starts: Sequence[Size], stops: Sequence[Size], axes: Sequence[int]) -> Value:
+    return emit("Slice", x, vector(starts), vector(stops), axes)
+
+
+def pad(x: Value, margins: Sequence[tuple[Size, Size]], filler: Any = 0) -> Value:
+    """`margins` has a pair for every axis."""
+    wide = computed_in("Pad", x.dtype)
+    amounts = vector([pair[side] for side in (0, 1) for pair in margins])
+    return convert(emit("Pad", convert(x, wide), amounts, constant(filler, wide)), x.dtype)
+
+
+def product(sizes: Sequence[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = size if isinstance(result, int) and result == 1 else result * size
+    return result

@@ -1,0 +1,105 @@
+"""`scan` as `Loop`, and `ifelse` as `If`. Their graphs read the values around them directly."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..control.branches import Cond
+from ..control.loops import Scan
+from ..graph.variable import Apply, Variable
+from ..runtime.extents import Extent
+from .arrays import flip, length_of, reshape
+from .scope import Scope
+from .values import Body, Dims, Value, constant, convert, emit, emit_many, only_element, serials
+
+
+def _entered(scope: Scope, inputs: Sequence[Variable], given: Sequence[Variable]) -> Scope:
+    inner = scope.inner()
+    for x, outer in zip(inputs, given, strict=True):
+        inner.bind(x, scope.values[outer], scope.shapes[outer])
+    return inner
+
+
+def _results(scope: Scope, outputs: Sequence[Variable]) -> list[tuple[Value, Dims]]:
+    return list(zip(scope.translate(outputs), map(scope.declared, outputs), strict=True))
+
+
+def _seen_from(scope: Scope, extent: Extent) -> Extent | None:
+    return None if scope.size(extent) is None else extent
+
+
+def translate_cond(scope: Scope, node: Apply, read: Sequence[int]) -> None:
+    op = node.op
+    assert isinstance(op, Cond)
+    test = scope.values[node.inputs[0]]
+    sides = [[side[k] for k in read] for side in (op.then, op.otherwise)]
+    if (known := only_element(test)) is not None:  # The other side may be dropout, in a phase that is off.
+        sides = [sides[0 if known else 1]]
+    bodies, shapes = [], []
+    for side in sides:
+        start, inner = next(serials), _entered(scope, op.inputs, node.inputs[1:])
+        bodies.append(Body([], _results(inner, side), start))
+        shapes.append([inner.shapes[x] for x in side])
+    results = [value for value, _ in bodies[0].outputs]
+    if known is None:
+        dtypes = [value.dtype for value in results]
+        results = emit_many("If", [test], dtypes, then_branch=bodies[0], else_branch=bodies[1])
+    for k, value, first, last in zip(read, results, shapes[0], shapes[-1], strict=True):
+        shape = [_seen_from(scope, a) if a == b else None for a, b in zip(first, last, strict=True)]
+        scope.bind(node.outputs[k], value, shape)
+
+
+def _live(wanted: Sequence[Value], following: Mapping[Value, Value], start: int) -> set[Value]:
+    """What a step needs for `wanted`, now or at a later step. An idle random state is not among it."""
+    live: set[Value] = set()
+    pending = list(wanted)
+    while pending:
+        if (value := pending.pop()) not in live and value.serial > start:
+            live.add(value)
+            pending += [following[value]] if value in following else value.node.needs if value.node else []
+    return live
+
+
+def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
+    op = node.op
+    assert isinstance(op, Scan)
+    outer = dict(zip(op.inputs, node.inputs, strict=False))
+    steps, count = scope.values[node.inputs[-1]], len(op.carry)
+    stacked = [k for k in read if count <= k < count + len(op.stacked)]
+
+    start, inner = next(serials), _entered(scope, op.constants, [outer[x] for x in op.constants])
+    turn, going = Value("int64"), Value("bool")
+    row = steps - 1 - turn if op.reverse else turn
+    for x in op.sequences:
+        inner.bind(x, emit("Gather", scope.values[outer[x]], row), scope.shapes[outer[x]][1:])
+    for x in op.carry:
+        inner.bind(x, Value(scope.dtype(x.dtype)), scope.shapes[outer[x]])
+    results = inner.translate(op.results)
+    again = going if op.stop is None else ~convert(results[-1], "bool")
+    following = {inner.values[x]: new for x, new in zip(op.carry, results, strict=False)}
+    wanted = [inner.values[op.carry[k]] for k in read if k < count] + [results[k] for k in stacked]
+    live = _live([again, *wanted], following, start)
+    carried = [k for k, x in enumerate(following) if x in live]
+    inputs = [(inner.values[op.carry[k]], inner.declared(op.carry[k])) for k in carried]
+    outputs = [(results[k], inner.declared(op.results[k])) for k in carried + stacked]
+    counted = op.stop is not None
+    outputs += [(turn, [])] * counted
+    step = Body([(turn, []), (going, []), *inputs], [(again, []), *outputs], start)
+
+    initial = [scope.values[outer[op.carry[k]]] for k in carried]
+    dtypes = [value.dtype for value, _ in outputs]
+    results = emit_many("Loop", [steps, constant(True, "bool"), *initial], dtypes, body=step)
+    made = length_of(results[-1], 0) if counted else steps
+    if counted:
+        scope.bind(node.outputs[-1], made)
+    for k, value in zip(carried, results, strict=False):
+        scope.bind(node.outputs[k], value, scope.shapes[node.inputs[k]])
+    for k, value in zip(stacked, results[len(carried) :], strict=False):
+        shape = inner.shapes[op.results[k]]
+        if not all(isinstance(extent, int) for extent in shape):  # With no steps, engines make these 0.
+            sizes = [scope.size(extent) for extent in shape]
+            lengths = [length_of(value, axis) if n is None else n for axis, n in enumerate(sizes, 1)]
+            value = reshape(value, [made, *lengths])
+        rows = None if counted else scope.integer(node.inputs[-1])
+        seen = [_seen_from(scope, extent) for extent in shape]
+        scope.bind(node.outputs[k], flip(value, [0] * op.reverse), [rows, *seen])

@@ -1,0 +1,61 @@
+"""Integer arithmetic by graphc's rules, where ONNX has others or leaves the result undefined."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .arrays import size_of
+from .values import Value, apply, constant, convert, equal, is_nan, only_element, where
+
+
+def _is_signed(x: Value) -> bool:
+    return np.dtype(x.dtype).kind == "i"
+
+
+def _safe_divisor(x: Value, y: Value) -> Value:
+    """1 in place of -1, which traps with the lowest integer, and of a 0 that has nothing to divide."""
+    if only_element(y) not in (None, 0, -1):
+        return y
+    is_idle = equal(size_of(x), 0)
+    return where(is_idle | equal(y, -1) if _is_signed(y) else is_idle, 1, y)
+
+
+def mod(x: Value, y: Value) -> Value:
+    return apply("Mod", x, _safe_divisor(x, y))
+
+
+def floordiv(x: Value, y: Value) -> Value:
+    """ONNX rounds towards zero."""
+    safe = _safe_divisor(x, y)
+    quotient = x / safe
+    if not _is_signed(x):
+        return quotient
+    quotient -= convert(~equal(quotient * safe, x) & ((x < 0) ^ (safe < 0)), x.dtype)
+    return quotient if safe is y else where(equal(y, -1), -x, quotient)
+
+
+def power(x: Value, y: Value) -> Value:
+    """By repeated squaring. Engines take a power of floats, which rounds and does not wrap."""
+    known = only_element(y)
+    bits = np.iinfo(y.dtype).bits if known is None or known < 0 else max(known.bit_length(), 1)
+    result, square = None, x
+    for bit in range(bits):
+        mask = constant(np.uint64(1 << bit), y.dtype)
+        factor = where(equal(apply("BitwiseAnd", y, mask), 0), 1, square)
+        result, square = factor if result is None else result * factor, square * square
+    assert result is not None
+    return where((y < 0) & ~equal(abs(x), 1), 0, result) if _is_signed(y) else result
+
+
+def saturated(x: Value, dtype: str) -> Value:
+    """A float as an integer: the nearest that there is beyond the range, and 0 for NaN."""
+    x, limits = convert(x, "float32") if x.dtype == "float16" else x, np.iinfo(dtype)
+    low, high = x <= float(limits.min), x >= float(limits.max + 1)
+    inside = convert(where(low | high | is_nan(x), 0, x), dtype)
+    return where(low, limits.min, where(high, limits.max, inside))
+
+
+def in_signed_order(x: Value) -> Value:
+    """uint64 as int64 with the order kept, or back again. Few operators take uint64."""
+    flipped = apply("BitwiseXor", convert(x, "int64"), np.iinfo("int64").min)
+    return convert(flipped, "int64" if x.dtype == "uint64" else "uint64")

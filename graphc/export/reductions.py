@@ -1,0 +1,121 @@
+"""Operations along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from ..graph.types import FLOATS
+from ..graph.variable import Apply
+from ..ops.composite import LogSoftmax
+from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from .arrays import crop, filled, pad, reshape, shape_of, transpose, vector
+from .dtypes import computed_in
+from .integers import in_signed_order
+from .scope import Scope
+from .values import Body, Size, Value, apply, constant, convert, emit, emit_many, is_nan, serials, where
+
+
+def _over(op: str, x: Value, axes: Sequence[int]) -> Value:
+    return apply(op, x, given=[axes], keepdims=0)
+
+
+def _any(x: Value, axes: Sequence[int]) -> Value:
+    """The maximum of no elements is the least integer."""
+    return _over("ReduceMax", convert(x, "int32"), axes) > 0
+
+
+def _comparable(x: Value) -> Value:
+    return in_signed_order(x) if x.dtype == "uint64" else convert(x, computed_in("ArgMax", x.dtype))
+
+
+def _extreme(op: str, x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype == "uint64":
+        return in_signed_order(_over(op, in_signed_order(x), axes))
+    result = _over(op, x, axes)
+    return (
+        where(_any(is_nan(x), axes), math.nan, result) if x.dtype in FLOATS else result
+    )  # Engines skip NaN.
+
+
+def _running_product(x: Value, axis: int, lengths: Sequence[Size]) -> Value:
+    """A loop, since ONNX's operator is too new for most engines."""
+    rest = [length for other, length in enumerate(lengths) if other != axis]
+    ones, dims = filled(1, x.dtype, vector(rest)), [None] * len(rest)
+    start = next(serials)
+    turn, going, before = Value("int64"), Value("bool"), Value(x.dtype)
+    row = emit("Gather", x, turn, axis=axis)
+    after = before & row if x.dtype == "bool" else before * row
+    step = Body([(turn, []), (going, []), (before, dims)], [(going, []), (after, dims), (after, dims)], start)
+    _, rows = emit_many("Loop", [lengths[axis], constant(True, "bool"), ones], [x.dtype] * 2, body=step)
+    rows = reshape(rows, [lengths[axis], *rest])  # With no steps, the loop does not know its rows' shape.
+    return transpose(rows, [*range(1, axis + 1), 0, *range(axis + 1, len(lengths))])
+
+
+def _running(kind: str, x: Value, axis: int, lengths: Sequence[Size]) -> Value:
+    return apply("CumSum", x, given=[axis]) if kind == "sum" else _running_product(x, axis, lengths)
+
+
+def _exact_total(kind: str, x: Value, axes: Sequence[int], lengths: list[Size]) -> Value:
+    """The last of the running totals. ONNX Runtime reduces integers as floats, which round and saturate."""
+    for axis in reversed(axes):
+        seeded = pad(x, [(int(other == axis), 0) for other in range(len(lengths))], int(kind == "prod"))
+        lengths[axis] += 1
+        x = emit("Gather", _running(kind, seeded, axis, lengths), -1, axis=axis)
+        del lengths[axis]
+    return x
+
+
+def translate_reduce(scope: Scope, node: Apply, x: Value) -> Value:
+    assert isinstance(node.op, Reduce)
+    kind, axes = node.op.kind, node.op.axes
+    if not axes:
+        return x
+    if x.dtype == "bool":
+        return _any(x, axes) if kind in ("sum", "max", "top") else ~_any(~x, axes)
+    if kind not in ("sum", "prod"):
+        return _extreme("ReduceMin" if kind == "min" else "ReduceMax", x, axes)
+    if x.dtype in FLOATS:
+        return _over("ReduceSum" if kind == "sum" else "ReduceProd", x, axes)
+    return _exact_total(kind, x, axes, scope.lengths(node.inputs[0]))
+
+
+def translate_cumulative(scope: Scope, node: Apply, x: Value) -> Value:
+    assert isinstance(node.op, Cumulative)
+    return _running(node.op.kind, x, node.op.axis, scope.lengths(node.inputs[0]))
+
+
+def translate_arg_extreme(scope: Scope, node: Apply, x: Value) -> Value:
+    assert isinstance(node.op, ArgExtreme)
+    axis = node.op.axis
+
+    def place(op: str, keys: Value) -> Value:
+        return emit(op, _comparable(keys), dtype="int64", axis=axis, keepdims=0)
+
+    found = place("ArgMax" if node.op.kind == "max" else "ArgMin", x)
+    return where(_any(is_nan(x), [axis]), place("ArgMax", is_nan(x)), found) if x.dtype in FLOATS else found
+
+
+def translate_argsort(scope: Scope, node: Apply, x: Value) -> Value:
+    assert isinstance(node.op, ArgSort)
+    axis = node.op.axis
+
+    def order(keys: Value) -> Value:
+        count = crop(shape_of(keys), [axis], [axis + 1], [0])
+        return emit_many("TopK", [keys, count], [keys.dtype, "int64"], axis=axis, largest=0)[1]
+
+    if x.dtype not in FLOATS:
+        return order(_comparable(x))
+    # TopK is stable, so a second pass puts NaN last and keeps the order of the rest.
+    first = order(where(is_nan(x), 0, x))
+    second = order(emit("GatherElements", _comparable(is_nan(x)), first, axis=axis))
+    return emit("GatherElements", first, second, axis=axis)
+
+
+def translate_softmax(scope: Scope, node: Apply, x: Value) -> Value:
+    return apply("LogSoftmax" if isinstance(node.op, LogSoftmax) else "Softmax", x, axis=-1)
+
+
+def translate_log_sum_exp(scope: Scope, node: Apply, x: Value) -> Value:
+    """ONNX's own operator overflows in some engines."""
+    return scope.dissolved(node)

@@ -1,0 +1,55 @@
+"""The rule for each primitive. A node with none is refused."""
+
+from __future__ import annotations
+
+from ..control.branches import Cond
+from ..control.loops import Scan
+from ..graph.op import Op
+from ..ops.composite import LogSoftmax, LogSumExp, Softmax
+from ..ops.contraction import Contract
+from ..ops.convolution import Convolution
+from ..ops.elemwise import Cast, Elemwise
+from ..ops.gathering import Gather, Nonzero, Scatter
+from ..ops.joining import Concatenate
+from ..ops.markers import Identity, Require
+from ..ops.pooling import Pool
+from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from ..ops.slicing import SetSlice, Slice
+from ..ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape
+from ..ops.windows import OverlapAdd, Pad, Windows
+from . import control, images, indexing, products, reductions, scalars, views
+from .scope import Rule
+
+RULES: dict[type[Op], Rule] = {
+    Elemwise: scalars.translate_elemwise,
+    Cast: scalars.translate_cast,
+    Identity: views.translate_identity,
+    Rebroadcast: views.translate_identity,
+    Require: views.translate_require,
+    Dim: views.translate_dim,
+    Iota: views.translate_iota,
+    DimShuffle: views.translate_dimshuffle,
+    Reshape: views.translate_reshape,
+    Broadcast: views.translate_broadcast,
+    Concatenate: views.translate_concatenate,
+    Slice: indexing.translate_slice,
+    SetSlice: indexing.translate_set_slice,
+    Gather: indexing.translate_gather,
+    Scatter: indexing.translate_scatter,
+    Nonzero: indexing.translate_nonzero,
+    Windows: indexing.translate_windows,
+    OverlapAdd: indexing.translate_overlap_add,
+    Pad: indexing.translate_pad,
+    Reduce: reductions.translate_reduce,
+    Cumulative: reductions.translate_cumulative,
+    ArgExtreme: reductions.translate_arg_extreme,
+    ArgSort: reductions.translate_argsort,
+    Softmax: reductions.translate_softmax,
+    LogSoftmax: reductions.translate_softmax,
+    LogSumExp: reductions.translate_log_sum_exp,
+    Contract: products.translate_contract,
+    Convolution: images.translate_convolution,
+    Pool: images.translate_pool,
+    Scan: control.translate_scan,
+    Cond: control.translate_cond,
+}

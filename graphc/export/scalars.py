@@ -1,0 +1,117 @@
+"""Elementwise operations and casts: for each kind of dtype, a table from the scalar operation's name."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
+
+import numpy as np
+
+from ..graph.types import FLOATS, INTEGERS
+from ..graph.variable import Apply
+from ..ops import scalar
+from . import functions, integers, special
+from .activations import as_activation
+from .scope import Scope
+from .values import Value, apply, convert, equal, only_element, where
+
+Table: TypeAlias = dict[str, Callable[..., Value]]
+
+
+def _operators(**names: str) -> Table:
+    return {ours: partial(apply, theirs) for ours, theirs in names.items()}
+
+
+def _unchanged(x: Value) -> Value:
+    return x
+
+
+def _special(name: str, x: Value) -> Value:
+    return special.by_formula(name, x, _FLOAT64)
+
+
+_ERFCX = partial(_special, "erfcx")
+
+_ANY: Table = {
+    **_operators(add="Add", sub="Sub", mul="Mul", neg="Neg", abs="Abs", sign="Sign"),
+    **_operators(maximum="Max", minimum="Min"),
+    **_operators(eq="Equal", lt="Less", le="LessOrEqual", gt="Greater", ge="GreaterOrEqual"),
+    "ne": lambda x, y: ~equal(x, y),
+    "select": where,
+}
+_INTEGER: Table = {
+    **_ANY,
+    **_operators(**{"and": "BitwiseAnd", "or": "BitwiseOr"}, xor="BitwiseXor", invert="BitwiseNot"),
+    **dict.fromkeys(["rint", "round_away"], _unchanged),
+    **dict.fromkeys(["isnan", "isinf"], lambda x: x < x),
+    "floordiv": integers.floordiv,
+    "mod": integers.mod,
+    "pow": integers.power,
+}
+_BOOL: Table = {
+    **_INTEGER,
+    **dict.fromkeys(["add", "or", "maximum"], operator.or_),
+    **dict.fromkeys(["mul", "and", "minimum"], operator.and_),
+    **_operators(xor="Xor", invert="Not"),
+}
+_FLOAT64: Table = {
+    **_ANY,
+    **_operators(div="Div", pow="Pow", sqrt="Sqrt", floor="Floor", ceil="Ceil", rint="Round"),
+    **_operators(exp="Exp", log="Log", sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid"),
+    **_operators(isnan="IsNaN", isinf="IsInf"),
+    **{name: partial(_special, name) for name in special.NAMES},
+    "floordiv": functions.floordiv,
+    "mod": functions.mod,
+    "trunc": functions.trunc,
+    "round_away": functions.round_away,
+    "exp2": lambda x: apply("Pow", 2, x),
+    "expm1": functions.expm1,
+    "log2": lambda x: functions.log(x) / math.log(2),
+    "log10": lambda x: functions.log(x) / math.log(10),
+    "log1p": functions.log1p,
+    "softplus": functions.softplus,
+    "tan": lambda x: apply("Sin", x) / apply("Cos", x),
+    "arcsin": functions.arcsin,
+    "arccos": functions.arccos,
+    "arctan": functions.arctan,
+    "arctan2": functions.arctan2,
+    "sinh": functions.sinh,
+    "cosh": functions.cosh,
+    "arcsinh": functions.arcsinh,
+    "arccosh": functions.arccosh,
+    "arctanh": functions.arctanh,
+    "erf": lambda x: functions.erf(x, _ERFCX),
+    "erfc": lambda x: functions.erfc(x, _ERFCX),
+}
+_FLOAT32: Table = {
+    **_FLOAT64,
+    **_operators(tan="Tan", arcsin="Asin", arccos="Acos", arctan="Atan", sinh="Sinh", cosh="Cosh"),
+    **_operators(arcsinh="Asinh", arccosh="Acosh", arctanh="Atanh", erf="Erf", softplus="Softplus"),
+}
+_TABLES = {"bool": _BOOL, "float32": _FLOAT32, "float64": _FLOAT64, **dict.fromkeys(INTEGERS, _INTEGER)}
+
+
+def elementwise(name: str, *operands: Value) -> Value:
+    return _TABLES[operands[-1].dtype][name](*operands)
+
+
+def translate_elemwise(scope: Scope, node: Apply, *operands: Value) -> Value | list[Value]:
+    if node.op is scalar.SELECT and (test := only_element(operands[0])) is not None:
+        chosen = 1 if test else 2  # The other side may be dropout, behind a flag that is off.
+        if node.inputs[chosen].type == node.output.type:
+            return operands[chosen]
+    if (activation := as_activation(scope, node)) is not None:
+        return activation
+    if node.op.name not in _TABLES[operands[-1].dtype]:
+        return scope.refuse(node)
+    return elementwise(node.op.name, *operands)
+
+
+def translate_cast(scope: Scope, node: Apply, x: Value) -> Value:
+    dtype = scope.dtype(node.output.dtype)
+    if x.dtype in FLOATS and np.dtype(dtype).kind in "iu":
+        return integers.saturated(x, dtype)
+    return convert(x, dtype)

@@ -1,0 +1,166 @@
+"""The translation of one graph, node by node: a function's own, a loop's step or a branch."""
+
+from __future__ import annotations
+
+import operator
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+from ..control.bodies import Enclosing
+from ..graph.op import Op
+from ..graph.sites import on_behalf_of
+from ..graph.types import FLOATS
+from ..graph.variable import Apply, Constant, Variable
+from ..graph.walk import toposort
+from ..interpreter import evaluate_node
+from ..ops import scalar
+from ..ops.composite import Composite
+from ..ops.views import Dim
+from ..runtime.extents import Extent, Shape, Symbol
+from . import lengths, refusals
+from .arrays import length_of
+from .values import Dims, Size, Value, as_value, constant, only_element, refused
+
+# From the scope, the node and its inputs' values: its outputs' values.
+Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+
+_LARGEST_FOLD = 1024  # Elements. More would swell the file, and engines fold constants themselves.
+_POLYNOMIAL: dict[Op, Callable[[Extent, Extent], Extent]] = {
+    scalar.ADD: operator.add,
+    scalar.SUB: operator.sub,
+    scalar.MUL: operator.mul,
+}
+_MOST_FACTORS = 16  # In a size that is followed, so that long arithmetic takes linear time.
+
+
+class Scope:
+    def __init__(self, rules: Mapping[type[Op], Rule], float32: bool, outer: Scope | None = None) -> None:
+        self.rules, self.float32 = rules, float32
+        self.values: dict[Variable, Value] = {}
+        self.shapes: dict[Variable, Shape] = {}
+        self.required: dict[Extent, int] = {}  # Lengths without which a call fails.
+        self._integers: dict[Variable, Extent] = {}
+        # Each length that is worked out gets a symbol of its own, which keeps expressions small.
+        self._symbols: ChainMap[Extent, Extent] = outer._symbols.new_child() if outer else ChainMap()
+        # The first place of each, so that a tensor is not computed just for its shape.
+        self._places: ChainMap[Extent, tuple[Value, int]] = outer._places.new_child() if outer else ChainMap()
+
+    def inner(self) -> Scope:
+        return Scope(self.rules, self.float32, self)
+
+    def dtype(self, dtype: str) -> str:
+        return "float32" if self.float32 and dtype == "float64" else dtype
+
+    def bind(self, x: Variable, value: Value, shape: Sequence[Extent | None] | None = None) -> None:
+        if value.data is not None:
+            shape = value.data.shape
+        axes = zip(shape or [None] * x.ndim, x.broadcastable, strict=True)
+        self.values[x] = value
+        self.shapes[x] = tuple(1 if one else self._symbol(extent) for extent, one in axes)
+        for axis, extent in enumerate(self.shapes[x]):
+            self._places.setdefault(extent, (value, axis))
+
+    def _symbol(self, extent: Extent | None) -> Extent:
+        if isinstance(extent, int):
+            return extent
+        if extent not in self._symbols:
+            symbol = lengths.unknown_length()
+            self._symbols.update({symbol: symbol, symbol if extent is None else extent: symbol})
+            return symbol
+        return self._symbols[extent]
+
+    # What rules ask
+
+    def size(self, extent: Extent) -> Size | None:
+        """None for a length that only a scope within this one has."""
+        if isinstance(extent, int):
+            return extent
+        return length_of(*self._places[extent]) if extent in self._places else None
+
+    def lengths(self, x: Variable) -> list[Size]:
+        return [n if isinstance(n, int) else length_of(*self._places[n]) for n in self.shapes[x]]
+
+    def declared(self, x: Variable) -> Dims:
+        return [extent if isinstance(extent, int) else None for extent in self.shapes[x]]
+
+    def sizes(self, node: Apply) -> list[Size]:
+        given = node.op.size_inputs(node)
+        return [n if isinstance(n := self.integer(x), int) else self.values[x] for x in given]
+
+    def is_length(self, size: Variable, x: Variable, axis: int) -> bool:
+        return self.integer(size) == self.shapes[x][axis]
+
+    def dissolved(self, node: Apply) -> Value:
+        """A composite's output, from the primitives that compiled code uses."""
+        assert isinstance(node.op, Composite)
+        return self.translate([node.op.dissolve(node)])[0]
+
+    def refuse(self, node: Apply, error: Exception | None = None) -> list[Value]:
+        return refused(error or refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])
+
+    # The walk
+
+    def translate(self, outputs: Sequence[Variable]) -> list[Value]:
+        nodes = toposort(outputs, self.values)
+        read = {*outputs, *(x for node in nodes for x in node.inputs)}
+        for x in (*outputs, *(x for node in nodes for x in node.inputs)):
+            if isinstance(x, Constant) and x not in self.values:
+                self.bind(x, constant(x.data, self.dtype(x.dtype)))
+        for node in nodes:
+            with on_behalf_of(node.site):
+                if isinstance(node.op, Enclosing):  # Its rule binds the outputs that are read.
+                    self.rules[type(node.op)](self, node, [x.index for x in node.outputs if x in read])
+                elif type(node.op) in self.rules:
+                    self._add(node)
+                else:
+                    for x, value in zip(node.outputs, self.refuse(node), strict=True):
+                        self.bind(x, value)
+        return [self.values[x] for x in outputs]
+
+    def _add(self, node: Apply) -> None:
+        x, operands = node.output, [self.values[source] for source in node.inputs]
+        sizes = [self.integer(size) for size in node.op.size_inputs(node)]
+        shape, equalities = lengths.infer(node, [self.shapes[source] for source in node.inputs], sizes)
+        for pair in equalities:
+            self.required.update({a: b for a, b in (pair, pair[::-1]) if isinstance(b, int)})
+        self._follow_integer(node)
+        value: Any = self._folded(node, operands, shape)
+        if isinstance(known := self._integers.get(x), int):
+            value = as_value(known)
+        if value is None:
+            value = self.rules[type(node.op)](self, node, *operands)
+        value = value if isinstance(value, Value) else value[0]
+        if value.node and value.name is None and x.name is not None:
+            value.name = str(x.name)
+        self.bind(x, value, shape)
+
+    def integer(self, x: Variable) -> Extent:
+        if x not in self._integers:
+            known = only_element(self.values[x])
+            self._integers[x] = lengths.unknown_integer() if known is None else int(known)
+        return self._integers[x]
+
+    def _follow_integer(self, node: Apply) -> None:
+        if isinstance(node.op, Dim):
+            self._integers[node.output] = self.shapes[node.inputs[0]][node.op.axis]
+        elif node.op in _POLYNOMIAL and node.output.dtype == "int64" and node.output.ndim == 0:
+            result = _POLYNOMIAL[node.op](*map(self.integer, node.inputs))
+            if isinstance(result, Symbol) and sum(map(len, result.terms)) <= _MOST_FACTORS:
+                self._integers[node.output] = result
+
+    def _folded(self, node: Apply, operands: Sequence[Value], shape: Sequence[Extent | None]) -> Value | None:
+        """Shared variables are folded only into flags and counts, so that weights keep their names."""
+        data = [operand.data for operand in operands if operand.data is not None]
+        if len(data) < len(operands):
+            return None
+        count = 1
+        for extent in shape:
+            count *= extent if isinstance(extent, int) else _LARGEST_FOLD + 1
+        from_shared = any(operand.source is not None for operand in operands)
+        if count > (node.output.dtype not in FLOATS if from_shared else _LARGEST_FOLD):
+            return None
+        try:
+            return constant(evaluate_node(node, data)[0], self.dtype(node.output.dtype))
+        except lengths.FAILURES:  # It fails when it is run, if it ever is.
+            return None

@@ -1,0 +1,210 @@
+"""Each kind of operation in ONNX Runtime, on the values where ONNX's rules and graphc's part."""
+
+import itertools
+from typing import get_args
+
+import engines
+import numpy as np
+import pytest
+from engines import check, check_lines, interpreted, operators
+
+import graphc
+import graphc.tensor as T
+from graphc.graph.types import DTYPES, FLOATS, INTEGERS
+from graphc.ops.pooling import Mode
+from graphc.ops.scalar import BY_NAME
+from graphc.tensor.signal.pool import pool_2d, pool_3d
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*no float64")
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.onnx"
+
+
+def normal(*shape, dtype="float32"):
+    return rng.normal(size=shape).astype(dtype)
+
+
+def edges(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if dtype in FLOATS:
+        sizes = [0, 1e-4, 0.1, 0.49, 0.5, 0.75, 1, 1.5, 2.5, 3, 7.25, 40, 300, np.inf]
+        sizes += [1e-20, 2.0**31, 2.0**63, 1e30] * (dtype != "float16")
+        return np.array([np.nan, *sizes, *(-size for size in sizes[1:])], dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    numbers = [low, low + 1, -7, -2, -1, 0, 1, 2, 3, 7, 2**31, 2**32 + 5, high // 2 + 1, high - 1, high]
+    return np.array([n for n in numbers if low <= n <= high], dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_scalar_operation_and_cast_on_edge_values(dtype, path):
+    x, y, divisor = (T.vector(name, dtype) for name in ("x", "y", "divisor"))
+    outputs = {f"to {target}": x.astype(target) for target in DTYPES}
+    for name, op in BY_NAME.items():
+        operands = [x, divisor] if name in ("mod", "floordiv") else [x, y, x[::-1]][: op.arity]
+        try:
+            computes_in = op.signature(*[dtype] * op.arity)[-2]
+        except TypeError:
+            continue
+        if computes_in == dtype and name not in ("gamma", "gammaln"):
+            outputs[name] = op(*operands)
+    a, b = (grid.ravel() for grid in np.meshgrid(edges(dtype), edges(dtype)))
+    function = interpreted([x, y, divisor], list(outputs.values()))
+    arguments = [a, b, b if dtype in FLOATS else np.where(b == 0, np.ones_like(b), b)]
+    check(function, path, arguments, [a[:0]] * 3, notes=list(outputs))
+
+
+@pytest.mark.parametrize("name", ["log1p", "expm1", "sinh", "arcsinh", "arctanh", "arctan", "arcsin", "erf"])
+def test_formulas_keep_their_digits_near_zero(name, path):
+    x, values = T.dvector("x"), np.outer([1, -1], np.logspace(-30, -0.01, 300)).ravel()
+    function = interpreted([x], getattr(T, name)(x))
+    graphc.export_onnx(function, path)
+    np.testing.assert_allclose(engines.in_onnx_runtime(path)(values)[0], function(values), rtol=1e-14)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_reductions_and_sorting_on_edge_values(dtype, path):
+    lines = "x.max(1); x.min(0); x.max(); x.argmax(1); x.argmin(1); x.argmax(); T.argsort(x); T.sort(x, 0); "
+    lines += "x.any(1); x.all(0); x.nonzero()[1]; T.set_subtensor(x[[0, 0]], x[1:3]); T.tile(x, 2)"
+    if dtype in INTEGERS:
+        lines += "; x.sum(1); x.sum(); x.prod(0); T.cumsum(x, 1); T.cumprod(x, 0); T.dot(x, x.T); x ** 3"
+    check_lines(lines, path, *({"x": rng.choice(edges(dtype), shape)} for shape in [(9, 3), (3, 37)]))
+
+
+def test_empty_axes(path):
+    lines = """
+        x.sum(0); x.sum(1); x.prod(1); x.any(1); x.all(); x.mean(1); T.cumsum(x, 1); T.cumprod(x, 0)
+        T.cumprod(x, 1); T.argsort(x, 0); T.argsort(x, 1); T.nnet.softmax(x); T.log(T.exp(x).sum(1))
+        T.dot(x, x.T); T.dot(x.T, x); x.flatten(); x.reshape((x.shape[1], x.shape[0])); x[x > 0]; x[::-1]
+        T.cast(x, 'int8').sum(1); T.cast(x, 'int32').prod(0); T.concatenate([x, x], 1); T.zeros_like(x)
+    """
+    check_lines(lines, path, *({"x": normal(*shape)} for shape in [(0, 3), (3, 0), (0, 0), (2, 3)]))
+
+
+def test_slices_with_any_bounds(path):
+    bounds = ["", "-9", "-2", "0", "3", "9", "i"]
+    lines = [f"x[{a}:{b}:{step}]" for a in bounds for b in bounds for step in ("", "-1", "-2", "k")]
+    lines += [f"T.inc_subtensor({line}, 1)" for line in lines[::5]]
+    lines += [f"T.set_subtensor(T.zeros_like(x)[{a}:{b}], x[{a}:{b}])" for a in bounds for b in bounds]
+    calls = [(5, -7, -1), (5, 2, 2), (5, -1, -3), (0, 0, -1), (1, 4, 1)]
+    check_lines(lines, path, *({"x": normal(n), "i": np.array(i), "k": np.array(k)} for n, i, k in calls))
+
+
+def test_the_rest_of_the_vocabulary(path):
+    lines = """
+        m[i, i[::-1]]; t[:, i, i]; t[i, :, i]; T.set_subtensor(t[:, i], 2); T.inc_subtensor(m[i, i], 1)
+        T.batched_dot(t, t.swapaxes(1, 2)); T.tensordot(t, t, [[0, 2], [0, 2]]); T.outer(m[0], m[1]); T.eye(3)
+        T.dot(m[0], m[1]); T.dot(t, m.T); T.dot(m, t.swapaxes(1, 2)); T.tril(m); T.diag(m[0]); T.roll(m, 1, 1)
+        m.std(0); T.extra_ops.to_one_hot(i % 3, 3); T.repeat(m, i[0] + 2, 0); T.nnet.logsoftmax(m)
+        T.nnet.binary_crossentropy(T.nnet.sigmoid(m), 1); graphc.gradient.grad_clip(m, -1, 1)
+        T.nnet.neighbours.images2neibs(t[None], (1, 2)); T.nnet.abstract_conv.bilinear_upsampling(t[None], 2)
+        T.nnet.bn.batch_normalization_train(m, m[0], m[1])[0]; graphc.OpFromGraph([m], [m * 2])(m + 1)
+    """
+    calls = [{"m": normal(n, 4), "t": normal(n, 3, 4), "i": np.int8([1, -1, 1, 0])} for n in (3, 5)]
+    check_lines(lines, path, *calls)
+
+
+@pytest.mark.parametrize(
+    ("formula", "operator"),
+    [
+        (T.nnet.relu, "Relu"),
+        (lambda x: T.maximum(0, x), "Relu"),
+        (lambda x: T.nnet.relu(x, 0.25), "LeakyRelu"),
+        (lambda x: T.nnet.relu(x, graphc.shared(np.float32([[0.5]]), broadcastable=[1, 1])), "PRelu"),
+        (T.nnet.elu, "Elu"),
+        (T.nnet.softsign, "Softsign"),
+        (T.nnet.hard_sigmoid, "HardSigmoid"),
+        (lambda x: T.clip(x, 0, 6), "Clip"),
+        (T.nnet.sigmoid, "Sigmoid"),
+        (T.nnet.softplus, "Softplus"),
+        (T.tanh, "Tanh"),
+        (T.nnet.softmax, "Softmax"),
+        (lambda x: T.log(T.nnet.softmax(x)), "LogSoftmax"),
+    ],
+)
+def test_an_activation_is_one_operator(formula, operator, path):
+    x = T.fmatrix("x")
+    check(interpreted([x], formula(x)), path, [normal(3, 4) * 4], [edges("float32")[:, None]])
+    assert operators(path) == [operator]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("weights_are", ["shared", "input"])
+def test_convolutions_and_their_gradients(dtype, weights_are, path):
+    x, weights = T.tensor4("x", dtype), normal(4, 2, 3, 2, dtype=dtype) / 4
+    w = graphc.shared(weights) if weights_are == "shared" else T.tensor4("w", dtype)
+    settings = [
+        {},
+        {"border_mode": "half", "filter_flip": False},
+        {"border_mode": "full", "subsample": (2, 3)},
+        {"border_mode": (4, 1), "filter_dilation": (2, 1), "subsample": (3, 1)},
+        {"border_mode": ((0, 1), (2, 0)), "subsample": (2, 2)},
+    ]
+    outputs = [T.nnet.conv2d(x, w, **each) for each in settings] + [T.nnet.conv2d(x, w[:, :1], num_groups=2)]
+    outputs += [g for y in outputs for g in graphc.grad(T.sin(y).sum() / 8, [x, w])]
+    outputs.append(T.nnet.conv3d(x[:, :, None], w[:, :, None], border_mode="half"))
+    extra = [weights] * (weights_are == "input")
+    calls = ([normal(*shape, dtype=dtype), *extra] for shape in [(2, 2, 6, 7), (1, 2, 5, 5), (0, 2, 5, 5)])
+    check(interpreted([x, w][: 1 + len(extra)], outputs), path, *calls)
+    assert ({"Conv", "ConvTranspose"} <= set(operators(path))) == (dtype == "float32")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode"),
+    [*itertools.product(["float32", "float64"], get_args(Mode)), ("int16", "max"), ("uint8", "sum")],
+)
+def test_pooling_at_every_border(dtype, mode, path):
+    x, size = T.tensor4("x", dtype), T.lscalar("size")
+    windows = [((2, 2), None), ((3, 2), (2, 1)), ((1, 2), (3, 3)), ((5, 4), (1, 2))]
+    outputs = [
+        pool_2d(x, window, whole, stride, mode=mode)
+        for (window, stride), whole in itertools.product(windows, [True, False])
+    ]
+    outputs += [pool_2d(x, (3, 3), True, (2, 1), (1, 2), mode), pool_2d(x, (size, size), False, mode=mode)]
+    outputs += [pool_2d(each, (2, 2), False, mode=mode) for each in (x.sum(0), x.sum((0, 1)), x[None])]
+    outputs.append(pool_3d(x, (1, 2, 2), True, mode=mode))
+    if dtype in FLOATS:
+        outputs += [graphc.grad(T.sqr(y).sum() / 64, x) for y in outputs[:4]]
+    shapes = [(2, 3, 7, 8), (1, 2, 6, 5), (0, 1, 6, 6)]
+    calls = ([rng.integers(-9, 9, shape).astype(dtype), np.array(2)] for shape in shapes)
+    check(interpreted([x, size], outputs), path, *calls)
+    partial = [pool_2d(x, window, False, stride, mode=mode) for window, stride in windows]
+    tiny = ([rng.integers(-9, 9, (1, 1, *shape)).astype(dtype)] for shape in [(1, 1), (2, 3)])
+    check(interpreted([x], partial), path, *tiny)
+
+
+def test_loops(path):
+    x, steps, w = T.ftensor3("x"), T.lscalar("steps"), graphc.shared(normal(3, 3) / 2, "w")
+    first = T.zeros(x.shape[1:], "float32")
+    states, _ = graphc.scan(lambda row, h: T.tanh(row + h.dot(w)), x, first)
+    backwards, _ = graphc.scan(lambda row, h: [h + row, row.sum(1)], x, [first, None], go_backwards=True)
+    taps = {"initial": T.ones(2, "int64"), "taps": [-2, -1]}
+    fibonacci, _ = graphc.scan(lambda a, b: a + b, outputs_info=taps, n_steps=steps)
+    doubled, _ = graphc.scan(lambda n: (n * 2, graphc.until(n > 7)), None, np.int64(1), n_steps=steps)
+    nested, _ = graphc.map(lambda rows: graphc.scan(T.add, rows, T.zeros(3, "float32"))[0], x)
+    outputs = [states, *backwards, fibonacci, doubled, nested, *graphc.grad(T.sqr(states).sum(), [w, x])]
+    calls = [([n, batch, 3], np.array(k)) for n, batch, k in [(4, 2, 9), (1, 5, 2), (0, 2, 0), (2, 0, 1)]]
+    check(interpreted([x, steps], outputs), path, *([normal(*shape), k] for shape, k in calls))
+    assert "Loop" in operators(path)
+
+
+def test_branches_are_lazy_and_may_differ_in_shape(path):
+    x, flag, ifelse = T.dvector("x"), T.bscalar("flag"), graphc.ifelse.ifelse
+    first = ifelse(x.shape[0] > 0, x[0], np.float64(-1))
+    either = ifelse(flag, x, ifelse(first > 0, T.concatenate([x, x]), x[:1]))
+    in_loop, _ = graphc.scan(lambda a, total: ifelse(a > 0, total + a, total), x, np.float64(0))
+    calls = itertools.product([np.zeros(0), np.array([1.0, -2, 3]), np.array([-1.0, 2])], np.int8([0, 2]))
+    check(interpreted([x, flag], [first, either, either.shape[0], in_loop]), path, *calls)
+    assert "If" in operators(path)
+
+
+@pytest.mark.parametrize("line", ["x[i]", "x[[0], [i]]", "x[i:] // (i - 3)", "T.opt.Assert('low')(x, i < 3)"])
+def test_what_fails_in_graphc_fails_in_the_engine(line, path):
+    x, i = T.lmatrix("x"), T.lscalar("i")
+    check(interpreted([x, i], eval(line)), path, [np.ones((3, 3), "int64"), np.array(1)])
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        engines.in_onnx_runtime(path)(np.ones((3 + ("//" in line), 3), "int64"), 3)
