@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -23,7 +24,8 @@ def _rearranged(x: Value, data: np.ndarray) -> Value:
 
 def transpose(x: Value, order: Sequence[int]) -> Value:
     if x.node and x.node.op == "Transpose":
-        x, order = x.node.inputs[0], [x.node.attributes["perm"][axis] for axis in order]
+        earlier, x = x.node.attributes["perm"], x.node.inputs[0]
+        order = [earlier[axis] for axis in order]
     if list(order) == sorted(order):
         return x
     return (
@@ -49,7 +51,7 @@ def flip(x: Value, axes: Sequence[int]) -> Value:
     if not axes:
         return x
     if x.data is not None:
-        return _rearranged(x, np.flip(x.data, axes))
+        return _rearranged(x, np.flip(x.data, tuple(axes)))
     return emit("Slice", x, [-1] * len(axes), [FIRST] * len(axes), axes, [-1] * len(axes))
 
 
@@ -76,8 +78,11 @@ def size_of(x: Value) -> Value:
 
 
 def reshape(x: Value, shape: Value | Sequence[Size]) -> Value:
-    # Without `allowzero`, a length of 0 would mean "as in x".
-    return emit("Reshape", x, shape if isinstance(shape, Value) else vector(shape), allowzero=1)
+    shape = shape if isinstance(shape, Value) else vector(shape)
+    if x.data is not None and shape.data is not None:
+        with contextlib.suppress(ValueError):  # It fails when it is run, if it ever is.
+            return _rearranged(x, x.data.reshape(shape.data))
+    return emit("Reshape", x, shape, allowzero=1)  # Or a length of 0 would mean "as in x".
 
 
 def filled(number: Any, dtype: str, shape: Value) -> Value:

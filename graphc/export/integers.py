@@ -26,6 +26,8 @@ def mod(x: Value, y: Value) -> Value:
 
 def floordiv(x: Value, y: Value) -> Value:
     """ONNX rounds towards zero."""
+    if (known := only_element(y)) is not None and known > 0 and known.bit_count() == 1:
+        return (x - mod(x, y)) / y  # The lowest integer is a multiple, so this cannot wrap.
     safe = _safe_divisor(x, y)
     quotient = x / safe
     if not _is_signed(x):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..graph.types import FLOATS
 from ..graph.variable import Apply
@@ -23,7 +24,8 @@ def _grouped(
 
 
 def _gemm(a: Value, b: Value) -> Value:
-    operands, flags = [], {}
+    operands = []
+    flags: dict[str, Any] = {}
     for flag, x in (("transA", a), ("transB", b)):
         if x.node and x.node.op == "Transpose":
             x, flags[flag] = x.node.inputs[0], 1

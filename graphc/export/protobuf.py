@@ -40,7 +40,7 @@ def _content(value: Value) -> Hashable:
     if value.source is None:
         return data.dtype, data.shape, data.tobytes()
     steps = tuple(stride for stride, length in zip(data.strides, data.shape, strict=True) if length > 1)
-    return value.source, data.shape, steps
+    return value.source, data.ctypes.data, data.shape, steps
 
 
 class _Writer:

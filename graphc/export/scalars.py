@@ -29,6 +29,10 @@ def _unchanged(x: Value) -> Value:
     return x
 
 
+def _never(x: Value) -> Value:
+    return x < x
+
+
 def _special(name: str, x: Value) -> Value:
     return special.by_formula(name, x, _FLOAT64)
 
@@ -45,8 +49,10 @@ _ANY: Table = {
 _INTEGER: Table = {
     **_ANY,
     **_operators(**{"and": "BitwiseAnd", "or": "BitwiseOr"}, xor="BitwiseXor", invert="BitwiseNot"),
-    **dict.fromkeys(["rint", "round_away"], _unchanged),
-    **dict.fromkeys(["isnan", "isinf"], lambda x: x < x),
+    "rint": _unchanged,
+    "round_away": _unchanged,
+    "isnan": _never,
+    "isinf": _never,
     "floordiv": integers.floordiv,
     "mod": integers.mod,
     "pow": integers.power,
@@ -94,20 +100,15 @@ _FLOAT32: Table = {
 _TABLES = {"bool": _BOOL, "float32": _FLOAT32, "float64": _FLOAT64, **dict.fromkeys(INTEGERS, _INTEGER)}
 
 
-def elementwise(name: str, *operands: Value) -> Value:
-    return _TABLES[operands[-1].dtype][name](*operands)
-
-
-def translate_elemwise(scope: Scope, node: Apply, *operands: Value) -> Value | list[Value]:
+def translate_elemwise(scope: Scope, node: Apply, *operands: Value) -> Value:
     if node.op is scalar.SELECT and (test := only_element(operands[0])) is not None:
         chosen = 1 if test else 2  # The other side may be dropout, behind a flag that is off.
         if node.inputs[chosen].type == node.output.type:
             return operands[chosen]
     if (activation := as_activation(scope, node)) is not None:
         return activation
-    if node.op.name not in _TABLES[operands[-1].dtype]:
-        return scope.refuse(node)
-    return elementwise(node.op.name, *operands)
+    function = _TABLES[operands[-1].dtype].get(node.op.name)
+    return function(*operands) if function else scope.refuse(node)[0]
 
 
 def translate_cast(scope: Scope, node: Apply, x: Value) -> Value:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from ..control.bodies import Enclosing
 from ..graph.op import Op
@@ -22,8 +22,9 @@ from . import lengths, refusals
 from .arrays import length_of
 from .values import Dims, Size, Value, as_value, constant, only_element, refused
 
-# From the scope, the node and its inputs' values: its outputs' values.
-Rule: TypeAlias = Callable[..., Value | Sequence[Value]]
+# From the scope, the node and its inputs' values: its output's value. The rule of a loop or a branch is
+# given the positions of the outputs that are read instead, and binds those itself.
+Rule: TypeAlias = Callable[..., Value | None]
 
 _LARGEST_FOLD = 1024  # Elements. More would swell the file, and engines fold constants themselves.
 _POLYNOMIAL: dict[Op, Callable[[Extent, Extent], Extent]] = {
@@ -64,7 +65,7 @@ class Scope:
     def _symbol(self, extent: Extent | None) -> Extent:
         if isinstance(extent, int):
             return extent
-        if extent not in self._symbols:
+        if extent is None or extent not in self._symbols:
             symbol = lengths.unknown_length()
             self._symbols.update({symbol: symbol, symbol if extent is None else extent: symbol})
             return symbol
@@ -96,8 +97,8 @@ class Scope:
         assert isinstance(node.op, Composite)
         return self.translate([node.op.dissolve(node)])[0]
 
-    def refuse(self, node: Apply, error: Exception | None = None) -> list[Value]:
-        return refused(error or refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])
+    def refuse(self, node: Apply) -> list[Value]:
+        return refused(refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])
 
     # The walk
 
@@ -109,7 +110,7 @@ class Scope:
                 self.bind(x, constant(x.data, self.dtype(x.dtype)))
         for node in nodes:
             with on_behalf_of(node.site):
-                if isinstance(node.op, Enclosing):  # Its rule binds the outputs that are read.
+                if isinstance(node.op, Enclosing):
                     self.rules[type(node.op)](self, node, [x.index for x in node.outputs if x in read])
                 elif type(node.op) in self.rules:
                     self._add(node)
@@ -125,12 +126,12 @@ class Scope:
         for pair in equalities:
             self.required.update({a: b for a, b in (pair, pair[::-1]) if isinstance(b, int)})
         self._follow_integer(node)
-        value: Any = self._folded(node, operands, shape)
+        value = self._folded(node, operands, shape)
         if isinstance(known := self._integers.get(x), int):
             value = as_value(known)
         if value is None:
             value = self.rules[type(node.op)](self, node, *operands)
-        value = value if isinstance(value, Value) else value[0]
+        assert value is not None
         if value.node and value.name is None and x.name is not None:
             value.name = str(x.name)
         self.bind(x, value, shape)

@@ -24,7 +24,7 @@ def by_formula(name: str, x: Value, operations: Mapping[str, Callable[..., Value
     """In float64, whatever the dtype. `operations` are those of floats, by name."""
     formula = definition(name, "float64", ("float64",))
     assert formula
-    steps = {
+    steps: dict[str, Callable[..., Value]] = {
         **operations,
         "fma": lambda a, b, c: a * b + c,
         "larger": lambda a, b: where(a > b, a, b),

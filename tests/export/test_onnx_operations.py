@@ -72,6 +72,7 @@ def test_reductions_and_sorting_on_edge_values(dtype, path):
     lines += "x.any(1); x.all(0); x.nonzero()[1]; T.set_subtensor(x[[0, 0]], x[1:3]); T.tile(x, 2)"
     if dtype in INTEGERS:
         lines += "; x.sum(1); x.sum(); x.prod(0); T.cumsum(x, 1); T.cumprod(x, 0); T.dot(x, x.T); x ** 3"
+        lines += "; x // 4; x // 3; x % 3; x // -1; x % -1; x ** -1; x ** 0"
     check_lines(lines, path, *({"x": rng.choice(edges(dtype), shape)} for shape in [(9, 3), (3, 37)]))
 
 
