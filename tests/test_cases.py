@@ -318,7 +318,8 @@ def test_cache_race_then_emptied_files(tmp_path, backend):
     )
     finish(*[start("-c", script, cache=tmp_path) for _ in range(2)])
     files = [p for p in tmp_path.rglob("*") if p.is_file()]
-    assert files or backend == "interpreter", "the base_compiledir flag was ignored"
+    # An OpenCL driver may keep a cache of its own.
+    assert files or backend.startswith(("interpreter", "opencl")), "the base_compiledir flag was ignored"
     for path in files:  # what a power cut or a full disk leaves behind
         path.write_bytes(b"")
     finish(start("-c", script, cache=tmp_path))

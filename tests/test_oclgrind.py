@@ -34,7 +34,7 @@ OPTIONS = {
 
 def run(folder, device, *command):
     flags = f"{os.environ['GRAPHC_FLAGS']},device={device}"
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "GRAPHC_FLAGS": flags, "PYOPENCL_NO_CACHE": "1"}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "GRAPHC_FLAGS": flags}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-4000:]
     return done.stdout
@@ -82,3 +82,17 @@ def test_a_planted_fault_is_found(tmp_path, fault, finding):
     lines.append("graphc.function([], graphc.shared(numpy.ones((3, 50), 'float32')).sum(1))()")
     (tmp_path / "faulty.py").write_text("\n".join(lines))
     assert finding in examined(tmp_path, 0, "faulty.py")[1]
+
+
+def test_a_drivers_binaries_are_cached_and_replaced_if_it_refuses_them(tmp_path, monkeypatch):
+    """Here, because PoCL keeps its own cache, and Oclgrind is a driver that does not."""
+    monkeypatch.setenv("GRAPHC_FLAGS", f"{os.environ['GRAPHC_FLAGS']},base_compiledir={tmp_path / 'cache'}")
+
+    def printed(change):
+        lines = ["import graphc", "from graphc.runtime.cache import Cache", change]
+        lines.append("print(graphc.function([], graphc.shared(6) * 7)())")
+        return run(tmp_path, "opencl", "oclgrind", sys.executable, "-c", "\n".join(lines)).split()
+
+    assert printed("Cache.put = lambda *a, put=Cache.put: (put(*a), print('built'))") == ["built", "42"]
+    assert printed("Cache.put = None") == ["42"]
+    assert printed("Cache.get, Cache.put = lambda *_: b'old', lambda *_: print('built')") == ["built", "42"]

@@ -218,6 +218,15 @@ def test_a_program_may_end_with_work_queued(driver):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_a_child_forked_after_the_driver_started_is_refused(driver):
+    done = python("""
+        import os, graphc.runtime.opencl
+        graphc.runtime.opencl.describe()
+        os.wait() if os.fork() else graphc.function([], graphc.shared(1) + 1)()
+        """)
+    assert re.search(r"forked after.*\nFix: ", done.stderr)
+
+
 def test_a_wrong_device_number_lists_the_right_ones(driver):
     graphc.config.device = "opencl0:99"
     with pytest.raises(RuntimeError, match=r"no OpenCL device opencl0:99.\nFix: .*one of opencl\d+:0 \("):
@@ -271,7 +280,7 @@ def machine(restored_settings, monkeypatch, tmp_path):
         return SimpleNamespace(chosen=device.name, memory=SimpleNamespace(finish=int))
 
     monkeypatch.setattr(cuda, "open_cuda", no_card)
-    monkeypatch.setattr(discovery, "OpenClDriver", lambda device, number: device)
+    monkeypatch.setattr(discovery, "OpenClDriver", lambda device, *_: device)
     monkeypatch.setattr(discovery, "GpuDevice", described)
     graphc.config.base_compiledir = tmp_path  # Each cache has devices of its own.
     return opened

@@ -34,7 +34,8 @@ def test_a_profile_changes_no_result_and_names_kernels_and_lines(backend):
         assert_allclose(f(np.ones((rows, 3))), plain(np.ones((rows, 3))))
     heading, kernels, lines = summary(f).split("\nTime by ")
     assert re.match(r"Profile of step made at test_profiles.py:\d+: 3 calls", heading)
-    assert {"interpreter": "NumPy", "cpu": "generated C"}.get(backend, "generated CUDA") in kernels
+    on_a_gpu = "generated OpenCL" if backend.startswith("opencl") else "generated CUDA"
+    assert {"interpreter": "NumPy", "cpu": "generated C"}.get(backend, on_a_gpu) in kernels
     assert "dot" in kernels and "sin" in kernels
     assert "hidden = T.tanh(T.dot(x, w))" in lines and "totals, _ = graphc.scan(" in lines
     shares = [sum(map(float, re.findall(r"([\d.]+)%", part))) for part in (kernels, lines)]

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import atexit
+import functools
+import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..cache import Cache
-from ..gpu.driver import DeviceUnavailable, DriverError
+from ..gpu.driver import DeviceUnavailable, DriverError, forked_error
 from ..gpu.replay import GpuDevice
 from .driver import OpenClDriver
 from .limits import card_of, kind_of, shortcoming
@@ -18,6 +20,7 @@ _INSTALL_A_DRIVER = (
     "Intel; pocl-opencl-icd runs on the CPU"
 )
 _opened: dict[tuple[str, Path], GpuDevice] = {}  # So that both of a device's names share its memory.
+_first_process = functools.cache(os.getpid)
 
 
 def open_opencl(name: str, cache: Cache, turn: int = 0) -> GpuDevice:
@@ -36,7 +39,8 @@ def open_opencl(name: str, cache: Cache, turn: int = 0) -> GpuDevice:
     key = name, cache.folder
     if key not in _opened:
         try:
-            _opened[key] = GpuDevice(OpenClDriver(devices[name], list(devices).index(name)), cache)
+            driver = OpenClDriver(devices[name], list(devices).index(name), cache)
+            _opened[key] = GpuDevice(driver, cache)
         except (DriverError, MemoryError) as error:
             raise DeviceUnavailable(
                 f"{name} cannot be opened: {getattr(error, 'failure', error)}.\n"
@@ -96,6 +100,9 @@ def _platforms() -> list[tuple[Any, list[Any]]]:
             f"PyOpenCL cannot be imported ({error}).\n"
             "Fix: install graphc with its extra [opencl]: in its folder, run `pip install '.[opencl]'`."
         ) from None
+
+    if _first_process() != os.getpid():  # Even listing the devices starts a driver's threads.
+        raise forked_error()
 
     def found(query: Any) -> list[Any]:
         try:

@@ -10,22 +10,21 @@ import contextlib
 import ctypes
 import functools
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from ..cache import Cache
 from ..gpu.driver import DriverError, Prepared
 from ..gpu.units import group, unit_text
 from ..plan import Correlation, MatrixProduct, Source
-from ..toolchain import CompilerError
-from .limits import build_options, card_of
+from .building import Builder
+from .limits import card_of
 
 _OFFSET_BITS = 40
 _LAUNCHES_AHEAD = 2048  # A queue has no bound of its own, so a loop that never waits would fill the memory.
-_REPORTED_CHARACTERS = 4000
 
 
 @dataclass(slots=True, eq=False)
@@ -38,10 +37,10 @@ class OpenClDriver:
     name = "pyopencl"
     stream: int | None = None
 
-    def __init__(self, device: Any, number: int) -> None:
+    def __init__(self, device: Any, number: int, cache: Cache) -> None:
         import pyopencl
 
-        self._cl, self._device = pyopencl, device
+        self._cl = pyopencl
         self.card = card_of(device, number)
         self.largest_allocation: int = min(device.max_mem_alloc_size, 1 << _OFFSET_BITS)
         self.versions = {"platform": device.platform.version, "driver": device.driver_version}
@@ -58,6 +57,7 @@ class OpenClDriver:
         with self._errors_explained():
             self.context = pyopencl.Context([device])
             self.queue = pyopencl.CommandQueue(self.context)
+            self._builder = Builder(self.context, cache)
 
     def push(self) -> None:
         pass
@@ -116,13 +116,11 @@ class OpenClDriver:
         self._submit(functools.partial(self._fill, pointer, nbytes))
 
     def load(self, sources: Sequence[Source]) -> dict[str, Any]:
-        """PyOpenCL, or else the driver, keeps each built program on disk."""
         kernels = {}
         for unit in group(sources):
             with self._errors_explained():
-                for handle in self._build(unit_text(unit)).all_kernels():
-                    self._check_block(handle)
-                    kernels[handle.function_name] = _Kernel(handle)
+                built = self._builder.kernels(unit_text(unit))
+            kernels.update({name: _Kernel(handle) for name, handle in built.items()})
         self._kernels += kernels.values()
         return kernels
 
@@ -178,28 +176,6 @@ class OpenClDriver:
             ) from None
         except self._cl.Error as error:
             raise DriverError(str(error), "OpenCL") from None
-
-    def _build(self, text: str) -> Any:
-        try:
-            # Drivers chatter even under -w, and a user can do nothing about generated code.
-            with warnings.catch_warnings(action="ignore", category=self._cl.CompilerWarning):
-                return self._cl.Program(self.context, text).build(build_options(self._device))
-        except self._cl.RuntimeError as error:
-            raise CompilerError(
-                f"The OpenCL driver of {self.card.name} failed to compile:\n"
-                f"{str(error)[:_REPORTED_CHARACTERS]}\n"
-                "Fix: upgrade the driver; otherwise please report this as graphc's bug."
-            ) from None
-
-    def _check_block(self, handle: Any) -> None:
-        """A kernel's own limit may be below the device's. Finding that at its launch would tear an update."""
-        info = self._cl.kernel_work_group_info
-        needed = handle.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)[0]
-        if needed > (allowed := handle.get_work_group_info(info.WORK_GROUP_SIZE, self._device)):
-            raise CompilerError(
-                f"A kernel needs work-groups of {needed}, but the driver of {self.card.name} compiled it for "
-                f"{allowed} at most.\nFix: upgrade the driver; otherwise please report this as graphc's bug."
-            )
 
     def _locate(self, pointer: int) -> tuple[Any, int]:
         number, offset = divmod(pointer, 1 << _OFFSET_BITS)

@@ -9,7 +9,6 @@ from ..gpu.driver import Card
 from ..target import GpuTarget
 
 _CPU, _GPU = 1 << 1, 1 << 2  # Bits of CL_DEVICE_TYPE.
-_CORRECTLY_ROUNDED = 1 << 7  # A bit of CL_DEVICE_SINGLE_FP_CONFIG.
 _MOST_BLOCKS = 2**22  # Some drivers count a launch's threads in 32 bits.
 _VECTOR_LANES = (4, 8, 16)  # OpenCL C has no wider vectors.
 
@@ -35,11 +34,6 @@ def card_of(device: Any, number: int) -> Card:
         vector_bytes=4 * lanes if kind_of(device) == "CPU" else 0,
     )
     return Card(number, device.name.strip(), device.global_mem_size, target)
-
-
-def build_options(device: Any) -> list[str]:
-    exact = device.single_fp_config & _CORRECTLY_ROUNDED
-    return ["-cl-std=CL1.2", "-w", *(["-cl-fp32-correctly-rounded-divide-sqrt"] if exact else [])]
 
 
 def shortcoming(device: Any) -> str | None:
