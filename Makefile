@@ -4,8 +4,9 @@ PYTEST_ARGS ?= -n auto
 DEMO_ARGS ?=
 BENCH_ARGS ?=
 GPU_ARGS ?=
+OPENCL_DEVICE ?= opencl
 
-.PHONY: demo test lint bench gpu-check gpu-compile gpu-headers install-check
+.PHONY: demo test lint bench gpu-check gpu-compile gpu-headers opencl-check install-check
 
 demo: .venv-examples/ready
 	.venv-examples/bin/python examples/mlp.py $(DEMO_ARGS)
@@ -35,6 +36,11 @@ gpu-headers:
 
 gpu-compile:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_compile.py $(GPU_ARGS)
+
+# What `make test` only samples: every back-end test on an OpenCL device, and Oclgrind's slow cases.
+opencl-check: .venv-test/ready
+	GRAPHC_TEST_BACKENDS=$(OPENCL_DEVICE) GRAPHC_TEST_OCLGRIND=all \
+		.venv-test/bin/python -m pytest $(PYTEST_ARGS) -k "opencl or oclgrind"
 
 install-check:
 	PYTHON="$(PYTHON)" bash .ci/install-check

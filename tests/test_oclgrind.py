@@ -36,7 +36,7 @@ def run(folder, device, *command):
     flags = f"{os.environ['GRAPHC_FLAGS']},device={device}"
     environment = os.environ | {"PYTHONPATH": str(ROOT), "GRAPHC_FLAGS": flags}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr[-4000:]
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-4000:]
     return done.stdout
 
 
@@ -68,6 +68,14 @@ def test_an_example_is_clean(tmp_path, example, vector_bytes):
         re.search(r"loss ([\d.]+)", s)[1] for s in (printed, run(tmp_path, "cpu", sys.executable, *script))
     )
     assert float(got) == pytest.approx(float(want), abs=1e-4)
+
+
+@slow
+def test_random_graphs_are_clean_and_right(tmp_path, monkeypatch):
+    monkeypatch.setenv("GRAPHC_TEST_BACKENDS", "opencl")
+    oclgrind = ["oclgrind", "--data-races", "--max-errors", "5", "--log", tmp_path / "findings"]
+    run(ROOT, "opencl", *oclgrind, sys.executable, "-m", "pytest", "-qx", "tests/test_random_graphs.py")
+    assert (tmp_path / "findings").read_text() == ""
 
 
 @pytest.mark.parametrize(

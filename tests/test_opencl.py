@@ -165,6 +165,16 @@ def test_scalars_beyond_the_limit_on_arguments_are_read_from_memory(pretend):
     assert function.program.stages[0].plans[-1].parameters
 
 
+def test_a_loop_with_many_taps_fits_the_limit_on_arguments(pretend):
+    def build(x):
+        taps = {"input": x, "taps": list(range(-20, 1))}
+        return [graphc.scan(lambda *rows: sum(rows[1:-1]) + rows[0] * rows[-1] / 9, [taps], x[0])[0]]
+
+    pretend(argument_bytes=128)
+    function = agree(build, [normal(25, 3)], [normal(27, 4)])
+    assert all(16 * len(step.buffers) + 8 * len(step.scalars) <= 128 for step in launches(function))
+
+
 def test_float32_needs_no_float64(pretend):
     def build(x, images, filters):
         maps = pool_2d(T.nnet.conv2d(images, filters), (2, 2), ignore_border=True, mode="average_exc_pad")

@@ -208,13 +208,19 @@ class Writer:
         return self.arguments.routine(self.scalars.helpers.texts(), f"{head} {{\n{body}}}\n", schedule)
 
     def _fit_arguments(self) -> None:
-        """Scalars beyond the launch's limit are read from memory. Not counters: they change within a call."""
-        for extent in reversed(list(self.arguments.scalars)):
+        """Scalars beyond the launch's limit are read from memory, which cannot change within a call.
+
+        So for one that follows a loop's counter, memory holds its distance from another that does.
+        """
+        scalars = self.arguments.scalars
+        for extent in reversed(list(scalars)):
             if self.argument_bytes <= self.target.argument_bytes:
                 return
-            if all(atom.op != "counter" for atom in atoms_in([extent])):
-                name = self.arguments.scalars.pop(extent)
-                self._lines.insert(0, f"const int64_t {name} = {self.arguments.parameter(extent)};")
+            for base, text in ({0: "0"} | scalars).items():
+                if base != extent and all(atom.op != "counter" for atom in atoms_in([extent - base])):
+                    distance = self.arguments.parameter(extent - base)
+                    self._lines.insert(0, f"const int64_t {scalars.pop(extent)} = {text} + {distance};")
+                    break
 
     def _declarations(self) -> Iterator[str]:
         if start := self.dialect.buffer_start:
