@@ -68,11 +68,14 @@ class Packer:
 
     def packed(self, tasks: Sequence[Task]) -> tuple[Task, ...]:
         result: list[Task] = []
-        launches: list[list[Kernel]] = []  # Since the last loop or branch.
+        launches: list[list[Kernel]] = []  # Since the last loop, branch or transfer.
         for task in tasks:
             if isinstance(task, Block):
                 inside = replace(task, body=self.packed(task.body), otherwise=self.packed(task.otherwise))
                 result += [*map(_as_one, launches), inside]
+                launches = []
+            elif isinstance(task, Transfer):  # Work that moved ahead of a start could not overlap with it.
+                result += [*map(_as_one, launches), task]
                 launches = []
             elif (launch := self._earliest_room(task, launches)) is not None:
                 launch.append(task)
@@ -95,7 +98,7 @@ class Packer:
 
     def _is_small(self, kernel: Kernel) -> bool:
         most = _SMALL_MULTIPLY_ADDS if kernel.dot else _SMALL_POINTS
-        return not isinstance(kernel, Delegated | Transfer) and self._sizes(product(kernel.shape)) <= most
+        return not isinstance(kernel, Delegated) and self._sizes(product(kernel.shape)) <= most
 
     def _fit(self, members: list[Kernel]) -> bool:
         if len(members) > min(_MOST_MEMBERS, self._target.max_blocks) or not all(
