@@ -15,7 +15,8 @@ def as_activation(scope: Scope, node: Apply) -> Value | None:
     dtype = scope.dtype(node.output.dtype)
     if dtype not in ("float32", "float64"):
         return None
-    for find in (_relu, _clip, *((_leaky_relu, _elu, _softsign) if dtype == "float32" else ())):
+    # ONNX Runtime has a float64 Clip too, but cannot load a model where that follows a Relu.
+    for find in (_relu, _clip, _leaky_relu, _elu, _softsign) if dtype == "float32" else (_relu,):
         if (found := find(scope, node)) is not None:
             return found
     return None
@@ -114,6 +115,6 @@ def _hard_sigmoid(scope: Scope, x: Variable, low: float, high: float) -> Value:
     match x.owner:
         case Apply(scalar.ADD, [Variable(Apply(scalar.MUL, [inner, slope])), shift]):
             alpha, beta = _numbers(scope, slope, shift)
-            if (low, high, scope.values[x].dtype) == (0, 1, "float32") and None not in (alpha, beta):
+            if (low, high) == (0, 1) and None not in (alpha, beta):
                 return apply("HardSigmoid", scope.values[inner], alpha=alpha, beta=beta)
     return apply("Clip", scope.values[x], low, high)

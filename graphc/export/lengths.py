@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from ..control.bodies import SIZE_ERRORS
+from ..errors import ShapeError
 from ..graph.op import Facts
 from ..graph.variable import Apply
 from ..runtime.extents import Extent, Shape, Sizes, Symbol, equal, input_dim, input_value, less
@@ -66,19 +67,22 @@ def infer(
 ) -> tuple[list[Extent | None], list[tuple[Extent, Extent]]]:
     """The lengths of a node's one output in every call that succeeds, and the pairs that must be equal then.
 
-    The operation's own shape rule is tried with each answer to each question that it asks.
+    The operation's own shape rule is tried with each answer to each question that it asks. Raises a
+    `ShapeError` if no answers will do.
     """
     scripts: list[list[bool]] = [[]]
-    outcomes = []
+    outcomes, errors = [], []
     for script in itertools.islice(scripts, _MOST_ATTEMPTS):
         facts = _Supposing(script)
         try:
             outcomes.append((node.op.shapes(node, shapes, sizes, facts)[0], facts.equalities))
-        except FAILURES:
-            continue
+        except FAILURES as error:
+            errors.append(error)
         finally:
             answers = list(facts.answers.values())
             scripts += [[*answers[:k], True] for k in range(len(script), len(answers))]
+    if len(errors) == len(scripts) and all(isinstance(error, ShapeError) for error in errors):
+        raise errors[0]
     if not outcomes or len(scripts) > _MOST_ATTEMPTS:
         return [None] * node.output.ndim, []
     axes = zip(*(shape for shape, _ in outcomes), strict=True)

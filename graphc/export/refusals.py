@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ..errors import ExportError, report
 from ..extending.ops import Op as UsersOp
 from ..graph.encoded import is_encoded
@@ -12,6 +14,7 @@ from ..graph.variable import Apply, Variable
 from ..ops.random import RandomBits, Sample
 from ..printing.values import Print
 from ..tensor.lapack import LapackOp
+from .values import Dims
 
 _OUTSIDE = "compute it outside the model, and pass the result as an input"
 
@@ -34,6 +37,14 @@ def of_node(node: Apply) -> ExportError:
     else:
         cause, fix = f"{name} cannot be exported, since ONNX has no such operator", _OUTSIDE
     return ExportError(report(node.site, cause, fix))
+
+
+def of_misfit(node: Apply, shapes: Sequence[Dims]) -> ExportError:
+    """Engines refuse to load such a node, even in a branch that is never taken."""
+    tensors = [", ".join("?" if n is None else str(n) for n in shape) for shape in shapes if shape]
+    cause = f"{node.op.name} fails whatever the inputs are"
+    cause += f": its operands are ({') and ('.join(tensors)})" if tensors else ""
+    return ExportError(report(node.site, cause, "make the sizes on this line fit, as a call would report"))
 
 
 def of_update(target: SharedVariable, value: Variable) -> ExportError:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
 from ..control.bodies import Enclosing
+from ..errors import ShapeError
 from ..graph.op import Op
 from ..graph.sites import on_behalf_of
 from ..graph.types import FLOATS
@@ -89,9 +90,6 @@ class Scope:
         given = node.op.size_inputs(node)
         return [n if isinstance(n := self.integer(x), int) else self.values[x] for x in given]
 
-    def is_length(self, size: Variable, x: Variable, axis: int) -> bool:
-        return self.integer(size) == self.shapes[x][axis]
-
     def dissolved(self, node: Apply) -> Value:
         """A composite's output, from the primitives that compiled code uses."""
         assert isinstance(node.op, Composite)
@@ -122,7 +120,12 @@ class Scope:
     def _add(self, node: Apply) -> None:
         x, operands = node.output, [self.values[source] for source in node.inputs]
         sizes = [self.integer(size) for size in node.op.size_inputs(node)]
-        shape, equalities = lengths.infer(node, [self.shapes[source] for source in node.inputs], sizes)
+        try:
+            shape, equalities = lengths.infer(node, [self.shapes[source] for source in node.inputs], sizes)
+        except ShapeError:
+            error = refusals.of_misfit(node, [self.declared(source) for source in node.inputs])
+            self.bind(x, refused(error, [self.dtype(x.dtype)])[0])
+            return
         for pair in equalities:
             self.required.update({a: b for a, b in (pair, pair[::-1]) if isinstance(b, int)})
         self._follow_integer(node)
@@ -134,7 +137,9 @@ class Scope:
         assert value is not None
         if value.node and value.name is None and x.name is not None:
             value.name = str(x.name)
-        self.bind(x, value, shape)
+        # An operand that is passed on keeps its lengths. The other side of a switch may be a refused one.
+        passed = [source for source in node.inputs if self.values[source] is value]
+        self.bind(x, value, self.shapes[passed[0]] if passed else shape)
 
     def integer(self, x: Variable) -> Extent:
         if x not in self._integers:

@@ -77,7 +77,7 @@ class Body:
         self, inputs: Sequence[tuple[Value, Dims]], outputs: Sequence[tuple[Value, Dims]], start: int = -1
     ) -> None:
         self.inputs, self.outputs, self.start = inputs, outputs, start
-        self.captured = [value for value in self.values() if value in self]
+        self.captured = [value for value in self.values() if value in self and value.data is None]
 
     def __contains__(self, value: object) -> bool:
         """Whether a value comes from outside."""

@@ -6,6 +6,7 @@ from ..graph.variable import Apply
 from ..ops.joining import Concatenate
 from ..ops.markers import Require
 from ..ops.views import Dim, DimShuffle
+from ..runtime.extents import product
 from .arrays import iota, reshape, shape_of, squeeze, transpose, unsqueeze, vector
 from .scope import Scope
 from .values import Value, as_value, constant, convert, emit, equal
@@ -45,7 +46,8 @@ def translate_dimshuffle(scope: Scope, node: Apply, x: Value) -> Value:
 
 def translate_reshape(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     sizes = scope.sizes(node)
-    if len(sizes) == 2 and node.inputs[0].ndim and scope.is_length(node.inputs[1], node.inputs[0], 0):
+    old, new = scope.shapes[node.inputs[0]], tuple(map(scope.integer, node.inputs[1:]))
+    if old and new in ((old[0], -1), (old[0], product(old[1:]))):
         return emit("Flatten", x, axis=1)
     sizes = [max(size, -1) if isinstance(size, int) else size for size in sizes]
     if sum(not isinstance(size, int) or size <= 0 for size in sizes) == 1:  # A constant shape costs no nodes.

@@ -105,9 +105,9 @@ def test_dropout_behind_a_shared_flag_exports_only_while_that_is_off(choose, pat
     x, noisy, stream = T.dmatrix("x"), graphc.shared(0.0), graphc.random.RandomStreams(0)
 
     def dropout(h):
-        return choose(noisy, h * stream.binomial(h.shape), h * 0.5)
+        return choose(noisy, stream.binomial(h.shape) * h, h * 0.5)
 
-    function = interpreted([x], [dropout(x), graphc.map(dropout, x)[0]])
+    function = interpreted([x], [dropout(x).mean(), graphc.map(dropout, x)[0]])
     check(function, path, [np.ones((2, 3))])
     noisy.set_value(1.0)
     with pytest.raises(ExportError, match=r"(?s)stream.binomial.*a random draw"):
@@ -128,6 +128,7 @@ def mine(x):
         (lambda x: x + graphc.random.RandomStreams(0).normal(x.shape), "a random draw.*Fix: build"),
         (lambda x: graphc.printing.Print()(x), "Print runs in Python.*Fix: remove it"),
         (lambda x: T.nlinalg.matrix_inverse(x), "ONNX has no such operator.*Fix: compute it outside"),
+        (lambda x: x.dot(np.eye(2)).dot(np.eye(3)), r"dot fails whatever.*\(\?, 2\) and \(3, 3\)"),
         (lambda x: T.gammaln(x), "gammaln cannot be exported"),
         (lambda x: graphc.sparse.csr_from_dense(x), "a sparse matrix.*Fix: use a dense"),
         (lambda x: graphc.sparse.dot(graphc.shared(scipy.sparse.eye(2).tocsr()), x), "a sparse matrix"),

@@ -82,6 +82,7 @@ def test_empty_axes(path):
         T.cumprod(x, 1); T.argsort(x, 0); T.argsort(x, 1); T.nnet.softmax(x); T.log(T.exp(x).sum(1))
         T.dot(x, x.T); T.dot(x.T, x); x.flatten(); x.reshape((x.shape[1], x.shape[0])); x[x > 0]; x[::-1]
         T.cast(x, 'int8').sum(1); T.cast(x, 'int32').prod(0); T.concatenate([x, x], 1); T.zeros_like(x)
+        x[:0].reshape((x[:0].shape[0], 7))
     """
     check_lines(lines, path, *({"x": normal(*shape)} for shape in [(0, 3), (3, 0), (0, 0), (2, 3)]))
 
@@ -93,6 +94,16 @@ def test_slices_with_any_bounds(path):
     lines += [f"T.set_subtensor(T.zeros_like(x)[{a}:{b}], x[{a}:{b}])" for a in bounds for b in bounds]
     calls = [(5, -7, -1), (5, 2, 2), (5, -1, -3), (0, 0, -1), (1, 4, 1)]
     check_lines(lines, path, *({"x": normal(n), "i": np.array(i), "k": np.array(k)} for n, i, k in calls))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_chains_that_onnx_runtime_rewrites(dtype, path):
+    lines = """
+        T.clip(T.nnet.relu(x), -1, 0.5); T.dot(x[0] * 0.1, x[1, 1]) / 3; x.astype('int32').astype(x.dtype)
+        x.astype('float16').astype(x.dtype); (x * 300).astype('int64').astype('int8').astype('int64')
+        pool_2d(T.set_subtensor(T.zeros((2, 2, 7, 7), x.dtype)[..., 1:6, 1:6], x - 5), (3, 3), True)
+    """
+    check_lines(lines, path, {"x": normal(2, 2, 5, 5, dtype=dtype)}, pool_2d=pool_2d)
 
 
 def test_the_rest_of_the_vocabulary(path):
