@@ -73,7 +73,9 @@ def test_an_example_is_clean(tmp_path, example, vector_bytes):
 @slow
 def test_random_graphs_are_clean_and_right(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHC_TEST_BACKENDS", "opencl")
+    monkeypatch.delenv("GRAPHC_TEST_CACHE", raising=False)  # Its binaries were optimised.
     oclgrind = ["oclgrind", "--data-races", "--max-errors", "5", "--log", tmp_path / "findings"]
+    oclgrind += ["--build-options", "-cl-opt-disable"]  # Its optimiser emits llvm.abs, which it cannot run.
     run(ROOT, "opencl", *oclgrind, sys.executable, "-m", "pytest", "-qx", "tests/test_random_graphs.py")
     assert (tmp_path / "findings").read_text() == ""
 
