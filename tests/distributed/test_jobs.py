@@ -11,6 +11,7 @@ import standin
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
+from graphc.runtime import opencl
 
 ON_RANKS, FAULTS = jobs.HERE / "on_ranks.py", jobs.HERE / "faults.py"
 
@@ -33,6 +34,12 @@ def test_two_ranks_on_half_batches_match_one_on_whole_batches(backend):
         "each_rank_draws_its_own_numbers",
         flags="gpu_libraries=False",  # NCCL refuses two ranks on one card.
     )
+
+
+def test_opencl_devices_reduce_through_the_host():
+    if problem := opencl.describe()["problem"]:
+        pytest.skip(problem.splitlines()[0])
+    check(2, "buckets_overlap_with_the_backward_pass", flags="device=opencl")
 
 
 def test_three_ranks(tmp_path):
