@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+import graphc
+
 from ..errors import report
 from ..graph.op import Facts, Op, fix_for_mismatch, label, shape_error
 from ..graph.sites import user_site
@@ -43,7 +45,15 @@ class Elemwise(Op):
         with np.errstate(over="ignore"):
             values = [as_variable(value) if holds_variables(value) else as_array(value) for value in inputs]
         ndim = max(value.ndim for value in values)
-        dtypes = self.signature(*(str(value.dtype) for value in values))
+        given_dtypes = [str(value.dtype) for value in values]
+        dtypes = self.signature(*given_dtypes)
+        if (
+            self.arity == 2
+            and dtypes[-1] == "bool"
+            and dtypes[0] in FLOATS
+            and set(given_dtypes) <= {*INTEGERS}
+        ):
+            return self._compare_with_uint64(*map(as_variable, values))
         for k, given in enumerate(inputs):
             if isinstance(given, float) and values[k].dtype == "float16":
                 values[k] = np.array(given)  # Beside a wider operand it keeps its digits and its range.
@@ -54,6 +64,13 @@ class Elemwise(Op):
             for value, dtype in zip(values, dtypes[:-1], strict=True)
         ]
         return self.make_node(*operands).output
+
+    def _compare_with_uint64(self, x: Variable, y: Variable) -> Variable:
+        """No dtype holds both it and a signed integer, and float64 would round."""
+        signed = y if x.dtype == "uint64" else x
+        if_negative = self.reference(*(-1 if operand is signed else 0 for operand in (x, y)))
+        as_unsigned = self(cast(x, "uint64"), cast(y, "uint64"))
+        return (signed < 0) | as_unsigned if if_negative else (signed >= 0) & as_unsigned
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         pattern = map(all, zip(*(x.broadcastable for x in inputs), strict=True))
@@ -124,6 +141,13 @@ class Cast(Op):
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         return grads  # As in Theano, a gradient keeps the precision that it was computed in.
+
+
+def as_index(x: Variable) -> Variable:
+    """As int64. A huge uint64 stays huge, where a cast would make it negative and so count from the end."""
+    if x.dtype == "uint64":
+        x = graphc.ops.scalar.MINIMUM(x, np.uint64(2**63 - 1))
+    return cast(x, "int64")
 
 
 def cast(x: Any, dtype: Any) -> Variable:

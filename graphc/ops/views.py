@@ -184,7 +184,7 @@ def as_size(value: Any) -> Variable:
     if size.ndim or size.dtype in FLOATS:
         cause = f"a length or an index must be an integer scalar, but {size} is {size.ndim}-d {size.dtype}"
         raise TypeError(report(user_site(), cause, "use // for division, or T.cast(x, 'int64')"))
-    return graphc.ops.elemwise.cast(size, "int64")
+    return graphc.ops.elemwise.as_index(size)
 
 
 def is_one(size: Variable) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Constant, Variable, as_variable
-from ..ops.elemwise import cast
+from ..ops.elemwise import as_index, cast
 from ..ops.gathering import Gather, Scatter, flat_nonzero
 from ..ops.joining import Concatenate, stack
 from ..ops.reduction import without
@@ -180,7 +180,9 @@ def iterate(x: Variable) -> Iterator[Variable]:
 
 def in_range(indices: Variable, length: Variable, mode: str, function: str) -> Variable:
     """From 0 to below `length`. Other indices "raise", "wrap" or "clip"."""
-    indices = cast(indices, "int64")
+    if indices.dtype == "uint64" and mode == "wrap":
+        indices %= cast(length, "uint64")
+    indices = as_index(indices)
     if mode == "wrap":
         return indices % length
     if mode == "clip":
@@ -210,7 +212,7 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Varia
         model = functools.reduce(fill, map(as_variable, choices))
         choices = stack([fill(model, choice) for choice in choices])
     a, choices = _as_positions(a), as_variable(choices)
-    picks = in_range(cast(a, "int64"), Dim(0)(choices), mode, "choose")
+    picks = in_range(a, Dim(0)(choices), mode, "choose")
     places = [positions_along(choices[0], axis) for axis in range(choices.ndim - 1)]
     return index(choices, (picks, *places))
 

@@ -133,6 +133,7 @@ def roll(x: Any, shift: Any, axis: int | None = None) -> Variable:
     if axis is None:
         return reshape(roll(flatten(x), shift, 0), dims(x))
     axis = as_axis(axis, x.ndim)
-    cut = -as_size(shift) % MAXIMUM(Dim(axis)(x), 1)
+    length = MAXIMUM(Dim(axis)(x), 1)
+    cut = -(as_size(shift) % length) % length  # The lowest integer has no negative.
     rolled = concatenate([_between(x, axis, cut, None), _between(x, axis, None, cut)], axis)
     return rebroadcast(rolled, x.broadcastable)

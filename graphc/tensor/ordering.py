@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 import graphc
 
 from ..graph.types import FLOATS, INTEGERS, dtype_name
@@ -32,6 +34,10 @@ def topk_and_argtopk(
     length, ranks = Dim(axis)(x), iota(abs(k))
     fix = "give a kth that is not 0, and no greater than the length of the axis"
     x = require(x, [NE(k, 0), abs(k) <= length], "topk: kth is out of range", fix)
+    cause = f"topk: the axis is too long for idx_dtype={idx_dtype}"
+    x = require(
+        x, [length - 1 <= min(np.iinfo(dtype_name(idx_dtype)).max, 2**62)], cause, "give a wider dtype"
+    )
     places = take(argsort(x, axis), SELECT(k > 0, length - 1 - ranks, ranks), axis)
     return take_along(x, places, axis), cast(places, idx_dtype)
 

@@ -78,6 +78,8 @@ def mean(
     x = as_variable(input)
     if (x.dtype if dtype is None else dtype_name(dtype)) == "float16":  # The sum or the count may overflow.
         return cast(mean(x, axis, "float32", op, keepdims, acc_dtype), "float16")
+    if x.dtype in ("int64", "uint64") and dtype is None and acc_dtype is None:  # The sum might wrap.
+        x = cast(x, "float64")
     result = _per_element(sum(x, axis, dtype, keepdims, acc_dtype), x, axis)
     return result if dtype is None else cast(result, dtype)
 
@@ -160,7 +162,10 @@ def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable
     if L == 0 or abs(L) == float("inf"):
         fix = "use T.neq(x, 0).sum() for 0, and abs(x).max() for infinity"
         raise NotImplementedError(blame(f"there is no norm for L={L}", fix))
-    return sum(abs(as_variable(x)) ** L, axis, keepdims=keepdims) ** (1.0 / L)
+    x = as_variable(x)
+    if x.dtype not in FLOATS:  # The powers would wrap.
+        x = cast(x, (x**L).sum().dtype if isinstance(L, float) else "float64")
+    return sum(abs(x) ** L, axis, keepdims=keepdims) ** (1.0 / L)
 
 
 def along(x: Any, axis: Any) -> tuple[Variable, int]:

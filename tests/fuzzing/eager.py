@@ -105,8 +105,7 @@ def reduction(function):
 
 
 def mean(x, axis, keepdims):
-    """The sum of integers wraps, as it does in Theano."""
-    return x.sum(axis, keepdims=keepdims) / np.ones(x.shape).sum(axis, keepdims=keepdims)
+    return x.sum(axis, "float64", keepdims=keepdims) / np.ones(x.shape).sum(axis, keepdims=keepdims)
 
 
 def variance(x, axis, keepdims):
