@@ -81,7 +81,7 @@ def order_tasks(
     graph.add_node(safe)
     graph.add_edges_from((n, safe) for n, task in enumerate(tasks) if isinstance(task, Block) or task.check)
 
-    in_place = {}
+    in_place: dict[Buffer, Buffer] = {}
     for new, old in overwritable.items():
         own = writers[new]
         # With several writers, only one that all the others amend may read the old value.

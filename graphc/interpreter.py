@@ -10,6 +10,12 @@ import numpy as np
 from .graph.op import Facts
 from .graph.variable import Apply, Constant, Variable
 from .graph.walk import leaves, toposort
+from .ops.slicing import Slice
+from .ops.views import Broadcast, DimShuffle, Rebroadcast
+from .runtime.extents import product
+from .runtime.headroom import require_memory
+
+_VIEWS, _LARGEST_VIEW = (Broadcast, DimShuffle, Rebroadcast, Slice), 1 << 59  # They take no memory.
 
 Evaluate: TypeAlias = Callable[[Apply, Sequence[np.ndarray]], list[np.ndarray]]
 
@@ -17,7 +23,12 @@ Evaluate: TypeAlias = Callable[[Apply, Sequence[np.ndarray]], list[np.ndarray]]
 def evaluate_node(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
     if not node.op.checks_own_shapes:
         sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
-        node.op.shapes(node, [value.shape for value in values], sizes, Facts())
+        shapes = node.op.shapes(node, [value.shape for value in values], sizes, Facts())
+        elements = product(shapes[0])
+        if isinstance(elements, int) and elements > (
+            _LARGEST_VIEW if isinstance(node.op, _VIEWS) else 1 << 20
+        ):
+            require_memory(elements * np.dtype(node.outputs[0].dtype).itemsize)
     with np.errstate(all="ignore"):
         results = zip(node.op.compute(node, *values), node.outputs, strict=True)
         return [np.asarray(result).astype(output.dtype, copy=False) for result, output in results]

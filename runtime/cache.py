@@ -6,6 +6,7 @@ Files appear by atomic rename and are verified when read, so a damaged entry is 
 
 from __future__ import annotations
 
+import _ctypes
 import atexit
 import contextlib
 import ctypes
@@ -17,6 +18,7 @@ import shutil
 import stat
 import tempfile
 import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -24,6 +26,13 @@ from . import trimming
 from .toolchain import INSTALL_A_COMPILER, CompilerError
 
 _ATTEMPTS = 3  # To load a new library before another process trims it away.
+_kept: set[ctypes.CDLL] = set()
+
+
+def keep_loaded(library: ctypes.CDLL) -> ctypes.CDLL:
+    """For a library whose addresses are handed out bare."""
+    _kept.add(library)
+    return library
 
 
 class Cache:
@@ -33,7 +42,7 @@ class Cache:
         self._limit = limit
         self.folder = Path(folder).absolute()
         self._folders = [self.folder]  # All are read, and the last is written.
-        self._libraries: dict[str, ctypes.CDLL] = {}  # By content. They are never unloaded.
+        self._libraries: weakref.WeakValueDictionary[str, ctypes.CDLL] = weakref.WeakValueDictionary()
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -56,9 +65,9 @@ class Cache:
     def get_library(self, key: str) -> ctypes.CDLL | None:
         for pointer, path in self._candidates(key):
             with contextlib.suppress(OSError):
-                if path.name in self._libraries or _read_verified(path) is not None:
+                if (library := self._libraries.get(path.name)) or _read_verified(path) is not None:
                     trimming.mark_used(pointer, path)
-                    return self._load(path)
+                    return library or self._load(path)
         return None
 
     def put_library(self, keys: Iterable[str], data: bytes) -> ctypes.CDLL:
@@ -89,9 +98,11 @@ class Cache:
                 trimming.account(self.folder, keys + trimming.blocks(len(data)), self._limit())
 
     def _load(self, path: Path) -> ctypes.CDLL:
-        if path.name not in self._libraries:
-            self._libraries[path.name] = ctypes.CDLL(str(path))
-        return self._libraries[path.name]
+        """A library is unloaded once nothing holds it: a process can map only some thousands."""
+        if not (library := self._libraries.get(path.name)):
+            library = self._libraries[path.name] = ctypes.CDLL(str(path))
+            weakref.finalize(library, _ctypes.dlclose, library._handle).atexit = False
+        return library
 
     def _candidates(self, key: str) -> Iterable[tuple[Path, Path]]:
         """A key's file, and the one that it names."""

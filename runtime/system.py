@@ -9,7 +9,7 @@ import os
 import platform
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from .target import CpuTarget
@@ -65,19 +65,48 @@ def allowed_cores() -> set[int]:
     return os.sched_getaffinity(0) if sys.platform == "linux" else set(range(os.cpu_count() or 1))
 
 
-def cgroup_quotas(root: Path, membership: str) -> list[float]:
-    """The limits, in cores, on a process's cgroups and on those above them."""
-    quotas = []
+def _cgroups(root: Path, membership: str) -> Iterator[Path]:
+    """The folders of a process's cgroups, and of those above them."""
     for line in membership.splitlines():
         _, controllers, name = line.split(":", 2)
         group = Path(name.lstrip("/"))
-        for level in (group, *group.parents):
-            folder = root / controllers / level
-            version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
-            quota, period = _read(folder / "cpu.max").split() or version_1
-            if quota.isdigit() and period.isdigit():
-                quotas.append(int(quota) / int(period))
+        yield from (root / controllers / level for level in (group, *group.parents))
+
+
+def cgroup_quotas(root: Path, membership: str) -> list[float]:
+    """Limits, in cores."""
+    quotas = []
+    for folder in _cgroups(root, membership):
+        version_1 = [_read(folder / "cpu.cfs_quota_us"), _read(folder / "cpu.cfs_period_us")]
+        quota, period = _read(folder / "cpu.max").split() or version_1
+        if quota.isdigit() and period.isdigit():
+            quotas.append(int(quota) / int(period))
     return quotas
+
+
+def available_memory() -> int:
+    """The bytes that this process could still fill, swap included."""
+    figures = _figures(Path("/proc/meminfo"))
+    if "MemAvailable" not in figures:  # macOS swaps without bound, but a call beyond its memory would crawl.
+        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    rooms = cgroup_rooms(Path("/sys/fs/cgroup"), _read(Path("/proc/self/cgroup")))
+    return min([1024 * figures["MemAvailable"], *rooms]) + 1024 * figures.get("SwapFree", 0)
+
+
+def cgroup_rooms(root: Path, membership: str) -> list[int]:
+    """The bytes left under each limit on memory. Cached files give way, so they count as room."""
+    rooms = []
+    for folder in _cgroups(root, membership):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit():
+            figures = _figures(folder / "memory.stat")
+            held = sum(figures.get(name, 0) for name in ("anon", "shmem", "total_rss"))
+            rooms.append(max(0, int(limit) - held))
+    return rooms
+
+
+def _figures(path: Path) -> dict[str, int]:
+    return {name.rstrip(":"): int(figure) for name, figure, *_ in map(str.split, _read(path).splitlines())}
 
 
 def default_cache_folder() -> Path:

@@ -12,6 +12,7 @@ from ..errors import report
 from ..graph.encoded import decoded, is_encoded
 from ..graph.sites import user_site
 from ..graph.variable import Variable
+from ..limits import LIMITS, limits_explained, retold
 from ..printing.pictures import notebook_view
 from ..ranks.lockstep import Lockstep
 from ..rehearsal import hooks
@@ -67,7 +68,8 @@ class Function:
         self._lockstep = Lockstep.of(definition, name)  # First, since the job decides the device.
         device = hooks.watched(self, None if interpreted or guard else configured_device())
         self.profile = profile_for(profile, name)
-        self.program = build_program(definition, *instrumented(device, guard, self.profile))
+        with limits_explained():
+            self.program = build_program(definition, *instrumented(device, guard, self.profile))
         self._parameters = Parameters(definition.inputs, name, is_gpu(device))
         # A program's fast path may take Python numbers, and knows of no encoding.
         ends = [*(entry.variable for entry in definition.inputs), *definition.outputs]
@@ -77,9 +79,12 @@ class Function:
         self._try_run: Callable[..., list[Any] | None] = _decline
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        results = None if kwargs else self._try_run(*args)
-        if results is None:
-            results = self._run_checked(args, kwargs)
+        try:
+            results = None if kwargs else self._try_run(*args)
+            if results is None:
+                results = self._run_checked(args, kwargs)
+        except LIMITS as error:
+            raise retold(error) from None
         if self._returns_one:
             return results[0]
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))

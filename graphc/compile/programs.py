@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,6 +19,8 @@ from ..native import NativeProgram
 from ..precision import at_precision
 from ..ranks.adapting import for_this_rank
 from ..runtime.device import Cell, Device
+from ..runtime.headroom import require_memory
+from ..runtime.interrupts import assign_together, lock_per_process
 from .definition import Definition
 
 
@@ -43,15 +46,17 @@ class InterpretedProgram:
         self._cells, self._output_count = cells, len(outputs)
         cell_of = dict(zip(shared, cells, strict=True))
         self._updated = [cell_of[target] for target in updates]
+        self._turn = lock_per_process()
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
         return None  # Checking the arguments costs less than interpreting one node.
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        values = self._interpreter([*arguments, *(cell.read() for cell in self._cells)])
-        results = [np.array(value, order="C") for value in values]
-        for cell, value in zip(self._updated, results[self._output_count :], strict=True):
-            cell.slot[0] = value
+        with self._turn() if self._updated else nullcontext():  # Or a thread could lose another's update.
+            values = self._interpreter([*arguments, *(cell.read() for cell in self._cells)])
+            require_memory(sum(value.nbytes for value in values))
+            results = [np.array(value, order="C") for value in values]
+            assign_together(self._updated, results[self._output_count :])
         return results[: self._output_count]
 
 

@@ -14,6 +14,7 @@ from ..graph.encoded import as_tensor, is_encoded
 from ..graph.sites import user_site
 from ..graph.types import FLOATS, dtype_name
 from ..graph.variable import Constant, Variable, as_variable
+from ..limits import limits_explained
 from ..ops.markers import Identity
 from ..ops.views import broadcast, dims, rebroadcast
 from .backward import Backward, zero_gradient
@@ -110,7 +111,8 @@ def grad(
     constant = [] if consider_constant is None else read_variables("consider_constant", consider_constant)
     given = known_grads or {}
     known = {x: as_gradient(x, given[x], "known_grads") for x in read_variables("known_grads", given)}
-    walk = Backward([] if cost is None and known else [_seed(cost)], targets, constant, known)
+    with limits_explained():
+        walk = Backward([] if cost is None and known else [_seed(cost)], targets, constant, known)
 
     results: list[Variable | None] = []
     for x in targets:

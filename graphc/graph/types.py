@@ -20,6 +20,7 @@ UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
 INTEGERS = SIGNED + UNSIGNED
 FLOATS = ("float16", "float32", "float64")
 DTYPES = ("bool", *INTEGERS, *FLOATS)
+MAX_RANK = 64
 
 
 def dtype_name(dtype: Any) -> str:
@@ -69,6 +70,9 @@ class TensorType:
         self.__dict__.update(
             dtype=dtype_name(dtype), broadcastable=tuple(map(bool, broadcastable)), name=name
         )
+        if len(self.broadcastable) > MAX_RANK:
+            cause = f"a tensor would have {self.ndim} axes, and NumPy allows {MAX_RANK}"
+            raise ValueError(report(user_site(), cause, "merge some axes with reshape"))
 
     @property
     def ndim(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -11,14 +11,17 @@ import numpy as np
 
 from ..control.bodies import Enclosing, Run, averages, host_calls
 from ..control.indexing import index_by_data
+from ..errors import report
 from ..graph.op import Op
 from ..graph.shapes import follows_from, is_count
+from ..graph.sites import user_site
 from ..graph.values import is_on_gpu
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, rebuild, toposort
 from ..ops.host import NeedsHost
 from ..runtime import job
 from ..runtime.device import Cell, Device
+from ..runtime.interrupts import lock_per_process
 from .hosted import HostedStage, Operands
 from .stage import Stage
 
@@ -82,7 +85,8 @@ class NativeProgram:
         self._updated = list(updates)
         self._results = index_by_data([*outputs, *updates.values()], [*arguments, *shared])
         self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node)}
-        self._running = threading.Lock()
+        self._running = lock_per_process()
+        self._running_in: int | None = None  # A process.
         self._cut()
 
     def _cut(self) -> None:
@@ -147,7 +151,7 @@ class NativeProgram:
             try:
                 return self._run_stages(arguments, finished)
             except NeedsHost as needs:
-                with self._running:
+                with self._running():
                     if needs.op in self._hosted and stages is self.stages:
                         raise
                     self._hosted.add(needs.op)
@@ -156,8 +160,12 @@ class NativeProgram:
     def _run_stages(self, arguments: Sequence[Any], finished: dict[Apply, list[np.ndarray]]) -> list[Any]:
         if len(stages := self.stages) == 1 and isinstance(stages[0], Stage):
             return stages[0].run(arguments)
-        with self._running:
+        with self._running():
+            if self._running_in == os.getpid():  # The two calls would share the cells between stages.
+                cause = "this function is called from inside one of its own calls"
+                raise RuntimeError(report(user_site(), cause, "call a second function, compiled alike"))
             try:
+                self._running_in = os.getpid()
                 for stage in self.stages[:-1]:
                     if isinstance(stage, HostedStage):
                         stage.run(arguments, finished)
@@ -165,5 +173,6 @@ class NativeProgram:
                         stage.run(arguments)
                 return self._last.run(arguments)
             finally:
+                self._running_in = None
                 for variable, cell in self._passed.items():
                     cell.slot[0] = _empty(variable)

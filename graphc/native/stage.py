@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, cast
@@ -23,6 +22,7 @@ from ..lowering.specialise import Seen, Specialiser
 from ..rehearsal.hooks import Watching
 from ..runtime.device import ArraySpec, Cell, Device
 from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
+from ..runtime.interrupts import lock_per_process
 from ..runtime.plan import Plan
 from .budget import budget_explained
 from .float64 import float64_explained
@@ -54,14 +54,14 @@ class Stage:
         self.plans: list[Plan] = []
         self.sizes: list[Sizes] = []  # Of the call that each plan was built for. They hold on to no array.
         self._seen: list[Seen] = []
-        self._compiling = threading.Lock()
+        self._compiling = lock_per_process()
         if isinstance(device, Watching):
             self.runner = device.watch(self)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         results = self.runner.run(arguments)
         while results is None:
-            with self._compiling:
+            with self._compiling():
                 results = self.runner.run(arguments)  # Another thread may just have compiled it.
                 if results is None:
                     self._compile([*map(self._readable, arguments), *self.cells])

@@ -54,8 +54,8 @@ class References:
                 # One that is already cut into parts must keep its axes.
                 stages = scheduler.stages(plain, lambda _: False) if plain.limit is None else [plain]
             self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
-        self._loader = Loader(compiler, cache, target)
-        self._loader.load(routine.source for routines in self._routines.values() for routine in routines)
+        sources = (routine.source for routines in self._routines.values() for routine in routines)
+        self._kernels = Loader(compiler, cache, target).load(sources)
 
     def run(self, kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
         if isinstance(kernel, PartialProduct):
@@ -68,7 +68,7 @@ class References:
             scalars = np.array([*map(sizes, routine.scalars), 0], np.int64)
             scratch = unwritten(sizes(routine.schedule.scratch_bytes))
             if tasks := sizes(routine.schedule.tasks):
-                function = _CPU_KERNEL(self._loader.kernels[routine.source.name])
+                function = _CPU_KERNEL(self._kernels[routine.source.name].address)
                 function(pointers.ctypes.data, scalars.ctypes.data, 0, tasks, scratch.ctypes.data)
 
 

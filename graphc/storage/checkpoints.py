@@ -18,6 +18,7 @@ from ..graph.values import refuse
 from ..graph.walk import leaves
 from ..runtime import job
 from ..runtime.device import Cell
+from ..runtime.interrupts import assign_together
 from ..sparse.types import is_sparse
 from . import matrices, tensor_files
 from .atomic import replacing
@@ -100,8 +101,7 @@ def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
     except OSError as error:
         cause = f"{path} cannot be read: {error.strerror}"
         raise _retold(error, cause, "name a file that graphc.save wrote") from None
-    for key, value in values.items():
-        variables[key].cell.slot[0] = value
+    assign_together((variables[key].cell for key in values), values.values())
 
 
 def _retold(error: OSError, cause: str, fix: str) -> OSError:

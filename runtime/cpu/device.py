@@ -54,8 +54,8 @@ class CpuRunner:
         cells = range(len(self._specs) - len(self._cells), len(self._specs))
         if any(output.replaces is not None and output.replaces not in cells for output in plan.outputs):
             raise ValueError("A plan can replace only a shared variable")
-        self._loader.load(launch.source for launch in launches_in(plan.steps))
-        self._plans.append(encode_plan(plan, len(self._specs), self._loader.kernels))
+        kernels = self._loader.load(launch.source for launch in launches_in(plan.steps))
+        self._plans.append(encode_plan(plan, len(self._specs), kernels))
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
         return self.try_run(*self._prepare(arguments)) if self._plans else None

@@ -24,6 +24,7 @@ from ..plan import (
     launches_in,
 )
 from .exchange import Exchange, Located
+from .loader import Loaded
 from .registers import RegisterProgram
 
 Words: TypeAlias = Sequence[int]
@@ -34,13 +35,14 @@ _HEADER_WORDS = 17
 
 
 class EncodedPlan(NamedTuple):
-    """The driver reads the first three fields. The words point into the constants."""
+    """The driver reads the first three fields. The words point into the constants and the kernels."""
 
     words: np.ndarray
     checks: tuple[Complaint, ...]
     exchange: Exchange | None
     constants: list[np.ndarray]
     launches: list[Launch]
+    kernels: Mapping[str, Loaded]
 
 
 def encode_signature(
@@ -55,8 +57,7 @@ def encode_signature(
     return np.array(words, np.int64)
 
 
-def encode_plan(plan: Plan, input_count: int, kernels: Mapping[str, int]) -> EncodedPlan:
-    """`kernels` holds the address of each source's function, by name."""
+def encode_plan(plan: Plan, input_count: int, kernels: Mapping[str, Loaded]) -> EncodedPlan:
     return _Encoder(plan, input_count, kernels).encode()
 
 
@@ -74,8 +75,12 @@ def _can_fail(launch: Launch) -> bool:
     return any(buffer.space == "status" for buffer in launch.buffers)
 
 
+def _precedes_overwrites(step: Step) -> bool:
+    return isinstance(step, Loop | Branch) or (isinstance(step, Launch) and _can_fail(step))
+
+
 class _Encoder:
-    def __init__(self, plan: Plan, input_count: int, kernels: Mapping[str, int]) -> None:
+    def __init__(self, plan: Plan, input_count: int, kernels: Mapping[str, Loaded]) -> None:
         self.plan, self.input_count, self.kernels = plan, input_count, kernels
         self.program = RegisterProgram(reserved=_FIRST_INPUT_REGISTER + input_count + len(plan.outputs))
         self.constants = [np.require(constant, requirements=["C", "A"]) for constant in plan.constants]
@@ -96,7 +101,8 @@ class _Encoder:
                 scratch_bytes = program.emit("max", scratch_bytes, program.register(extent))
             outputs = [self._output(output) for output in plan.outputs]
         with program.block() as extents:
-            steps = [self._step(step) for step in plan.steps]
+            last = max((k for k, step in enumerate(plan.steps) if _precedes_overwrites(step)), default=-1)
+            steps = [self._step(step, k <= last or not plan.overwrites) for k, step in enumerate(plan.steps)]
         overwritten = set(plan.overwrites)
         tables: list[Sequence[Words]] = [
             [[value] for value in program.first_values],
@@ -114,7 +120,7 @@ class _Encoder:
             np.array(self.words, np.int64),
             Exchange(self.all_reduces) if self.all_reduces else None,
         )
-        return EncodedPlan(words, tuple(plan.checks), exchange, self.constants, self.launches)
+        return EncodedPlan(words, tuple(plan.checks), exchange, self.constants, self.launches, self.kernels)
 
     def _span(self, items: Sequence[Words]) -> Words:
         start = len(self.words)
@@ -145,10 +151,10 @@ class _Encoder:
                 return self.program.register(self.constants[position].ctypes.data), zero
         raise ValueError(f"{address} does not name a buffer")
 
-    def _step(self, step: Step) -> Words:
+    def _step(self, step: Step, can_stop: bool = True) -> Words:
         match step:
             case Launch():
-                kind, fields = _LAUNCH, self._launch(step)
+                kind, fields = _LAUNCH, self._launch(step, can_stop)
             case AllReduce():
                 kind, fields = _ALL_REDUCE, self._all_reduce(step)
             case Loop():
@@ -161,13 +167,14 @@ class _Encoder:
     def _steps(self, steps: Sequence[Step]) -> Words:
         return self._span([self._step(step) for step in steps])
 
-    def _launch(self, launch: Launch) -> Words:
+    def _launch(self, launch: Launch, can_stop: bool) -> Words:
         schedule = _schedule(launch)
         self.launches.append(launch)
         return [
-            self.kernels[launch.source.name],
+            self.kernels[launch.source.name].address,
             len(self.launches) - 1,
             _can_fail(launch),
+            can_stop,
             *self._registers(schedule.tasks, schedule.work),
             len(launch.buffers),
             len(launch.scalars),

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 enum { ALIGNMENT = 64, SLACK_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20, MAX_RANK = 64 };
+enum { UNQUESTIONED_BYTES = 128 << 20 }; // As in `headroom.py`.
 #define MAX_BYTES (INT64_C(1) << 50) // Beyond any machine, and small enough that sums cannot overflow.
 
 typedef struct {
@@ -32,6 +33,7 @@ static struct {
 } turn = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 static Arena idle_arena;
+static PyObject *require_memory; // See `headroom.py`.
 
 static bool has_turn(void) { return turn.depth && pthread_equal(turn.owner, pthread_self()); }
 
@@ -144,21 +146,51 @@ static bool separate_overwritten(Call *call, Signature *signature) {
     return true;
 }
 
-// Scratch memory follows the plan's own buffers.
+static bool refuse_memory(int64_t bytes) {
+    PyErr_Format(PyExc_MemoryError,
+                 "This call needs %s%lld MiB of working memory, which the machine cannot supply.\n"
+                 "Fix: use a smaller batch, or check the sizes that the call is given.",
+                 bytes >= MAX_BYTES ? "more than " : "", (long long)(smaller(bytes, MAX_BYTES) >> 20));
+    return false;
+}
+
+// No more than MAX_BYTES.
+static int64_t output_bytes(const Call *call) {
+    const Output *outputs = ITEMS(Output, call->plan, call->plan->outputs);
+    double total = 0;
+    for (int64_t i = 0; i < call->plan->outputs.count; i++) {
+        const Register *extents = ITEMS(Register, call->plan, outputs[i].shape);
+        double bytes = outputs[i].dtype->itemsize;
+        for (int64_t axis = 0; axis < outputs[i].shape.count; axis++) bytes *= call->registers[extents[axis]];
+        total += bytes;
+    }
+    return total < MAX_BYTES ? (int64_t)total : MAX_BYTES;
+}
+
+static bool has_room(int64_t bytes) {
+    if (bytes <= UNQUESTIONED_BYTES) return true;
+    if (bytes >= MAX_BYTES) return refuse_memory(bytes);
+    PyObject *result = PyObject_CallFunction(require_memory, "L", (long long)bytes);
+    Py_DecRef(result);
+    return result != NULL;
+}
+
+// Checks that the outputs will fit too. Scratch memory follows the plan's own buffers.
 static bool reserve_arena(Call *call, Arena *arena) {
     int64_t buffers = call->registers[call->plan->arena_bytes];
     int64_t scratch = call->registers[call->plan->scratch_bytes];
-    if (buffers < 0 || buffers > MAX_BYTES || scratch > MAX_BYTES) return false;
+    if (buffers < 0 || buffers > MAX_BYTES || scratch > MAX_BYTES) return refuse_memory(MAX_BYTES);
     buffers = round_up(buffers + SLACK_BYTES, ALIGNMENT);
     call->scratch_stride = round_up(scratch + SLACK_BYTES, 2 * ALIGNMENT);
     int64_t size = buffers + call->scratch_stride * call->threads;
+    if (!has_room(output_bytes(call) + larger(size - arena->size, 0))) return false;
     if (size > arena->size) {
         int64_t unit = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : ALIGNMENT;
         void *bytes;
         size = round_up(size, unit);
         free(arena->bytes);
         *arena = (Arena){0};
-        if (posix_memalign(&bytes, unit, size)) return false;
+        if (posix_memalign(&bytes, unit, size)) return refuse_memory(size);
 #ifdef MADV_HUGEPAGE
         if (unit == HUGE_PAGE_BYTES) madvise(bytes, size, MADV_HUGEPAGE);
 #endif
@@ -207,19 +239,11 @@ static void raise_complaint(PyObject *checks, const int64_t *status) {
     Py_DecRef(error);
 }
 
-static PyObject *refuse_memory(int64_t bytes) {
-    return PyErr_Format(PyExc_MemoryError,
-                        "This call needs %s%lld MiB of working memory, which the machine cannot supply.\n"
-                        "Fix: use a smaller batch, or check the sizes that the call is given.",
-                        bytes >= MAX_BYTES ? "more than " : "", (long long)(smaller(bytes, MAX_BYTES) >> 20));
-}
-
 static PyObject *run_plan(Call *call, Signature *signature, Arena *arena, PyObject *checks) {
     const Plan *plan = call->plan;
     int64_t *registers = call->registers, *input_pointers = registers + FIRST_INPUT_REGISTER;
-    if (evaluate(call, plan->sizes) == WRAPPED) return refuse_memory(MAX_BYTES);
-    if (!reserve_arena(call, arena))
-        return refuse_memory(larger(registers[plan->arena_bytes], registers[plan->scratch_bytes]));
+    bool overflows = evaluate(call, plan->sizes) == WRAPPED;
+    if (!(overflows ? refuse_memory(MAX_BYTES) : reserve_arena(call, arena))) return NULL;
     evaluate(call, plan->extents);
     if (!separate_overwritten(call, signature)) return NULL;
 
@@ -294,8 +318,9 @@ static PyObject *try_run(PyObject *self, PyObject *const *arguments, intptr_t co
     return results;
 }
 
-void graphc_start(PyObject *array_api) {
+void graphc_start(PyObject *array_api, PyObject *memory_check) {
     if (numpy.ndarray) return;
+    Py_IncRef(require_memory = memory_check);
     bind_numpy(array_api);
     pool_reset();
     pthread_atfork(NULL, NULL, after_fork_in_child);

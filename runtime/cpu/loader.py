@@ -10,9 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from .. import system
-from ..cache import Cache
+from ..cache import Cache, keep_loaded
+from ..headroom import require_memory
 from ..plan import Source
 from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
@@ -38,12 +40,20 @@ class Driver:
             return ctypes.PYFUNCTYPE(*types)((name, library))  # These are called with the GIL held.
 
         array_api = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-        function("graphc_start", None, ctypes.py_object)(array_api)
+        function("graphc_start", None, ctypes.py_object, ctypes.py_object)(array_api, require_memory)
+        keep_loaded(library)  # It has threads, and a hook for forks.
         # A fork waits for the running call, or the child could inherit half of an update.
         take_turn, end_turn = function("graphc_take_turn", None), function("graphc_end_turn", None)
         os.register_at_fork(before=take_turn, after_in_parent=end_turn, after_in_child=end_turn)
         self.bind: Callable[[tuple[Any, ...]], Callable[..., list[Any] | None]]
         self.bind = function("graphc_bind", ctypes.py_object, ctypes.py_object)
+
+
+class Loaded(NamedTuple):
+    """A kernel's function. Its library is unloaded when nothing holds it."""
+
+    address: int
+    library: ctypes.CDLL
 
 
 class _Unit(NamedTuple):
@@ -57,22 +67,22 @@ class _Unit(NamedTuple):
 class Loader:
     def __init__(self, compiler: Compiler, cache: Cache, target: CpuTarget) -> None:
         self.compiler, self.cache, self.flags = compiler, cache, target_flags(target)
-        self.kernels: dict[str, int] = {}  # The addresses of functions, by name.
+        self._libraries: WeakValueDictionary[str, ctypes.CDLL] = WeakValueDictionary()  # By kernel.
 
     def driver(self) -> Driver:
         if self.compiler.identity not in _drivers:
             self.load([])
         return _drivers[self.compiler.identity]
 
-    def load(self, sources: Iterable[Source]) -> None:
-        """Make the driver and these kernels ready to call."""
-        missing = []
+    def load(self, sources: Iterable[Source]) -> dict[str, Loaded]:
+        """Make the driver and these kernels ready to call. Gives the kernels by name."""
+        missing: list[Source] = []
+        kernels: dict[str, Loaded] = {}
         for name, source in {source.name: source for source in sources}.items():
-            if name not in self.kernels:
-                if library := self.cache.get_library(self._key(name, self.flags)):
-                    self._register([source], library)
-                else:
-                    missing.append(source)
+            if library := self._libraries.get(name) or self.cache.get_library(self._key(name, self.flags)):
+                self._register(kernels, [source], library)
+            else:
+                missing.append(source)
         builds: list[tuple[_Unit, Callable[[ctypes.CDLL], None]]] = []
         if self.compiler.identity not in _drivers:
             key = self._key(driver_text(), DRIVER_FLAGS)
@@ -81,12 +91,12 @@ class Loader:
             else:
                 builds.append((_Unit(driver_text(), DRIVER_FLAGS, [key]), self._start_driver))
         if not (missing or builds):
-            return
+            return kernels
         cores = system.usable_cores()
         for batch in _batches(missing, cores):
             keys = [self._key(source.name, self.flags) for source in batch]
             unit = _Unit(unit_text(batch), self.flags, keys)
-            builds.append((unit, functools.partial(self._register, batch)))
+            builds.append((unit, functools.partial(self._register, kernels, batch)))
         executor = ThreadPoolExecutor(cores + 1)  # One more for the driver.
         try:
             futures = [executor.submit(self.compiler.build, unit.text, unit.flags) for unit, _ in builds]
@@ -94,13 +104,17 @@ class Loader:
                 use(self.cache.put_library(unit.keys, future.result()))
         finally:
             executor.shutdown(cancel_futures=True)
+        return kernels
 
     def _key(self, content: str, flags: Sequence[str]) -> str:
         return "\n".join(["cpu", self.compiler.identity, *flags, content])
 
-    def _register(self, sources: Sequence[Source], library: ctypes.CDLL) -> None:
+    def _register(self, kernels: dict[str, Loaded], sources: Sequence[Source], library: ctypes.CDLL) -> None:
         for source in sources:
-            self.kernels[source.name] = ctypes.addressof(ctypes.c_char.in_dll(library, source.name))
+            kernels[source.name] = Loaded(
+                ctypes.addressof(ctypes.c_char.in_dll(library, source.name)), library
+            )
+            self._libraries[source.name] = library
 
     def _start_driver(self, library: ctypes.CDLL) -> None:
         _drivers.setdefault(self.compiler.identity, Driver(library))

@@ -30,7 +30,7 @@ typedef struct {
     Kernel *kernel;
     void **buffers;
     const int64_t *scalars;
-    int64_t tasks, chunks;
+    int64_t first, tasks, chunks; // The tasks from number `first` on.
     char *scratch;
     int64_t scratch_stride;
 } Job;
@@ -116,7 +116,7 @@ static int64_t claim(int64_t owner, int64_t self) {
 }
 
 static int64_t first_task(const Job *job, int64_t chunk) {
-    return job->tasks / job->chunks * chunk + job->tasks % job->chunks * chunk / job->chunks;
+    return job->first + job->tasks / job->chunks * chunk + job->tasks % job->chunks * chunk / job->chunks;
 }
 
 static void run_chunks(int64_t self, int64_t threads) {
@@ -186,7 +186,7 @@ static void pool_run(Job *job, int64_t cycles, int64_t threads) {
     if (threads > 1 && is_short && is_crowded()) threads--;
     threads = smaller(smaller(threads, pool.thread_limit), most_chunks);
     if (threads == 1) {
-        job->kernel(job->buffers, job->scalars, 0, job->tasks, job->scratch);
+        job->kernel(job->buffers, job->scalars, job->first, job->first + job->tasks, job->scratch);
         return;
     }
     if (pool.threads < threads) start_workers(threads);

@@ -8,10 +8,11 @@ enum { LAUNCH, LOOP, BRANCH, ALL_REDUCE };
 enum {
     GIL_CYCLES = 30000, // A call that is shorter than this keeps the GIL.
     STEP_CYCLES = 50,
-    CLOCK_CYCLES = 1000000, // Loops look at the clock after this much work, or this many passes.
+    CLOCK_CYCLES = 1000000, // A call looks at the clock after this much work, or this many passes.
     CLOCK_PASSES = 64,
     ADVANCE_CYCLES = 300000, // While a bucket travels, MPI gets a turn after this much work.
     SIGNAL_NANOSECONDS = 100000000,
+    SLICE_CYCLES = 200000000, // For each thread. A longer launch is cut, so that Ctrl-C need not wait for it.
 };
 
 typedef int64_t Register; // An index into `Call.registers`.
@@ -23,7 +24,7 @@ typedef struct { int64_t kind, words; } Step;
 typedef struct {
     Step step;
     Kernel *kernel;
-    int64_t number, can_fail;
+    int64_t number, can_fail, can_stop; // A call can stop until it has begun to overwrite its inputs.
     Register tasks, work;
     int64_t buffer_count, scalar_count;
     Address buffers[]; // Then a register for each scalar.
@@ -175,10 +176,18 @@ static bool run_launch(Call *call, const Launch *launch) {
     for (int64_t i = 0; i < launch->buffer_count; i++) buffers[i] = locate(call, launch->buffers[i]);
     for (int64_t i = 0; i < launch->scalar_count; i++) scalars[i] = call->registers[scalar_registers[i]];
 
-    charge(call, STEP_CYCLES + work);
-    Job job = {launch->kernel, buffers, scalars, tasks, 1, call->scratch, call->scratch_stride};
-    int64_t start = call->seconds ? nanoseconds() : 0;
-    pool_run(&job, work, call->threads);
+    int64_t start = call->seconds ? nanoseconds() : 0, slice = tasks, slice_work = work;
+    if (launch->can_stop && work > SLICE_CYCLES * call->threads) {
+        slice = larger(tasks / (work / SLICE_CYCLES), CHUNKS_PER_THREAD) * call->threads;
+        slice_work = (int64_t)((double)work / tasks * smaller(slice, tasks));
+    }
+    for (int64_t first = 0; first < tasks; first += slice) {
+        if (launch->can_stop && interrupted(call, 1)) return false;
+        charge(call, STEP_CYCLES + slice_work);
+        Job job = {launch->kernel, buffers, scalars, first, smaller(slice, tasks - first), 1,
+                   call->scratch, call->scratch_stride};
+        pool_run(&job, slice_work, call->threads);
+    }
     if (call->seconds) call->seconds[launch->number] += 1e-9 * (nanoseconds() - start);
     if (launch->can_fail && call->status[0]) return false;
     return !call->travelling || call->cycles < call->next_advance || call_exchange(call, -1);

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..cache import Cache
+from ..cache import Cache, keep_loaded
 from ..gpu.units import group, unit_text
 from ..plan import Source
 from ..system import host_target
@@ -105,7 +105,7 @@ class SimulatorBuild:
         if library is None:
             data = self._compiler.build(engine_text(), _ENGINE_FLAGS)
             library = self._cache.put_library([self._prefix], data)
-        return library
+        return keep_loaded(library)
 
     def kernels(self, sources: Sequence[Source]) -> dict[str, int]:
         """The address of each kernel's `struct sim_kernel`, by name."""
@@ -118,6 +118,6 @@ class SimulatorBuild:
             library = self._cache.put_library([self._prefix + source.name for source in unit], data)
             libraries |= {source.name: library for source in unit}
         return {
-            name: ctypes.addressof(ctypes.c_char.in_dll(library, f"{name}_kernel"))
+            name: ctypes.addressof(ctypes.c_char.in_dll(keep_loaded(library), f"{name}_kernel"))
             for name, library in libraries.items()
         }

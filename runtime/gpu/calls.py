@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from .. import job
+from ..interrupts import signals
 from ..plan import Launch, LibraryCall
 from .driver import Prepared
 from .footprint import STATUS_BYTES
@@ -173,6 +174,7 @@ class Call:
     def _repeat(self, loop: LoopStep, outer: _Counters) -> None:
         program = self._program
         for count in range(self._table[loop.count]):
+            signals.deliver()  # No input is overwritten until every loop has ended.
             counters = (*outer, (loop.counter, count))
             if loop.scalars:
                 program.words.put(loop.places, program.pass_scalars(loop, self._signature, counters))

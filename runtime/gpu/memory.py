@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ..interrupts import signals
 from .driver import Driver, forked_error
 from .recordings import Recordings
 
@@ -106,11 +107,13 @@ class Memory:
     def __enter__(self) -> Memory:
         if os.getpid() != self._process:
             raise forked_error()
+        signals.hold()  # Or Ctrl-C could come between two updates, or leave the lock taken.
         self._lock.acquire()
         try:
             self.driver.push()
         except BaseException:
             self._lock.release()
+            signals.release()
             raise
         return self
 
@@ -119,6 +122,7 @@ class Memory:
             self.driver.pop()
         finally:
             self._lock.release()
+            signals.release()
 
     def stop_other_threads(self) -> None:
         """For the program's end: PyCUDA aborts if a daemon thread is ended in the middle of a call."""

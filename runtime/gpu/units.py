@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from ..interrupts import signals
 from ..plan import Source
 
 _UNIT_CHARACTERS = 200_000  # Starting a compiler is slow, and so is one enormous file.
 
 
-def group(sources: Iterable[Source]) -> list[list[Source]]:
+def group(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    """A device compiles with signals held, so Ctrl-C gets its turn before each unit."""
     units: list[list[Source]] = []
     size = 0
     for source in dict.fromkeys(sources):
@@ -18,7 +20,9 @@ def group(sources: Iterable[Source]) -> list[list[Source]]:
             units.append([])
             size = len(source.text)
         units[-1].append(source)
-    return units
+    for unit in units:
+        signals.deliver()
+        yield unit
 
 
 def unit_text(sources: Sequence[Source]) -> str:
