@@ -1,18 +1,35 @@
 # Each target makes the virtual environment that it needs. PYTHON=python3.12 picks the interpreter.
 PYTHON ?= python3
 PYTEST_ARGS ?= -n auto
+PYTHONS ?= python3.11 python3.12 python3.13
+COMPILERS ?= gcc clang
+FUZZ_ARGS ?=
+SCALE_ARGS ?=
 DEMO_ARGS ?=
 BENCH_ARGS ?=
 GPU_ARGS ?=
 OPENCL_DEVICE ?= opencl
 
-.PHONY: demo test lint bench gpu-check gpu-compile gpu-headers opencl-check install-check
+.PHONY: demo test test-all test-long fuzz scale lint bench gpu-check gpu-compile gpu-headers opencl-check install-check
 
 demo: .venv-examples/ready
 	.venv-examples/bin/python examples/mlp.py $(DEMO_ARGS)
 
 test: .venv-test/ready
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
+
+test-all:
+	PYTHONS="$(PYTHONS)" COMPILERS="$(COMPILERS)" bash .ci/test-all $(PYTEST_ARGS)
+
+# Arrays past 2^31 elements, and memory over thousands of functions. One at a time, since they are large.
+test-long: .venv-test/ready
+	.venv-test/bin/python -m pytest -m long
+
+fuzz: .venv-test/ready
+	cd tests && ../.venv-test/bin/python -m fuzzing $(FUZZ_ARGS)
+
+scale: .venv-test/ready
+	.venv-test/bin/python benchmarks/scale.py $(SCALE_ARGS)
 
 # mypy sees the three source folders laid out as they are installed.
 lint: .venv-lint/ready

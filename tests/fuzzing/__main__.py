@@ -12,24 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import backends
 
-from . import wild_graphs
-from .judging import JUDGES, Failure
-from .shrinking import shrink
-from .workers import Worker
+from .faults import FAULTS
+from .judging import JUDGES
+from .workers import Worker, examine
 
 PROGRAMS_PER_PROCESS = 200
-
-
-def examine(worker, seed, judges):
-    """A report, if the seed's program fails."""
-    program = worker.call("generator", wild_graphs.generate, seed)
-    if isinstance(program, Failure):
-        return f"Seed {seed} gives no program: {program.message}"
-    if not (failure := worker.judge(program, judges)):
-        return None
-    small = shrink(program, lambda candidate: worker.judge(candidate, [failure.judge]))
-    failure = worker.judge(small, [failure.judge]) or failure
-    return f"{small}\nFails on {failure.judge}: {failure.message}"
 
 
 def main():
@@ -42,11 +29,12 @@ def main():
         "--sanitised", type=float, default=0.25, help="the share of time under ASan and UBSan"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
+    parser.add_argument("--plant", choices=FAULTS, help="break the compiler, and stop at the first failure")
     options = parser.parse_args()
     seeds, counts = iter(options.seeds or itertools.count(options.start)), collections.Counter()
 
     def work(cache, sanitised, deadline):
-        worker = Worker(cache, sanitised)
+        worker = Worker(cache, sanitised, options.plant)
         for number, seed in enumerate(seeds, 1):
             report = examine(worker, seed, ["cpu", "other-cpu"] if sanitised else options.judges)
             counts.update(programs=1, sanitised=sanitised, failed=bool(report))
@@ -54,7 +42,7 @@ def main():
                 print(f"\n{report}", flush=True)
             if number % PROGRAMS_PER_PROCESS == 0:
                 worker.stop()
-            if time.monotonic() > deadline:
+            if time.monotonic() > deadline or (options.plant and counts["failed"]):
                 break
         worker.stop()
 
@@ -62,6 +50,8 @@ def main():
         f"Seeds {options.seeds or f'from {options.start}'}, judged by {', '.join(options.judges)}", flush=True
     )
     for sanitised, share in ((False, 1 - options.sanitised), (True, options.sanitised)):
+        if options.plant and counts["failed"]:
+            break
         deadline = time.monotonic() + 60 * options.minutes * share
         with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
             for job in [
