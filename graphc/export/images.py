@@ -74,6 +74,9 @@ def translate_pool(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     margins = [(margin, margin) for margin in padding]
     lengths = scope.lengths(node.inputs[0])
     leading, space = lengths[: -op.rank], lengths[-op.rank :]
+    axes = zip(space, windows, padding, strict=True)
+    if any(isinstance(n, int) and n + 2 * margin < window for n, window, margin in axes):
+        return _dissolved(scope, node, is_for_dtype=False)  # Engines miscount the windows that do not fit.
     if not op.ignore_border:  # As padding, since engines disagree on the last window of `ceil_mode`.
         margins = [(0, min(window, stride) - 1) for window, stride in zip(windows, strides, strict=True)]
         if any(window > stride for window, stride in zip(windows, strides, strict=True)):

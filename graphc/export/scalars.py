@@ -33,6 +33,11 @@ def _never(x: Value) -> Value:
     return x < x
 
 
+def _divide(x: Value, y: Value) -> Value:
+    """ONNX Runtime rewrites a product with Div(1, y), and can break the model as it does."""
+    return apply("Reciprocal", y) if x.source is None and only_element(x) == 1 else x / y
+
+
 def _special(name: str, x: Value) -> Value:
     return special.by_formula(name, x, _FLOAT64)
 
@@ -65,10 +70,11 @@ _BOOL: Table = {
 }
 _FLOAT64: Table = {
     **_ANY,
-    **_operators(div="Div", pow="Pow", sqrt="Sqrt", floor="Floor", ceil="Ceil", rint="Round"),
+    **_operators(pow="Pow", sqrt="Sqrt", floor="Floor", ceil="Ceil", rint="Round"),
     **_operators(exp="Exp", log="Log", sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid"),
     **_operators(isnan="IsNaN", isinf="IsInf"),
     **{name: partial(_special, name) for name in special.NAMES},
+    "div": _divide,
     "floordiv": functions.floordiv,
     "mod": functions.mod,
     "trunc": functions.trunc,

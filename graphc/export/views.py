@@ -56,6 +56,8 @@ def translate_reshape(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
 
 
 def translate_broadcast(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    if tuple(map(scope.integer, node.inputs[1:])) == scope.shapes[node.inputs[0]]:
+        return x
     return emit("Expand", x, vector(scope.sizes(node)))
 
 

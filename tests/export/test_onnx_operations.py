@@ -100,6 +100,7 @@ def test_slices_with_any_bounds(path):
 def test_chains_that_onnx_runtime_rewrites(dtype, path):
     lines = """
         T.clip(T.nnet.relu(x), -1, 0.5); T.dot(x[0] * 0.1, x[1, 1]) / 3; x.astype('int32').astype(x.dtype)
+        T.alloc(T.sin(x.reshape((2, 2, 5, 5))), 2, 2, 5, 5) * (1 / T.exp(x))
         x.astype('float16').astype(x.dtype); (x * 300).astype('int64').astype('int8').astype('int64')
         pool_2d(T.set_subtensor(T.zeros((2, 2, 7, 7), x.dtype)[..., 1:6, 1:6], x - 5), (3, 3), True)
     """
@@ -178,6 +179,7 @@ def test_pooling_at_every_border(dtype, mode, path):
     ]
     outputs += [pool_2d(x, (3, 3), True, (2, 1), (1, 2), mode), pool_2d(x, (size, size), False, mode=mode)]
     outputs += [pool_2d(each, (2, 2), False, mode=mode) for each in (x.sum(0), x.sum((0, 1)), x[None])]
+    outputs.append(pool_2d(x.sum(2, keepdims=True, dtype=dtype), (2, 2), True, mode=mode))
     outputs.append(pool_3d(x, (1, 2, 2), True, mode=mode))
     if dtype in FLOATS:
         outputs += [graphc.grad(T.sqr(y).sum() / 64, x) for y in outputs[:4]]
