@@ -120,3 +120,9 @@ def test_impossible_windows_name_the_line_and_the_shape(backend, options):
 def test_impossible_arguments_name_the_line(options, error):
     with pytest.raises(error, match=r"(?s)test_pooling\.py.*Fix: "):
         pool_2d(**{"input": T.matrix(), "ws": (2, 2), **options})
+
+
+def test_the_average_of_padding_alone_is_zero(backend):
+    x = T.dmatrix()
+    f = graphc.function([x], pool_2d(x, (3, 2), True, (1, 3), (1, 1), "average_exc_pad"))
+    assert f(np.zeros((1, 0))).tolist() == [[0]]

@@ -178,4 +178,5 @@ class Pool(Composite):
             return axis.window
         position = dimshuffle(iota(slide.positions), [0 if other == at else "x" for other in range(ndim)])
         start = position * axis.stride - axis.margin
-        return MINIMUM(start + axis.window, axis.length) - MAXIMUM(start, 0)
+        inside = MINIMUM(start + axis.window, axis.length) - MAXIMUM(start, 0)
+        return MAXIMUM(inside, 1)  # The border of an empty image has windows too.

@@ -16,7 +16,7 @@ def erf(x):
     return np.where(abs(x) == 7, np.sign(x), exact)
 
 
-# The reference, and the bound in ULP that docs/numerics.md promises.
+# The reference, and the bound in ULP that docs/guarantees.md promises.
 FUNCTIONS = {
     "exp": (np.exp, 1.5),
     "exp2": (np.exp2, 1.5),

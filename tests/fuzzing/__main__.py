@@ -19,25 +19,35 @@ from .workers import Worker, examine
 PROGRAMS_PER_PROCESS = 200
 
 
+def phases(options):
+    """Each has a share of the time, its judges, and whether the generated C is sanitised."""
+    every = [*JUDGES, *backends.compiled(), "other-cpu"]
+    if options.judges or options.seeds:
+        return [(1, options.judges or every, options.sanitised)]
+    return [(0.2, list(JUDGES), False), (0.55, every, False), (0.25, ["cpu", "other-cpu"], True)]
+
+
 def main():
     parser = argparse.ArgumentParser(prog="make fuzz FUZZ_ARGS=", description=__doc__)
     parser.add_argument("--minutes", type=float, default=30)
     parser.add_argument("--start", type=int, default=random.randrange(10**9), help="the first seed")
     parser.add_argument("--seeds", type=int, nargs="+", help="run just these")
-    parser.add_argument("--judges", nargs="+", default=[*JUDGES, *backends.compiled(), "other-cpu"])
     parser.add_argument(
-        "--sanitised", type=float, default=0.25, help="the share of time under ASan and UBSan"
+        "--judges", nargs="+", help=f"just these: {', '.join(JUDGES)}, other-cpu, or a back end"
+    )
+    parser.add_argument(
+        "--sanitised", action="store_true", help="with --judges or --seeds: under ASan and UBSan"
     )
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--plant", choices=FAULTS, help="break the compiler, and stop at the first failure")
     options = parser.parse_args()
     seeds, counts = iter(options.seeds or itertools.count(options.start)), collections.Counter()
 
-    def work(cache, sanitised, deadline):
+    def work(cache, judges, sanitised, deadline):
         worker = Worker(cache, sanitised, options.plant)
         for number, seed in enumerate(seeds, 1):
-            report = examine(worker, seed, ["cpu", "other-cpu"] if sanitised else options.judges)
-            counts.update(programs=1, sanitised=sanitised, failed=bool(report))
+            report = examine(worker, seed, judges)
+            counts.update(programs=1, failed=bool(report))
             if report:
                 print(f"\n{report}", flush=True)
             if number % PROGRAMS_PER_PROCESS == 0:
@@ -46,19 +56,16 @@ def main():
                 break
         worker.stop()
 
-    print(
-        f"Seeds {options.seeds or f'from {options.start}'}, judged by {', '.join(options.judges)}", flush=True
-    )
-    for sanitised, share in ((False, 1 - options.sanitised), (True, options.sanitised)):
-        if options.plant and counts["failed"]:
-            break
-        deadline = time.monotonic() + 60 * options.minutes * share
+    print("Seeds", options.seeds or f"from {options.start}", flush=True)
+    for share, judges, sanitised in phases(options):
+        deadline, before = time.monotonic() + 60 * options.minutes * share, counts.copy()
         with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(options.jobs) as pool:
-            for job in [
-                pool.submit(work, cache, sanitised, deadline) for _ in range(options.jobs * bool(share))
-            ]:
+            for job in [pool.submit(work, cache, judges, sanitised, deadline) for _ in range(options.jobs)]:
                 job.result()
-    print("{programs} programs, {sanitised} of them under sanitisers: {failed} failed".format_map(counts))
+        done, title = counts - before, ", ".join(judges) + " under ASan and UBSan" * sanitised
+        print(f"{title}: {done['programs']} programs, {done['failed']} failed", flush=True)
+        if options.seeds or (options.plant and counts["failed"]):
+            break
     return bool(counts["failed"])
 
 

@@ -119,7 +119,7 @@ def running(function):
 def product(function):
     def call(a, b, *axes):
         dtype = np.result_type(a, b)
-        wide = np.dtype("float64") if dtype.kind == "f" else dtype
+        wide = np.longdouble if dtype.kind == "f" else dtype  # Not by BLAS, for which 0 * NaN may be 0.
         return np.asarray(function(a.astype(wide), b.astype(wide), *axes), dtype)
 
     return call

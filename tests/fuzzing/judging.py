@@ -13,8 +13,9 @@ from conditioning import LARGEST
 from programs import Call, make_call
 
 import graphc
-from graphc.compile import functions
-from graphc.control.bodies import Enclosing
+from graphc.compile import functions, programs
+from graphc.control.bodies import SIZE_ERRORS, Enclosing
+from graphc.control.pipeline import Optimised, prepare
 from graphc.errors import ShapeError
 from graphc.graph.walk import toposort
 from graphc.runtime import system
@@ -169,7 +170,20 @@ def against_interpreter(program, backend):
         assert _refusal(names, spoilt), "a call with a row missing was not refused"
 
 
-JUDGES = {"numpy": against_numpy, "differences": against_differences}
+def against_rewritten(program):
+    """The interpreter on the optimised graph, which tries rewrites many times faster than compiling does."""
+    with interpreted():
+        expected = program.run()
+        with mock.patch.object(programs, "prepare", lambda roots: Optimised(prepare(roots)).outputs):
+            names = program.build()
+    for call, wanted in zip(program.calls, expected, strict=True):
+        # Work taken from a loop of no steps may fail. Compiled code then leaves that work in the loop.
+        excused = SIZE_ERRORS if "graphc.scan" in program.source else ()
+        with contextlib.suppress(*excused):
+            compare(program, [make_call(names, call)], [wanted])
+
+
+JUDGES = {"numpy": against_numpy, "differences": against_differences, "rewrites": against_rewritten}
 
 
 def first_failure(program, judges):

@@ -1,4 +1,4 @@
-"""The special functions against SciPy's, within the bounds that docs/numerics.md gives."""
+"""The special functions against SciPy's, within the bounds that docs/guarantees.md gives."""
 
 import numpy as np
 import pytest
