@@ -126,3 +126,10 @@ def test_the_average_of_padding_alone_is_zero(backend):
     x = T.dmatrix()
     f = graphc.function([x], pool_2d(x, (3, 2), True, (1, 3), (1, 1), "average_exc_pad"))
     assert f(np.zeros((1, 0))).tolist() == [[0]]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_an_average_of_integers_is_truncated_once(backend, dtype):
+    x = T.matrix(dtype=dtype)
+    f = graphc.function([x], pool_2d(x, (3, 2), True, mode="average_exc_pad"))
+    assert f(np.array([[1, 1, 255, 255], [1, 1, 255, 255], [1, 1, 255, 254]], dtype)).tolist() == [[1, 254]]

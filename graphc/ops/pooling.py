@@ -95,7 +95,7 @@ class Pool(Composite):
         result = np.zeros(
             x.shape if self.role == "spread" else (*x.shape[: -self.rank], *positions), source.dtype
         )
-        pooled = tuple(range(-self.rank, 0))
+        pooled, is_average = tuple(range(-self.rank, 0)), self.mode.startswith("average")
         for position in np.ndindex(*positions):
             block, divisor = [], 1
             for p, (length, window, stride, margin) in zip(position, axes, strict=True):
@@ -110,14 +110,13 @@ class Pool(Composite):
             terms = source[here if self.role == "spread" else inside]
             if self.mode == "max" and others:
                 terms = np.where(x[inside] == others[0][here], terms, 0)
-            elif self.mode.startswith("average"):
-                terms = terms / np.float64(divisor)
             if self.role == "spread":
-                result[inside] += terms
+                result[inside] += terms / divisor if is_average else terms
             elif self.mode == "max" and not others:
                 result[here] = terms.max(pooled, keepdims=True, initial=least_value(x.dtype.name))
             else:
-                result[here] = terms.sum(pooled, keepdims=True)
+                total = terms.sum(pooled, keepdims=True)
+                result[here] = total / max(divisor, 1) if is_average else total
         return [result]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
