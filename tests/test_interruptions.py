@@ -10,7 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from fuzzing.judging import compare
 from processes import run_script
+from random_graphs import generate
 
 import graphc
 import graphc.tensor as T
@@ -65,7 +67,7 @@ def test_ctrl_c_stops_a_scan_and_changes_nothing(kind, backend, tmp_path):
         f(2)
         assert count.get_value() == 3
     """
-    assert float(run_script(script, tmp_path, timeout=120)) < 20  # Generous, for a busy machine.
+    assert float(run_script(script, tmp_path, timeout=120)) < 20  # benchmarks/stopping.py times it.
 
 
 def counters(number):
@@ -121,17 +123,22 @@ def test_an_interrupted_load_is_whole_or_absent(tmp_path):
         assert len(counts_of(state)) == 1
 
 
+@contextlib.contextmanager
+def hasty_switching():
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
+
+
 @pytest.mark.parametrize("staged", [False, True])
 def test_threads_lose_no_update(backend, staged):
     total, x = graphc.shared(np.zeros(3)), T.dvector()
     f = graphc.function([x], [], updates={total: total + (x[x > 0] if staged else x).sum()})
-    interval = sys.getswitchinterval()
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(lambda k: [f(np.ones(k)) for _ in range(100)], range(1, 5)))
-    finally:
-        sys.setswitchinterval(interval)
+    with hasty_switching(), ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda k: [f(np.ones(k)) for _ in range(100)], range(1, 5)))
     assert total.get_value().tolist() == [1000] * 3
 
 
@@ -169,3 +176,14 @@ def test_a_function_that_calls_itself_is_refused(backend):
     f = graphc.function([x], graphc.as_op([T.dvector], [T.dvector])(lambda v: f(v))(x + 1) * 2)
     with pytest.raises(RuntimeError, match="inside one of its own calls"):
         f(np.ones(2))
+
+
+@pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+def test_threads_compile_at_once(backend):
+    programs = list(map(generate, range(8)))
+    with graphc.config.change_flags(mode="FAST_COMPILE"):
+        expected = [program.run() for program in programs]
+    with hasty_switching(), ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda program: program.run(), programs))
+    for arguments in zip(programs, results, expected, strict=True):
+        compare(*arguments)
