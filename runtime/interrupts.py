@@ -33,7 +33,8 @@ class _HeldSignals:
     def __init__(self) -> None:
         self._depth = 0
         self._handlers: dict[int, Callable[..., Any]] = {}
-        self._pending: deque[tuple[int, Any]] = deque()
+        self._pending: dict[int, Any] = {}  # The frame of each signal. Repeats merge, as in the kernel.
+        self._running: set[int] = set()  # A handler that calls a function must not meet its own signal there.
 
     def hold(self) -> None:
         if not _on_main_thread():
@@ -58,12 +59,16 @@ class _HeldSignals:
 
     def deliver(self) -> None:
         """At a point where the step can still be abandoned."""
-        while self._pending and _on_main_thread():
-            number, frame = self._pending.popleft()
-            self._handlers[number](number, frame)
+        for number in list(self._pending) if self._pending and _on_main_thread() else ():
+            if number in self._pending and number not in self._running:
+                try:
+                    self._running.add(number)
+                    self._handlers[number](number, self._pending.pop(number, None))
+                finally:
+                    self._running.discard(number)
 
     def _receive(self, number: int, frame: Any) -> None:
-        self._pending.append((number, frame))
+        self._pending[number] = frame
         if self._depth == 0:
             self.deliver()
 

@@ -16,6 +16,7 @@ from random_graphs import generate
 
 import graphc
 import graphc.tensor as T
+from graphc.runtime.interrupts import signals
 
 
 def repeat_until_interrupted(action, seconds):
@@ -104,6 +105,29 @@ def test_a_handler_that_saves_the_model_sees_whole_steps(backend):
     finally:
         signal.signal(signal.SIGALRM, before)
     assert all(len(counts) == 1 for counts in seen)
+
+
+def test_held_signals_merge_and_no_handler_runs_inside_itself():
+    depths, running = [], []
+
+    def handler(*_):
+        running.append(True)
+        depths.append(len(running))
+        signals.hold()
+        if len(depths) == 1:
+            signal.raise_signal(signal.SIGUSR1)
+        signals.release()
+        running.pop()
+
+    before = signal.signal(signal.SIGUSR1, handler)
+    signals.hold()
+    for _ in range(3):
+        signal.raise_signal(signal.SIGUSR1)
+    assert depths == []
+    signals.deliver()
+    assert depths == [1]
+    signals.release()
+    assert depths == [1, 1] and signal.signal(signal.SIGUSR1, before) is handler
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

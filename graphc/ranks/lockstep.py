@@ -61,11 +61,14 @@ def _replicated(updates: Sequence[tuple[SharedVariable, Variable]]) -> list[Shar
     """
     values, updated = inline([value for _, value in updates]), {target.cell for target, _ in updates}
 
-    def is_data(x: Variable) -> bool:
-        is_state = isinstance(x, SharedVariable) and x.cell in updated
-        return x.owner is None and x.ndim > 0 and not (is_state or isinstance(x, Constant))
-
     means = {node.output for node in toposort(values) if isinstance(node.op, MeanOverRanks)}
+    averaged = set(leaves(means))
+
+    def is_data(x: Variable) -> bool:
+        if isinstance(x, SharedVariable) and (x.cell in updated or x not in averaged):
+            return False  # State, or something like a mask over the gradients.
+        return x.owner is None and x.ndim > 0 and not isinstance(x, Constant)
+
     learnt = means & downstream(filter(is_data, leaves(values)), values)
     found = []
     for (target, _), value in zip(updates, values, strict=True):

@@ -11,6 +11,7 @@ import numpy as np
 from .. import system
 from ..cache import Cache
 from ..device import ArraySpec, Cell
+from ..interrupts import signals
 from ..plan import Launch, Plan, launches_in
 from ..target import CpuTarget
 from ..toolchain import Compiler
@@ -58,16 +59,25 @@ class CpuRunner:
         self._plans.append(encode_plan(plan, len(self._specs), kernels))
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
-        return self.try_run(*self._prepare(arguments)) if self._plans else None
+        return self._call(self.try_run, arguments) if self._plans else None
 
     def profile(self, arguments: Sequence[Any]) -> tuple[list[Any], list[tuple[Launch, float]]] | None:
         """As `run`, and gives also the seconds spent in each launch, summed over loop passes."""
         plans = list(self._plans)
         report = np.zeros(1 + max((len(plan.launches) for plan in plans), default=0))
-        if not plans or (results := self._bind(plans, report)(*self._prepare(arguments))) is None:
+        if not plans or (results := self._call(self._bind(plans, report), arguments)) is None:
             return None
         plan_number, *seconds = report.tolist()
         return results, list(zip(plans[int(plan_number)].launches, seconds, strict=False))
+
+    def _call(self, driver: Callable[..., list[Any] | None], arguments: Sequence[Any]) -> list[Any] | None:
+        if not any(plan.exchange for plan in self._plans):
+            return driver(*self._prepare(arguments))
+        signals.hold()
+        try:
+            return driver(*self._prepare(arguments))
+        finally:
+            signals.release()
 
     def _bind(self, plans: list[EncodedPlan], profile: np.ndarray | None) -> Callable[..., list[Any] | None]:
         signature = encode_signature(self._specs, self._cells, self._threads, profile)

@@ -9,7 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import job
+from ..interrupts import signals
 from ..plan import AllReduce
+
+_BETWEEN_LAUNCHES, _CAN_STOP = -1, -2
 
 
 class Located(NamedTuple):
@@ -22,7 +25,10 @@ class Located(NamedTuple):
 
 
 class Exchange:
-    """The driver calls it at each such step, and with number -1 between launches, so that MPI can move on."""
+    """The driver calls it at each such step, and between launches, so that MPI can move on.
+
+    That runs Python between two updates, so signals are held. They get their turn where a call can stop.
+    """
 
     def __init__(self, steps: list[Located]) -> None:
         joined = job.current()
@@ -31,7 +37,10 @@ class Exchange:
         self._started: dict[int, job.Sum] = {}
 
     def __call__(self, number: int, first_register: int) -> None:
-        if number < 0:
+        if number == _CAN_STOP:
+            signals.deliver()
+            return
+        if number == _BETWEEN_LAUNCHES:
             self._job.advance()
             return
         step, address, nbytes, shapes = self._steps[number]

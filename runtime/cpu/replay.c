@@ -14,6 +14,7 @@ enum {
     SIGNAL_NANOSECONDS = 100000000,
     SLICE_CYCLES = 200000000, // For each thread. A longer launch is cut, so that Ctrl-C need not wait for it.
 };
+enum { BETWEEN_LAUNCHES = -1, CAN_STOP = -2 }; // See `exchange.py`.
 
 typedef int64_t Register; // An index into `Call.registers`.
 typedef struct { int64_t start, count; } Span; // `start` counts words from the plan's first.
@@ -142,6 +143,13 @@ static void hold_gil(Call *call) {
     call->suspended = NULL;
 }
 
+static bool call_exchange(Call *call, int64_t number) {
+    hold_gil(call);
+    PyObject *result = PyObject_CallFunction(call->exchange, "LL", (long long)number, (long long)call->registers);
+    Py_DecRef(result);
+    return result != NULL;
+}
+
 // True if a signal's handler raised an exception.
 static bool interrupted(Call *call, int64_t pass) {
     if (!call->suspended || (call->cycles < call->next_clock && pass % CLOCK_PASSES)) return false;
@@ -151,20 +159,17 @@ static bool interrupted(Call *call, int64_t pass) {
     if (now < call->next_signal_check) return false;
     call->next_signal_check = now + SIGNAL_NANOSECONDS;
     hold_gil(call);
-    return PyErr_CheckSignals() != 0;
+    return PyErr_CheckSignals() || (call->exchange != &_Py_NoneStruct && !call_exchange(call, CAN_STOP));
 }
 
-static bool call_exchange(Call *call, int64_t number) {
-    hold_gil(call);
-    PyObject *result = PyObject_CallFunction(call->exchange, "LL", (long long)number, (long long)call->registers);
-    Py_DecRef(result);
+static bool give_mpi_a_turn(Call *call, int64_t number) {
     call->next_advance = call->cycles + ADVANCE_CYCLES;
-    return result != NULL;
+    return call_exchange(call, number);
 }
 
 static bool run_all_reduce(Call *call, const AllReduce *all_reduce) {
     call->travelling += all_reduce->change;
-    return call_exchange(call, all_reduce->number);
+    return give_mpi_a_turn(call, all_reduce->number);
 }
 
 static bool run_launch(Call *call, const Launch *launch) {
@@ -190,7 +195,7 @@ static bool run_launch(Call *call, const Launch *launch) {
     }
     if (call->seconds) call->seconds[launch->number] += 1e-9 * (nanoseconds() - start);
     if (launch->can_fail && call->status[0]) return false;
-    return !call->travelling || call->cycles < call->next_advance || call_exchange(call, -1);
+    return !call->travelling || call->cycles < call->next_advance || give_mpi_a_turn(call, BETWEEN_LAUNCHES);
 }
 
 static bool replay(Call *call, Span steps);

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -222,10 +223,10 @@ def broadcasts():
 
 
 def models_that_differ_are_told_so():
-    def first_step(w, activation=T.tanh):
+    def first_step(w, activation=T.tanh, mask=1):
         x = T.dvector()
         cost = activation(x.sum() * w).sum()
-        step = graphc.function([x], [], updates={w: w - distributed.mean(T.grad(cost, w))})
+        step = graphc.function([x], [], updates={w: w - mask * distributed.mean(T.grad(cost, w))})
         return lambda: step([1.0])
 
     w = graphc.shared(np.ones(2 + RANK), "W")
@@ -235,12 +236,42 @@ def models_that_differ_are_told_so():
         ValueError, "tanh operations: 1 on rank 0; none on rank 1", first_step(w, T.sin if RANK else T.tanh)
     )
     w.set_value(np.full(2, RANK))
+    raises(ValueError, "call distributed.broadcast", first_step(w, mask=graphc.shared(np.ones(2))))
     step = first_step(w)
     raises(ValueError, "call distributed.broadcast", step)
     assert_array_equal(w.get_value(), [RANK, RANK])
     distributed.broadcast(w)
     step()
     assert_allclose(w.get_value(), [-1, -1])
+
+
+def a_handler_sees_whole_steps():
+    """Each variable has a bucket of its own, so waits come between the updates."""
+    x, state, seen = T.dscalar(), [graphc.shared(np.zeros(140_000)) for _ in range(4)], []
+    steps = [distributed.mean(T.zeros_like(w) + x + T.isnan(w)) for w in state]
+    f = graphc.function([x], [], updates=[(w, w + step) for w, step in zip(state, steps, strict=True)])
+    f(SIZE)
+
+    def look(*_):
+        seen.append({w.get_value(borrow=True)[0] for w in state})
+        signal.setitimer(signal.ITIMER_REAL, 3e-4)
+
+    signal.signal(signal.SIGALRM, look)
+    look()
+    for _ in range(30):
+        f(SIZE)
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    assert len(seen) > 10 and all(len(values) == 1 for values in seen), seen
+
+
+def a_handler_gets_its_turn_in_a_long_loop():
+    n, h = T.lscalar(), T.dvector()
+    states, _ = graphc.scan(lambda h: T.sin(T.arange(n) * h[0]).sum() + h, None, h, n_steps=n)
+    f = graphc.function([n, h], distributed.mean(states[-1]))
+    f(2, [1]), f(3, [1])
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.3)
+    raises(KeyboardInterrupt, "", f, 1_000_000, [1])
 
 
 def a_failed_save_raises_on_every_rank():

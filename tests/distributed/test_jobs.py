@@ -52,6 +52,8 @@ def test_three_ranks(tmp_path):
         "broadcasts",
         "models_that_differ_are_told_so",
         "a_failed_save_raises_on_every_rank",
+        "a_handler_sees_whole_steps",
+        "a_handler_gets_its_turn_in_a_long_loop",
         "ranks_share_the_cores",
         "a_child_process_is_no_rank",
         cwd=tmp_path,
