@@ -49,3 +49,10 @@ def report(site: Site | None, cause: str, fix: str) -> str:
     """The text of an error, e.g. `raise TypeError(report(user_site(), cause, fix))`."""
     where = f"{site.file}:{site.line}: {linecache.getline(*site).strip()}\n" if site else ""
     return f"{where}{cause}.\nFix: {fix}."
+
+
+def os_error(number: int | None, text: str) -> OSError:
+    """Of the subclass that goes with the number, but without that number in its text."""
+    error = type(OSError(number, ""))(text)
+    error.errno = number
+    return error

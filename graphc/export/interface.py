@@ -11,7 +11,7 @@ from pathlib import Path
 from ..compile.definition import Definition
 from ..compile.functions import Function
 from ..control.pipeline import prepare
-from ..errors import ExportError, report
+from ..errors import ExportError, os_error, report
 from ..graph.encoded import is_encoded
 from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
@@ -28,7 +28,7 @@ from .names import Names
 from .protobuf import Model, as_message
 from .rules import RULES
 from .scope import Scope
-from .values import Body, Dims, Value, constant, refused
+from .values import Body, Dims, Value, refused
 
 
 def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bool = False) -> None:
@@ -64,9 +64,7 @@ def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bo
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror}. Any earlier file there is unchanged"
         fix = "name a file in a folder that exists, that you can write and that has room"
-        retold = type(error)(report(user_site(), cause, fix))
-        retold.errno = error.errno
-        raise retold from None
+        raise os_error(error.errno, report(user_site(), cause, fix)) from None
 
 
 def _is_generator(x: SharedVariable) -> bool:
@@ -95,7 +93,7 @@ def _bind_shared(scope: Scope, definition: Definition, roots: Sequence[Variable]
         if is_encoded(x):
             [values[x.cell]] = refused(refusals.of_sparse(x), [x.dtype])
         elif x.cell not in values:
-            value = values[x.cell] = constant(x.cell.read(), scope.dtype(x.dtype))
+            value = values[x.cell] = scope.constant(x.cell.read(), x)
             value.name, value.source = x.name, value
         scope.bind(x, values[x.cell])
 

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import operator
+import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from ..control.bodies import Enclosing
-from ..errors import ShapeError
+from ..errors import ShapeError, report
 from ..graph.op import Op
-from ..graph.sites import on_behalf_of
+from ..graph.sites import on_behalf_of, user_site
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import toposort
@@ -53,6 +56,17 @@ class Scope:
 
     def dtype(self, dtype: str) -> str:
         return "float32" if self.float32 and dtype == "float64" else dtype
+
+    def constant(self, data: np.ndarray, x: Variable) -> Value:
+        """The value of `x`. A few weights may round to 0 unremarked, but not a lone epsilon."""
+        value, given = constant(data, self.dtype(x.dtype)), np.asarray(data)
+        if value.dtype != x.dtype and value.data is not None:
+            lost = np.isfinite(given) & np.isinf(value.data) | (given != 0) & ~value.data.any()
+            if lost.any():
+                cause = f"float32 cannot hold {given[lost][0]:g}, which becomes {value.data[lost][0]:g}"
+                fix = "use a number between 1e-37 and 1e38 in size, or export without float32=True"
+                warnings.warn(report(x.site or user_site(), cause, fix), stacklevel=1)
+        return value
 
     def bind(self, x: Variable, value: Value, shape: Sequence[Extent | None] | None = None) -> None:
         if value.data is not None:
@@ -105,7 +119,7 @@ class Scope:
         read = {*outputs, *(x for node in nodes for x in node.inputs)}
         for x in (*outputs, *(x for node in nodes for x in node.inputs)):
             if isinstance(x, Constant) and x not in self.values:
-                self.bind(x, constant(x.data, self.dtype(x.dtype)))
+                self.bind(x, self.constant(x.data, x))
         for node in nodes:
             with on_behalf_of(node.site):
                 if isinstance(node.op, Enclosing):
@@ -167,6 +181,6 @@ class Scope:
         if count > (node.output.dtype not in FLOATS if from_shared else _LARGEST_FOLD):
             return None
         try:
-            return constant(evaluate_node(node, data)[0], self.dtype(node.output.dtype))
+            return self.constant(evaluate_node(node, data)[0], node.output)
         except lengths.FAILURES:  # It fails when it is run, if it ever is.
             return None

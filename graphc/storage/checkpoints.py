@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..compile.functions import Function
-from ..errors import CheckpointError, report
+from ..errors import CheckpointError, os_error, report
 from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
 from ..graph.values import refuse
@@ -61,7 +61,7 @@ def _save_on_rank_0(
             except OSError as error:
                 failure = error.errno, str(error)
     if failure := ranks.gather(failure, f"has saved {os.fspath(path)}")[0]:
-        raise _os_error(*failure)
+        raise os_error(*failure)
 
 
 def _write(path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]) -> None:
@@ -78,7 +78,7 @@ def _write(path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]
     except OSError as error:
         cause = f"{path} cannot be saved: {error.strerror}. Any earlier file there is unchanged"
         fix = "name a file in a folder that exists, that you can write and that has room"
-        raise _retold(error, cause, fix) from None
+        raise os_error(error.errno, report(user_site(), cause, fix)) from None
 
 
 def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
@@ -99,20 +99,9 @@ def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
     except Unreadable as error:
         raise CheckpointError(report(user_site(), f"{path} {error}. Nothing was loaded", error.fix)) from None
     except OSError as error:
-        cause = f"{path} cannot be read: {error.strerror}"
-        raise _retold(error, cause, "name a file that graphc.save wrote") from None
+        cause, fix = f"{path} cannot be read: {error.strerror}", "name a file that graphc.save wrote"
+        raise os_error(error.errno, report(user_site(), cause, fix)) from None
     assign_together((variables[key].cell for key in values), values.values())
-
-
-def _retold(error: OSError, cause: str, fix: str) -> OSError:
-    return _os_error(error.errno, report(user_site(), cause, fix))
-
-
-def _os_error(number: int | None, text: str) -> OSError:
-    """Of the subclass that goes with the number, but without that number in its text."""
-    error = type(OSError(number, ""))(text)
-    error.errno = number
-    return error
 
 
 def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:

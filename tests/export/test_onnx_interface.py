@@ -100,6 +100,18 @@ def test_float64_is_exact_and_warns_where_slow_unless_float32_is_asked_for(path)
     np.testing.assert_allclose(got, function(images), atol=1e-6)
 
 
+@pytest.mark.parametrize("holder", [np.float64, graphc.shared])
+@pytest.mark.parametrize(("number", "stored"), [(-1e100, "-inf"), (1e-100, "0")])
+def test_a_number_that_float32_cannot_hold_is_warned_of(number, stored, holder, path):
+    x = T.dvector("x")
+    function = interpreted([x], T.maximum(x, holder(number)) * graphc.shared(np.array([1e-100, np.inf, 1])))
+    with pytest.warns(
+        UserWarning, match=rf"(?s)test_onnx_interface.py.*100, which becomes {stored}\."
+    ) as said:
+        graphc.export_onnx(function, path, float32=True)
+    assert len(said) == 1
+
+
 @pytest.mark.parametrize("choose", [T.switch, graphc.ifelse.ifelse])
 def test_dropout_behind_a_shared_flag_exports_only_while_that_is_off(choose, path):
     x, noisy, stream = T.dmatrix("x"), graphc.shared(0.0), graphc.random.RandomStreams(0)
