@@ -6,11 +6,17 @@ import shutil
 import sys
 
 import backends
+import numpy as np
 import pytest
 from fuzzing import wild_graphs
 from fuzzing.faults import FAULTS
-from fuzzing.judging import JUDGES, first_failure
+from fuzzing.judging import JUDGES, OTHER_CPUS, cpu_device, first_failure
 from fuzzing.workers import Worker, examine
+
+import graphc
+import graphc.tensor as T
+from graphc.compile import functions
+from graphc.runtime import system
 
 # The first seed that shows each fault. If the generator changes, `--plant NAME --start 0` finds the new one.
 FOUND_BY = {
@@ -41,6 +47,16 @@ def test_the_interpreter_and_the_rewrites(start):
 @pytest.mark.parametrize("seed", range(20, 28))
 def test_compiled_code(seed, judge):
     check(seed, [judge])
+
+
+@pytest.mark.parametrize("target", list(filter(system.can_run, OTHER_CPUS)), ids=lambda target: target.isa)
+def test_a_comparison_that_the_c_compiler_may_move(target, monkeypatch):
+    monkeypatch.setattr(functions, "configured_device", lambda: cpu_device(target))
+    x, i = T.lmatrix(), T.lvector()
+    f = graphc.function([x, i], [x[:, i], T.floor(x[:, i]) > 0])
+    values = np.arange(-9, 9).reshape(2, 9)[:, ::-1].copy()
+    for index in np.arange(9), np.arange(-4, 3):
+        np.testing.assert_array_equal(f(values - 3, index)[1], values[:, index] > 3)
 
 
 @pytest.fixture

@@ -29,6 +29,7 @@ from ..maths.values import bit_width
 # Vectors pass only between static functions, so how a compiler passes wide ones does not matter.
 QUIET_ABI = '#pragma GCC diagnostic ignored "-Wpsabi"'
 X86_ROUNDING = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
+SSE2_PREDICATES = {"<": "lt", "<=": "le", "==": "eq", "!=": "neq"}
 NEON_INSTRUCTIONS = {
     "sqrt": "fsqrt",
     "rint": "frintn",
@@ -206,9 +207,26 @@ class VectorArithmetic(Dialect):
         return [f"__asm__({text});", "return a;"]
 
     def _compare(self, dtype: str, a: str, operator: str, b: str) -> str:
-        signed = self._signed(dtype)
-        mask = self._convert(f"(({self.type(signed)})({a} {operator} {b}))", signed, self._mask_dtype)
+        signed, test = self._signed(dtype), f"({a} {operator} {b})"
+        if self.target.isa in ("sse2", "portable") and (dtype, self.lanes) == ("float64", 2):
+            test = self._sse2_comparison(a, operator, b)
+        mask = self._convert(f"(({self.type(signed)}){test})", signed, self._mask_dtype)
         return f"(({self.type('bool')}){mask})"
+
+    def _sse2_comparison(self, a: str, operator: str, b: str) -> str:
+        """GCC 12 crashes if it moves such a comparison away from its use, for want of a 64-bit blend."""
+        if operator.startswith(">"):
+            a, operator, b = b, operator.replace(">", "<"), a
+        vector, predicate = self.type("float64"), SSE2_PREDICATES[operator]
+        body = [
+            "#ifdef __SSE2__",
+            f'__asm__("cmp{predicate}pd %1, %0" : "+x"(a) : "x"(b));',
+            "return a;",
+            "#else",
+            f"return ({vector})(a {operator} b);",
+            "#endif",
+        ]
+        return f"{self._helper(f'compare_{predicate}', 'float64', f'{vector} a, {vector} b', body)}({a}, {b})"
 
     def _select(self, dtype: str, condition: str, a: str, b: str) -> str:
         vector, signed = self.type(dtype), self._signed(dtype)

@@ -141,7 +141,7 @@ def _refusal(names, call):
 
 
 @functools.cache
-def _cpu(target):
+def cpu_device(target):
     return CpuDevice(
         find_compiler(graphc.config.cxx), Cache(system.cache_folder(graphc.config.base_compiledir)), target
     )
@@ -154,7 +154,7 @@ def against_interpreter(program, backend):
     with contextlib.ExitStack() as stack:
         if backend == "other-cpu":
             targets = list(filter(system.can_run, OTHER_CPUS))
-            device, backend = _cpu(targets[program.seed % len(targets)]), "cpu"
+            device, backend = cpu_device(targets[program.seed % len(targets)]), "cpu"
             stack.enter_context(mock.patch.object(functions, "configured_device", lambda: device))
         stack.enter_context(graphc.config.change_flags(**backends.settings(backend), **program.settings))
         names = program.build()
