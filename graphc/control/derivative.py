@@ -115,6 +115,8 @@ def _backward_loop(
     finals, stacks = _incoming(loop, grads)
     dtype = upcast(*(g.dtype for g in grads if g is not None))
     reached = {k for output, g in enumerate(grads) if g is not None for k in op.connected(node, output)}
+    # A gradient for a last row enters by the carry, even if no step reads that.
+    reached.update(k for k, carry in enumerate(loop.carries) if carry.inner in finals)
     active = [
         carry
         for k, carry in enumerate(loop.carries)
