@@ -26,11 +26,14 @@ def repeat_until_interrupted(action, seconds):
         pressed.append(True)  # Python drops an exception that it raises inside a finaliser.
         raise KeyboardInterrupt
 
-    before = signal.signal(signal.SIGALRM, press)
-    with contextlib.suppress(KeyboardInterrupt):
+    def repeat():  # Python 3.13 leaves the jump at the end of a `while` outside the `with` around it.
         signal.setitimer(signal.ITIMER_REAL, seconds)
         while not pressed:
             action()
+
+    before = signal.signal(signal.SIGALRM, press)
+    with contextlib.suppress(KeyboardInterrupt):
+        repeat()
     signal.signal(signal.SIGALRM, before)
 
 
