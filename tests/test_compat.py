@@ -124,7 +124,8 @@ def test_the_public_modules_are_the_documented_ones():
     def offers_more_than_modules(module):
         return not all(isinstance(getattr(module, name), ModuleType) for name in module.__all__)
 
-    found = filter(offers_more_than_modules, public_modules(graphc))
+    # `distributed` is not in `__all__`, or `from graphc import *` would start MPI.
+    found = filter(offers_more_than_modules, [*public_modules(graphc), graphc.distributed])
     assert {module.__name__ for module in found} == set(DOCUMENTED)
 
 

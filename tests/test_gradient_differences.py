@@ -12,6 +12,7 @@ from graphc.graph.variable import Constant
 from graphc.graph.walk import toposort
 from graphc.interpreter import Interpreter
 from graphc.ops import scalar
+from graphc.ops.averaging import MeanOverRanks
 from graphc.ops.composite import LogSoftmax, LogSumExp, Softmax
 from graphc.ops.contraction import contract
 from graphc.ops.elemwise import cast
@@ -74,6 +75,7 @@ CASES = {
     "mod, signed": (scalar.MOD, (7,), (7,)),
     "pow, negative base": (lambda x: scalar.POW(x, 3) + scalar.POW(x, 2) + scalar.POW(x, -1), (5,)),
     "cast": (lambda x: cast(x, "int32") * x, (5,)),
+    "mean over one rank": (lambda x: MeanOverRanks()(SIN(x)), (3,)),
     "identity": (Identity("pass"), (3,)),
     "identity, loose clip": (Identity("clip", (-99.0, 99.0)), (3,)),
     "scaled gradient": (lambda x: graphc.gradient.grad_scale(x, 1), (3,)),
