@@ -27,7 +27,7 @@ CASES = {
     "pinv, tall": (N.pinv, L.pinv, TALL),
     "pinv, wide": (N.pinv, L.pinv, WIDE),
     "det": (N.det, L.det, A),
-    "eig": (N.eig, L.eig, A),
+    "eig": (N.eig, lambda a: [x.real for x in L.eig(a)], A),  # NumPy 2.5 always gives complex numbers.
     "eigh": (N.eigh, L.eigh, A),
     "eigh, upper": (lambda a: N.eigh(a, "U"), lambda a: L.eigh(a, "U"), A),
     "qr, tall": (N.qr, L.qr, TALL),
