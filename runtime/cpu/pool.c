@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <time.h>
 
 enum {
@@ -20,6 +21,7 @@ enum {
     STALL_GAP_NANOSECONDS = 40000000, // Two stalls this close mean that another process wants that core.
     CROWDED_NANOSECONDS = 200000000,  // For this long, short launches then leave one core alone.
     STACK_BYTES = 4 << 20,
+    SPARED_BYTES = 128 << 20, // Under `ulimit -v`, the workers' stacks leave the program this much.
 };
 
 #define OWN_CACHE_LINE __attribute__((aligned(128)))
@@ -149,12 +151,14 @@ static void start_workers(int64_t threads) {
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    void *volatile spared = malloc(SPARED_BYTES);
     for (pthread_t worker; pool.threads < threads; pool.threads++) {
-        if (pthread_create(&worker, &attributes, serve, (void *)(intptr_t)pool.threads)) {
+        if (!spared || pthread_create(&worker, &attributes, serve, (void *)(intptr_t)pool.threads)) {
             pool.thread_limit = pool.threads; // Results do not depend on the number of threads.
             break;
         }
     }
+    free(spared);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
 }

@@ -368,7 +368,8 @@ def test_nothing_is_leaked(build):
         return sys.getrefcount(x), sys.getrefcount(x.dtype), sys.getallocatedblocks()
 
     before, after = exercise(), exercise()
-    assert after[:2] == before[:2] and after[2] - before[2] < 100
+    # The whole process shares the last two counts. A leak would move them by 500 or more.
+    assert after[0] == before[0] and abs(after[1] - before[1]) < 100 and after[2] - before[2] < 100
     storage = weakref.ref(cell.read())
     runner = cell = None
     assert storage() is None
