@@ -1,5 +1,7 @@
 """A repeated call on a GPU is one graph launch, and `autotune` picks kernels by timing them."""
 
+import gc
+
 import backends
 import numpy as np
 import peers
@@ -13,6 +15,12 @@ from graphc.compile.devices import configured_device
 from graphc.runtime.plan import work_in
 
 pytestmark = pytest.mark.parametrize("backend", backends.gpus(), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def no_garbage():
+    """An earlier test's arrays, if freed during this one, would give a step new addresses to record."""
+    gc.collect()
 
 
 def recurrent(**options):
