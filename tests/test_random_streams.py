@@ -187,10 +187,15 @@ def test_types_and_inferred_sizes():
 @both_kinds
 def test_parameters_have_no_gradient(kind):
     p, rng = T.dvector(), kind(1)
-    for draw in (rng.binomial(p.shape, p=p, dtype="float64"), rng.normal(p.shape, avg=p)):
-        with pytest.raises(NullTypeGradError, match=r"test_random_streams\.py"):
-            T.grad((draw * p).sum(), p)
-        assert T.grad((draw * p).sum(), p, consider_constant=[draw]).type == p.type
+    draws = [rng.binomial(p.shape, p=p, dtype=dtype) for dtype in ("float64", "int64", "bool")]
+    draws += [rng.normal(p.shape, avg=p), rng.normal(p.shape, avg=p) > 0, rng.multinomial(pvals=p)]
+    for draw in draws:
+        for cost in ((draw * p).sum(), T.switch(draw, p, 0).sum()):
+            with pytest.raises(NullTypeGradError, match=r"test_random_streams\.py"):
+                T.grad(cost, p)
+            assert T.grad(cost, p, consider_constant=[draw]).type == p.type
+        assert T.grad((graphc.gradient.zero_grad(draw) * p).sum(), p).type == p.type
+    assert T.grad(T.log(p)[draws[-1].argmax()], p).type == p.type  # As an index, as in a policy gradient.
 
 
 @pytest.mark.parametrize(

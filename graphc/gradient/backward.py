@@ -11,6 +11,8 @@ from ..graph.sites import on_behalf_of
 from ..graph.types import FLOATS, dtype_name
 from ..graph.variable import Apply, Variable
 from ..graph.walk import toposort
+from ..ops.markers import Identity
+from ..ops.random import Sample, gradient_error
 from ..ops.views import filled_like, rebroadcast
 from ..rewrite.logarithms import StableLog, stable_log
 from .flow import Flow, through
@@ -58,6 +60,7 @@ class Backward:
         for variable, g in seeds:
             self._receive(variable, Flow(g))
         self.reached = set(self.flows)  # Connected to a seed, if only by a gradient of zero.
+        self.felt = set(self.flows)  # Likewise, but by a path that no `zero_grad` cuts.
         self.varying = set(wrt)  # Connected to one of `wrt`.
         self.observed = {*self.varying, *self.constant, *self.known}
 
@@ -96,6 +99,10 @@ class Backward:
         wanted = [k in connected and x in self.varying for k, x in enumerate(node.inputs)]
         sources = [x for x, want in zip(node.inputs, wanted, strict=True) if want]
         self.reached.update(sources)
+        if node.op != Identity("zero") and not self.felt.isdisjoint(live):
+            self.felt.update(sources)
+            if isinstance(node.op, Sample):  # Flat steps after a draw do not make its expected value flat.
+                self.undefined.update({x: gradient_error(node) for x in sources if x not in self.known})
         # An integer result is flat wherever it has a slope at all.
         live = [output for output in live if output.dtype in FLOATS]
         flows = [self.flows.get(output) if output in live else None for output in node.outputs]

@@ -85,11 +85,13 @@ class Sample(Composite):
         return [values[0]]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        cause = "a random draw has no gradient with respect to its distribution's parameters"
-        fix = (
-            "pass the draw in consider_constant, or scale a standard one, as in avg + std * rng.normal(size)"
-        )
-        raise NullTypeGradError(report(node.site, cause, fix))
+        raise gradient_error(node)
 
     def dissolve(self, node: Apply) -> Variable:
         return node.inputs[0]
+
+
+def gradient_error(node: Apply) -> NullTypeGradError:
+    cause = "a random draw has no gradient with respect to its distribution's parameters"
+    fix = "pass the draw in consider_constant, or scale a standard one, as in avg + std * rng.normal(size)"
+    return NullTypeGradError(report(node.site, cause, fix))
