@@ -1,6 +1,7 @@
 """`nlinalg` and `slinalg`, against NumPy, SciPy and finite differences."""
 
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,6 +28,7 @@ CASES = {
     "pinv, tall": (N.pinv, L.pinv, TALL),
     "pinv, wide": (N.pinv, L.pinv, WIDE),
     "det": (N.det, L.det, A),
+    "slogdet": (lambda a: N.slogdet(-a), lambda a: L.slogdet(-a), A),
     "eig": (N.eig, lambda a: [x.real for x in L.eig(a)], A),  # NumPy 2.5 always gives complex numbers.
     "eigh": (N.eigh, L.eigh, A),
     "eigh, upper": (lambda a: N.eigh(a, "U"), lambda a: L.eigh(a, "U"), A),
@@ -150,6 +152,24 @@ def test_cholesky_can_give_nan():
     factor = S.Cholesky(on_error="nan")(a)
     f = graphc.function([a], [factor, T.grad(factor.sum(), a)[0, 0]], mode="FAST_COMPILE")
     assert all(np.isnan(x).all() for x in f(-A))
+
+
+def test_slogdet_beyond_the_range_of_det_and_at_a_singular_matrix():
+    a = T.fmatrix()
+    sign, log = N.slogdet(a)
+    slopes = [T.grad(cost, a) for cost in (log, T.switch(T.eq(sign, 0), 0, log), sign)]
+    f = graphc.function([a], [sign, log, *slopes], mode="FAST_COMPILE")
+    eye = np.eye(51, dtype="float32")
+    for got, want in zip(f(-100 * eye), [-1, 51 * np.log(100), -eye / 100, -eye / 100, 0 * eye], strict=True):
+        assert_same(got, np.float32(want), 1e-6)
+    for got, want in zip(f(0 * eye), [0, -np.inf, np.nan * eye, 0 * eye, 0 * eye], strict=True):
+        assert_same(got, np.float32(want))
+
+
+def test_the_stored_sample_opens():
+    f = pickle.loads((Path(__file__).parent / "samples" / "version_1_linalg.pickle").read_bytes())
+    results = f(A)
+    assert_same(results["slogdet"], np.array(L.slogdet(A)), 1e-12)
 
 
 @pytest.mark.parametrize(

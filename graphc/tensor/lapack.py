@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -10,9 +11,11 @@ import numpy as np
 from ..errors import ShapeError
 from ..graph.encoded import is_encoded
 from ..graph.types import TensorType, upcast
-from ..graph.variable import Variable, as_variable
+from ..graph.variable import Apply, Variable, as_variable
 from ..ops.elemwise import cast
 from ..ops.host import HostOp
+from ..ops.scalar import AND, EQ, ISNAN, SELECT
+from ..ops.views import Grads
 from .arguments import blame, describe
 from .creation import identity_like, tril, triu
 
@@ -42,6 +45,16 @@ class LapackOp(HostOp):
     def types(self, *inputs: Variable) -> list[TensorType]:
         return of_ranks(inputs[0], 2)
 
+    def terms(self, node: Apply, grads: Grads) -> Grads:
+        """Return the gradient for each operand. By default there is none, which is an error."""
+        return super().derivative(node, grads, [True] * len(node.inputs))
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        """Results that nothing uses pass on zeros, even if they are NaN."""
+        unused = functools.reduce(AND, [EQ(g, 0).all() for g in grads if g is not None])
+        # Finite terms are left alone, since their own derivatives need not vanish.
+        return [None if x is None else SELECT(unused & ISNAN(x), 0, x) for x in self.terms(node, grads)]
+
 
 def of_ranks(x: Variable, *ranks: int) -> list[TensorType]:
     return [TensorType(x.dtype, [False] * rank) for rank in ranks]
@@ -50,6 +63,11 @@ def of_ranks(x: Variable, *ranks: int) -> list[TensorType]:
 def require_square(value: np.ndarray) -> None:
     if value.shape[0] != value.shape[1]:
         raise ShapeError(f"the matrix is {value.shape}, which is not square")
+
+
+def check_on_error(on_error: str) -> None:
+    if on_error not in ("raise", "nan"):
+        raise ValueError(blame(f"on_error is {on_error!r}", "use 'raise' or 'nan'"))
 
 
 def triangle(x: Variable, lower: bool) -> Variable:

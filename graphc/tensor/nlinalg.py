@@ -21,13 +21,13 @@ from .creation import identity_like, tril, zeros_like
 from .indexing import diag as diag
 from .indexing import diagonal
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, folded, of_ranks, require_square
+from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square
 from .products import dot
 
 __all__ = [
-    "matrix_inverse", "pinv", "det", "eig", "eigh", "qr", "svd", "lstsq", "tensorinv", "tensorsolve",
-    "matrix_dot", "matrix_power", "norm", "trace", "diag", "alloc_diag", "extract_diag",
-    "MatrixInverse", "MatrixPinv", "Det", "Eig", "Eigh", "SVD",
+    "matrix_inverse", "pinv", "det", "slogdet", "eig", "eigh", "qr", "svd", "lstsq", "tensorinv",
+    "tensorsolve", "matrix_dot", "matrix_power", "norm", "trace", "diag", "alloc_diag", "extract_diag",
+    "MatrixInverse", "MatrixPinv", "Det", "SLogDet", "Eig", "Eigh", "SVD",
 ]  # fmt: skip
 
 
@@ -48,11 +48,23 @@ def _over_gaps(x: Variable, values: Variable) -> Variable:
 
 @dataclass(frozen=True)
 class MatrixInverse(LapackOp):
+    """The inverse. For a singular matrix it raises `LinAlgError`, or with `on_error="nan"` gives NaN."""
+
+    on_error: str = "raise"
+
+    def __post_init__(self) -> None:
+        check_on_error(self.on_error)
+
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
         require_square(*values)
-        return [np.linalg.inv(*values)]
+        try:
+            return [np.linalg.inv(*values)]
+        except np.linalg.LinAlgError:
+            if self.on_error == "raise":
+                raise
+            return [np.full_like(values[0], np.nan)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         return [-matrix_dot(node.output.T, grads[0], node.output.T)]
 
 
@@ -63,7 +75,7 @@ class MatrixPinv(LapackOp):
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
         return [np.linalg.pinv(*values)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         x, z, g = node.inputs[0], node.output, as_variable(grads[0])
         left, right = matrix_dot(g.T, z, z.T), matrix_dot(z.T, z, g.T)
         return [left - dot(x, dot(z, left)) + right - matrix_dot(right, z, x) - matrix_dot(z.T, g, z.T)]
@@ -80,8 +92,23 @@ class Det(LapackOp):
         require_square(*values)
         return [np.linalg.det(*values)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         return [grads[0] * node.output * matrix_inverse(node.inputs[0]).T]
+
+
+@dataclass(frozen=True)
+class SLogDet(LapackOp):
+    """The sign of the determinant and the log of its absolute value: 0 and -inf for a singular matrix."""
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return of_ranks(inputs[0], 0, 0)
+
+    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
+        require_square(*values)
+        return np.linalg.slogdet(values[0])
+
+    def terms(self, node: Apply, grads: Grads) -> Grads:
+        return [None if grads[1] is None else grads[1] * MatrixInverse("nan")(node.inputs[0]).T]
 
 
 @dataclass(frozen=True)
@@ -98,7 +125,7 @@ class Eig(LapackOp):
             raise np.linalg.LinAlgError("the eigenvalues are complex, which no tensor can hold")
         return [w.real, v.real]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         w, v = node.outputs
         inner = diag(_filled(node, grads)[0])
         if (g := grads[1]) is not None:  # Less its part along each vector, whose length is fixed.
@@ -123,7 +150,7 @@ class Eigh(LapackOp):
         require_square(*values)
         return np.linalg.eigh(values[0], "L" if self.UPLO == "L" else "U")
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         w, v = node.outputs
         left = v * _filled(node, grads)[0]
         if grads[1] is not None:
@@ -142,10 +169,10 @@ class QR(LapackOp):
         mode: Any = self.mode
         return list(np.linalg.qr(values[0], mode))
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         """Columns past the first k, which only a wide matrix has, are just multiplied by q."""
         if self.mode != "reduced":
-            return super().derivative(node, grads, wanted)
+            return super().terms(node, grads)
         (q, r), (for_q, for_r), k = node.outputs, _filled(node, grads), Dim(0)(node.outputs[1])
         for_q += dot(node.inputs[0][:, k:], for_r[:, k:].T)
         inner = dot(r[:, :k], for_r[:, :k].T) - dot(for_q.T, q)
@@ -169,12 +196,12 @@ class SVD(LapackOp):
             return np.linalg.svd(values[0], self.full_matrices)
         return [np.linalg.svd(values[0], compute_uv=False)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         is_reduced = self.compute_uv and not self.full_matrices
         u, s, vt = node.outputs if is_reduced else SVD(False)(node.inputs[0])
         for_u, for_s, for_vt = grads if self.compute_uv else (None, grads[0], None)
         if not is_reduced and (for_u is not None or for_vt is not None):
-            return super().derivative(node, grads, wanted)
+            return super().terms(node, grads)
 
         def for_vectors(own: Variable, g: Variable) -> Variable:
             """The term for `own`, before it is multiplied by the other side's vectors."""
@@ -205,7 +232,7 @@ class lstsq(LapackOp):
         return [solution, residuals, np.int64(rank), singular]
 
 
-matrix_inverse, pinv, det, eig = MatrixInverse(), MatrixPinv(), Det(), Eig()
+matrix_inverse, pinv, det, slogdet, eig = MatrixInverse(), MatrixPinv(), Det(), SLogDet(), Eig()
 
 
 def eigh(a: Any, UPLO: str = "L") -> list[Variable]:

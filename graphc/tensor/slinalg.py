@@ -17,7 +17,7 @@ from ..ops.views import Dim, Grads, dims, dimshuffle, with_rank
 from .arguments import blame
 from .creation import tril, zeros_like
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, folded, halved_diagonal, require_square, triangle
+from .lapack import LapackOp, as_matrix, check_on_error, folded, halved_diagonal, require_square, triangle
 from .nlinalg import eigh
 from .products import dot, outer
 
@@ -42,8 +42,7 @@ class Cholesky(LapackOp):
     on_error: str = "raise"
 
     def __post_init__(self) -> None:
-        if self.on_error not in ("raise", "nan"):
-            raise ValueError(blame(f"on_error is {self.on_error!r}", "use 'raise' or 'nan'"))
+        check_on_error(self.on_error)
 
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
         import scipy.linalg
@@ -56,7 +55,7 @@ class Cholesky(LapackOp):
                 raise
             return [np.full_like(values[0], np.nan)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         factor, g = (x if self.lower else x.T for x in (node.output, as_variable(grads[0])))
         inner = halved_diagonal(tril(dot(factor.T, tril(g))))
         term = solve_upper_triangular(factor.T, solve_upper_triangular(factor.T, inner.T).T)
@@ -95,7 +94,7 @@ class Solve(LapackOp):
         lower = self.A_structure == "lower_triangular"
         return [scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         a, x = node.inputs[0], node.output
         for_b = Solve(_TRANSPOSED.get(self.A_structure, "general"))(a.T, grads[0])
         for_a = -(outer(for_b, x) if x.ndim == 1 else dot(for_b, x.T))
@@ -114,7 +113,7 @@ class Expm(LapackOp):
         require_square(*values)
         return [scipy.linalg.expm(values[0])]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+    def terms(self, node: Apply, grads: Grads) -> Grads:
         """The corner of the exponential of [[A', g], [0, A']]. A large g is scaled, for accuracy."""
         a, g = node.inputs[0].T, as_variable(grads[0])
         scale, n = Identity("disconnected")(MAXIMUM(abs(g).sum(), 1)), Dim(0)(a)
