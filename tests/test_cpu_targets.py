@@ -64,7 +64,7 @@ def assert_all_close(results, expected):
 def test_each_width_that_this_machine_runs(name, compiler, monkeypatch):
     require(compiler)
     device = CpuDevice(find_compiler(compiler), Cache(graphc.config.base_compiledir), TARGETS[name])
-    monkeypatch.setattr(functions, "configured_device", lambda: device)
+    monkeypatch.setattr(functions, "open_device", lambda _: device)
     f, values, expected = sampler()
     assert_all_close(f(*values), expected)
     for program in map(generate, (1000, 1001)):

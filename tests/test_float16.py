@@ -87,7 +87,7 @@ def test_conversions_are_exact(backend):
 def test_conversions_are_exact_at_each_vector_width(name, compiler, monkeypatch):
     require(compiler)
     device = CpuDevice(find_compiler(compiler), Cache(graphc.config.base_compiledir), TARGETS[name])
-    monkeypatch.setattr(functions, "configured_device", lambda: device)
+    monkeypatch.setattr(functions, "open_device", lambda _: device)
     check_conversions()
 
 

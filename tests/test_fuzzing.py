@@ -51,7 +51,7 @@ def test_compiled_code(seed, judge):
 
 @pytest.mark.parametrize("target", list(filter(system.can_run, OTHER_CPUS)), ids=lambda target: target.isa)
 def test_a_comparison_that_the_c_compiler_may_move(target, monkeypatch):
-    monkeypatch.setattr(functions, "configured_device", lambda: cpu_device(target))
+    monkeypatch.setattr(functions, "open_device", lambda _: cpu_device(target))
     x, i = T.lmatrix(), T.lvector()
     f = graphc.function([x, i], [x[:, i], T.floor(x[:, i]) > 0])
     values = np.arange(-9, 9).reshape(2, 9)[:, ::-1].copy()

@@ -160,7 +160,7 @@ class _Function:
         definition = self.definition
         inputs = [*(entry.variable for entry in definition.inputs), *self.get_shared()]
         fgraph = FunctionGraph(inputs, definition.roots, clone=False)
-        mode = get_mode(self.mode)
+        mode = get_mode(self.compile_options.mode)
         return SimpleNamespace(fgraph=fgraph, inputs=definition.inputs, outputs=self.outputs, mode=mode)
 
     def get_shared(self: Any) -> list[SharedVariable]:
@@ -192,7 +192,8 @@ class _Function:
             raise ValueError(report(user_site(), "swap gives one variable two updates", "swap in another"))
         outputs = substitute(self.definition.outputs, met)
         definition = dataclasses.replace(self.definition, outputs=outputs, updates=updates)
-        return Function(definition, self.mode, name or (self.name and f"{self.name} copy"), profile)
+        name = name or (self.name and f"{self.name} copy")
+        return Function(definition, self.mode, name, profile, self.compile_options)
 
 
 class _RandomStreams:

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
 from ..configuration import config
 from ..rehearsal import hooks
-from ..runtime import job, system
+from ..runtime import system
 from ..runtime.cache import Cache
 from ..runtime.device import Device, DeviceArray
 from ..runtime.target import GpuTarget
 from ..runtime.toolchain import INSTALL_A_COMPILER, Compiler, CompilerError, find_compiler
+from .options import Options
 
 if TYPE_CHECKING:
     from ..runtime.gpu.routes import Route
@@ -34,14 +35,20 @@ class _Settings(NamedTuple):
     local_rank: int  # Among the ranks on this machine.
 
 
-def configured_device() -> Device | None:
-    """None stands for the interpreter, which is all that a CPU without a C compiler has."""
-    name = "cpu" if hooks.ACTIVE else config.device
-    ranks = job.current()
-    threads, local_rank = (config.threads or ranks.cores, ranks.local_rank) if ranks else (config.threads, 0)
-    return _open(
-        name, _Settings(config.cxx, config.base_compiledir, threads, config.gpu_libraries, local_rank)
+def open_device(options: Options) -> Device | None:
+    """Return the device for these options, or None for the interpreter if a CPU has no C compiler."""
+    name, ranks = "cpu" if hooks.ACTIVE else options.device, options.job
+    threads, local_rank = (
+        (options.threads or ranks.cores, ranks.local_rank) if ranks else (options.threads, 0)
     )
+    return _open(
+        name, _Settings(options.cxx, options.base_compiledir, threads, options.gpu_libraries, local_rank)
+    )
+
+
+def configured_device() -> Device | None:
+    """Return the device of a function that is compiled now."""
+    return open_device(Options.configured("FAST_RUN"))
 
 
 def configured_gpu() -> Gpu | None:
@@ -98,6 +105,7 @@ def _open_cpu(settings: _Settings) -> Device | None:
 
 
 def _cache(settings: _Settings) -> Cache:
+    # The limit belongs to the folder, which all functions share, and so follows the setting.
     return Cache(system.cache_folder(settings.base_compiledir), lambda: config.cache_size)
 
 

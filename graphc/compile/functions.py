@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import replace
 from typing import Any
 
 from ..configuration import config
-from ..debugging.instruments import guard_for, instrumented, profile_for
+from ..configuration.pinning import pinned
+from ..debugging.instruments import instrumented, profile_for
 from ..debugging.nonfinite import NanGuardMode
 from ..errors import report
 from ..graph.encoded import decoded, is_encoded
@@ -16,8 +19,10 @@ from ..limits import LIMITS, limits_explained, retold
 from ..printing.pictures import notebook_view
 from ..ranks.lockstep import Lockstep
 from ..rehearsal import hooks
+from ..runtime import job
 from .definition import Definition, check_inputs, define
-from .devices import configured_device, is_gpu
+from .devices import is_gpu, open_device
+from .options import Options
 from .parameters import In, Parameters
 from .programs import build_program
 from .substitution import Pairs
@@ -28,7 +33,7 @@ def _decline(*arguments: Any) -> None:
 
 
 class Function:
-    """A compiled graph. It keeps the device that was configured when it was made."""
+    """A compiled graph. It keeps the settings that it was made with, and so do its copies."""
 
     # Users' own attributes go in `__dict__`, and are stored with the function.
     __slots__ = (
@@ -40,6 +45,7 @@ class Function:
         "_parameters",
         "_returns_one",
         "_try_run",
+        "compile_options",
         "definition",
         "mode",
         "name",
@@ -53,24 +59,21 @@ class Function:
         mode: str | NanGuardMode | None = None,
         name: str | None = None,
         profile: Any = None,
+        options: Options | None = None,
     ) -> None:
-        guard = guard_for(mode)
-        if not guard and mode not in (None, "Mode", "FAST_RUN", "FAST_COMPILE"):
-            fix = "use 'FAST_RUN' (compiled), 'FAST_COMPILE' (the NumPy interpreter) or 'NanGuardMode'"
-            raise ValueError(report(user_site(), f"mode={mode!r} is not supported", fix))
+        options = options or Options.configured(mode)
         self.definition, self.mode, self.name = definition, mode, name
-        interpreted = (mode or config.mode) == "FAST_COMPILE"
-        if interpreted and mode is None and config.device not in ("cpu", "auto"):
-            cause = f"device={config.device} is set, but so is mode=FAST_COMPILE, which runs on the CPU"
-            raise ValueError(
-                report(user_site(), cause, "remove one of them: `graphc doctor` shows where each is set")
-            )
-        self._lockstep = Lockstep.of(definition, name)  # First, since the job decides the device.
-        device = hooks.watched(self, None if interpreted or guard else configured_device())
-        self.profile = profile_for(profile, name)
-        with limits_explained():
-            self.program = build_program(definition, *instrumented(device, guard, self.profile))
-        self._parameters = Parameters(definition.inputs, name, is_gpu(device))
+        with pinned(options.floatX):
+            self._lockstep = Lockstep.of(definition, name)
+        if self._lockstep:  # It may just have joined the job, which decides the device.
+            options = replace(options, job=job.current())
+        self.compile_options = options
+        device = hooks.watched(self, open_device(options) if options.mode == "FAST_RUN" else None)
+        self.profile = profile_for(options.profile if profile is None else profile, name)
+        guard = options.mode if isinstance(options.mode, NanGuardMode) else None
+        with limits_explained(), pinned(options.floatX):
+            self.program = build_program(definition, options, *instrumented(device, guard, self.profile))
+        self._parameters = Parameters(definition.inputs, name, options.floatX, is_gpu(device))
         # A program's fast path may take Python numbers, and knows of no encoding.
         ends = [*(entry.variable for entry in definition.inputs), *definition.outputs]
         self._always_checked = any(entry.strict for entry in definition.inputs) or any(map(is_encoded, ends))
@@ -103,9 +106,17 @@ class Function:
         return list(map(decoded, self.definition.outputs, results)) if self._always_checked else results
 
     def __copy__(self) -> Function:
-        """Another function over the same shared variables."""
-        twin = Function(self.definition, self.mode, self.name, self.profile is not None)
+        """Make another function over the same shared variables, with the same settings."""
+        twin = Function(self.definition, self.mode, self.name, bool(self.profile), self.compile_options)
         vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Function:
+        """Make another function over copies of the shared variables, with the same settings."""
+        twin = memo[id(self)] = object.__new__(Function)  # The graph's attributes may refer back to it.
+        definition = deepcopy(self.definition, memo)
+        Function.__init__(twin, definition, self.mode, self.name, bool(self.profile), self.compile_options)
+        vars(twin).update(deepcopy(vars(self), memo))
         return twin
 
     def _repr_svg_(self) -> str | None:

@@ -49,8 +49,10 @@ def describe(inputs: Sequence[In], position: int) -> str:
 class Parameters:
     """Turns what a caller passed into one checked array for each input."""
 
-    def __init__(self, inputs: Sequence[In], function_name: str | None, takes_gpu_arrays: bool) -> None:
-        self._inputs, self._takes_gpu_arrays = inputs, takes_gpu_arrays
+    def __init__(
+        self, inputs: Sequence[In], function_name: str | None, floatX: str, takes_gpu_arrays: bool
+    ) -> None:
+        self._inputs, self._floatX, self._takes_gpu_arrays = inputs, floatX, takes_gpu_arrays
         self._title = "the function" if function_name is None else str(function_name)
         self._labels = [f"{describe(inputs, k)} of {self._title}" for k in range(len(inputs))]
 
@@ -62,7 +64,10 @@ class Parameters:
             if self._takes_gpu_arrays and is_on_gpu(value):
                 check_gpu_array(value, entry.variable.type, label)
             else:
-                value = convert(value, entry.variable.type, label, entry.strict, entry.allow_downcast)
+                type, narrows = entry.variable.type, entry.allow_downcast
+                if narrows is None:
+                    narrows = value.__class__ is float and type.dtype == self._floatX
+                value = convert(value, type, label, entry.strict, narrows)
             arguments.append(value)
         return arguments
 

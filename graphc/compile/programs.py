@@ -8,7 +8,6 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..configuration import config
 from ..control.bodies import Compiler
 from ..control.pipeline import prepare
 from ..graph.shared import SharedVariable
@@ -22,6 +21,7 @@ from ..runtime.device import Cell, Device
 from ..runtime.headroom import require_memory
 from ..runtime.interrupts import assign_together, lock_per_process
 from .definition import Definition
+from .options import Options
 
 
 class Program(Protocol):
@@ -61,7 +61,7 @@ class InterpretedProgram:
 
 
 def build_program(
-    definition: Definition, device: Device | None, interpreter: Compiler = Interpreter
+    definition: Definition, options: Options, device: Device | None, interpreter: Compiler = Interpreter
 ) -> Program:
     """For `device`, or without one for the interpreter."""
     roots, targets = definition.roots, [target for target, _ in definition.updates]
@@ -69,7 +69,7 @@ def build_program(
     by_cell = {variable.cell: variable for variable in reversed(variables)}
     cells = list(dict.fromkeys(variable.cell for variable in variables))
     roots = prepare(rebuild(roots, {variable: by_cell[variable.cell] for variable in variables}))
-    roots = at_precision(for_this_rank(roots), config.precision)
+    roots = at_precision(for_this_rank(roots, options.job), options.precision)
 
     arguments = [entry.variable for entry in definition.inputs]
     shared = [by_cell[cell] for cell in cells]
@@ -79,4 +79,4 @@ def build_program(
     }
     if device is None:
         return InterpretedProgram(arguments, shared, cells, outputs, updates, interpreter)
-    return NativeProgram(arguments, shared, cells, outputs, updates, device)
+    return NativeProgram(arguments, shared, cells, outputs, updates, device, options)

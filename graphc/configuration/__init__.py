@@ -1,8 +1,6 @@
 """`config`, read once from the environment and the user's files. Imports nothing else from graphc."""
 
 from .sources import ConfigurationError
-from .store import Config, ProcessConfig, describe
+from .store import Config, config, describe
 
 __all__ = ["Config", "ConfigurationError", "config", "describe"]
-
-config: Config = ProcessConfig()

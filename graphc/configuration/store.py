@@ -121,6 +121,9 @@ class ProcessConfig(Config):
             vars(self).update(vars(Config(read_entries(os.environ))))
 
 
+config: Config = ProcessConfig()
+
+
 class _Section:
     """The `config.dnn` of `config.dnn.enabled`."""
 

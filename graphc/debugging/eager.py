@@ -26,9 +26,8 @@ from ..ops.host import HostOp
 # Nodes are also built while a graph is compiled, run, loaded or shown. Looking at who is building tells
 # these apart at no cost to a program that has test values off.
 _NOT_EAGER = (
-    *("graphc.compile.definition", "graphc.compile.functions", "graphc.compile.programs"),
-    *("graphc.control.pipeline", "graphc.native", "graphc.interpreter", "graphc.storage"),
-    *("graphc.debugging", "graphc.printing"),
+    *("graphc.compile.definition", "graphc.compile.functions", "graphc.control.pipeline"),
+    *("graphc.interpreter", "graphc.storage", "graphc.debugging", "graphc.printing"),
 )
 
 

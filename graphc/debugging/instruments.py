@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..configuration import config
 from ..control.bodies import Compiler
 from ..interpreter import Interpreter, evaluate_node
 from ..rehearsal.hooks import Watching
@@ -14,17 +13,11 @@ from .observing import Observer
 from .profiling import Profile, TimedDevice
 
 
-def guard_for(mode: object) -> NanGuardMode | None:
-    if isinstance(mode, NanGuardMode):
-        return mode
-    return NanGuardMode() if (mode or config.mode) == "NanGuardMode" else None
-
-
 def profile_for(profile: Any, name: str | None) -> Profile | None:
     """A string is the title, and another function's profile is added to."""
     if isinstance(profile, Profile):
         return profile
-    if not (config.profile if profile is None else profile):
+    if not profile:
         return None
     return Profile(profile if isinstance(profile, str) else name)
 

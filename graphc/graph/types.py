@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..configuration import config
+from ..configuration.pinning import default_float
 from ..errors import report
 from .sites import user_site
 
@@ -26,7 +26,7 @@ MAX_RANK = 64
 def dtype_name(dtype: Any) -> str:
     """The name of anything that NumPy takes as a dtype. None and "floatX" mean `config.floatX`."""
     if dtype is None or (isinstance(dtype, str) and dtype in ("floatX", *DTYPES)):
-        return str(dtype if dtype in DTYPES else config.floatX)
+        return str(dtype if dtype in DTYPES else default_float())
     try:
         name = np.dtype(dtype).name
     except TypeError:
@@ -51,7 +51,7 @@ def literal_dtype(number: int | float) -> str:
     if isinstance(number, int):
         fitting = (name for name in (*SIGNED, "uint64") if np.iinfo(name).min <= number <= np.iinfo(name).max)
         return next(fitting, "float64")
-    if config.floatX == "float16":
+    if default_float() == "float16":
         return "float16"
     with np.errstate(over="ignore"):
         exact = float(np.float32(number)) == number or number != number

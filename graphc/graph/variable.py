@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..configuration import config
+from ..configuration.pinning import wants_test_values
 from ..errors import report
 from .methods import TensorMethods
 from .sites import user_site
@@ -102,7 +102,7 @@ class Apply:
         self.serial = next(self.serials)
         for index, output in enumerate(self.outputs):
             output.owner, output.index = self, index
-        if config.compute_test_value != "off":
+        if wants_test_values():
             from ..debugging.eager import attach_test_values
 
             attach_test_values(self)

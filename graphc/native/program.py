@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from ..configuration.pinning import pinned
 from ..control.bodies import Enclosing, Run, averages, host_calls
 from ..control.indexing import index_by_data
 from ..errors import report
@@ -19,7 +20,6 @@ from ..graph.values import is_on_gpu
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, rebuild, toposort
 from ..ops.host import NeedsHost
-from ..runtime import job
 from ..runtime.device import Cell, Device
 from ..runtime.interrupts import lock_per_process
 from .hosted import HostedStage, Operands
@@ -27,6 +27,7 @@ from .stage import Stage
 
 if TYPE_CHECKING:
     from ..compile.devices import Gpu
+    from ..compile.options import Options
 
 
 class _Round(NamedTuple):
@@ -59,9 +60,9 @@ def _rounds(outputs: Sequence[Variable], hosted: Container[Op]) -> list[_Round]:
     return [rounds[number] for number in sorted(rounds)]
 
 
-def _needs_host(node: Apply) -> bool:
+def _needs_host(node: Apply, options: Options) -> bool:
     """All-reduces stay out of a plan's loops and branches, so that each runs once in a call of its plan."""
-    return bool(host_calls([node]) or (job.current() and isinstance(node.op, Enclosing) and averages(node)))
+    return bool(host_calls([node]) or (options.job and isinstance(node.op, Enclosing) and averages(node)))
 
 
 def _empty(variable: Variable) -> np.ndarray:
@@ -79,12 +80,13 @@ class NativeProgram:
         outputs: Sequence[Variable],
         updates: Mapping[Variable, Variable],
         device: Device,
+        options: Options,
     ) -> None:
-        self._arguments, self._device = arguments, device
+        self._arguments, self._device, self._options = arguments, device, options
         self._stored = dict(zip(shared, cells, strict=True))
         self._updated = list(updates)
         self._results = index_by_data([*outputs, *updates.values()], [*arguments, *shared])
-        self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node)}
+        self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node, options)}
         self._running = lock_per_process()
         self._running_in: int | None = None  # A process.
         self._cut()
@@ -124,7 +126,7 @@ class NativeProgram:
 
     def _stage(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Stage:
         cells = self._cells([*leaves([*outputs, *updates.values()]), *updates])
-        return Stage(self._arguments, cells, outputs, updates, self._device)
+        return Stage(self._arguments, cells, outputs, updates, self._device, self._options)
 
     def _cells(self, variables: Sequence[Variable]) -> dict[Variable, Cell]:
         return {x: cell for x in variables if (cell := self._stored.get(x) or self._passed.get(x))}
@@ -141,7 +143,8 @@ class NativeProgram:
         return cast("Gpu", self._device).adopt(argument, False).to_host() if is_on_gpu(argument) else argument
 
     def _compile_body(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Run:
-        return NativeProgram(inputs, [], [], outputs, {}, self._device).run
+        with pinned(self._options.floatX):
+            return NativeProgram(inputs, [], [], outputs, {}, self._device, self._options).run
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Whether a loop or a branch fits in a plan shows only when one is built, before any update."""
@@ -151,7 +154,7 @@ class NativeProgram:
             try:
                 return self._run_stages(arguments, finished)
             except NeedsHost as needs:
-                with self._running():
+                with self._running(), pinned(self._options.floatX):
                     if needs.op in self._hosted and stages is self.stages:
                         raise
                     self._hosted.add(needs.op)

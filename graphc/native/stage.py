@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from ..codegen.planning import Program, build_plan
-from ..configuration import config
+from ..configuration.pinning import pinned
 from ..control.pipeline import Optimised
 from ..errors import ShapeError, report
 from ..graph.op import label
@@ -29,6 +29,7 @@ from .float64 import float64_explained
 
 if TYPE_CHECKING:
     from ..compile.devices import Gpu
+    from ..compile.options import Options
 
 
 class Stage:
@@ -41,12 +42,12 @@ class Stage:
         outputs: Sequence[Variable],
         updates: Mapping[Variable, Variable],
         device: Device,
+        options: Options,
     ) -> None:
         self.inputs = [*arguments, *stored]
         self.cells = list(stored.values())
-        self.device = device
-        self.budget: int | None = config.memory_budget
-        self._judge = getattr(device, "judge", None) if config.autotune else None  # Only GPUs have one.
+        self.device, self.options = device, options
+        self._judge = getattr(device, "judge", None) if options.autotune else None  # Only GPUs have one.
         self.graph = Optimised([*outputs, *updates.values()])
         positions = {x: position for position, x in enumerate(self.inputs)}
         self.replaces = {len(outputs) + k: positions[old] for k, old in enumerate(updates)}
@@ -93,9 +94,10 @@ class Stage:
         facts = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
         shapes = {x: self._shape(x, position, facts) for position, x in enumerate(self.inputs)}
         values: dict[Variable, Extent] = {x: input_value(k) for k, x in enumerate(self.inputs) if is_count(x)}
-        outputs, known = self.graph.for_sizes(shapes, values, facts)
-        program = lower(self.inputs, outputs, self.replaces, known, facts)
-        return replace(program, budget=self.budget), facts.seen
+        with pinned(self.options.floatX):
+            outputs, known = self.graph.for_sizes(shapes, values, facts)
+            program = lower(self.inputs, outputs, self.replaces, known, facts)
+        return replace(program, budget=self.options.memory_budget), facts.seen
 
     def _shape(self, x: Variable, position: int, facts: Specialiser) -> Shape:
         shape: list[Extent] = [input_dim(position, axis) for axis in range(x.ndim)]

@@ -28,13 +28,13 @@ def is_arithmetic(node: Apply) -> bool:
     return not is_idle and any(x.dtype in FLOATS for x in node.outputs)
 
 
-def for_this_rank(outputs: Sequence[Variable]) -> list[Variable]:
+def for_this_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Variable]:
     """With random bits of its own, and a turn for each mean, in the order in which they can be ready.
 
     The rank enters the generator's key and not its state, so a checkpoint suits any number of ranks. Turns
     are given before the optimiser runs, since what that does may depend on the rank.
     """
-    if not (ranks := job.current()):
+    if not ranks:
         return list(outputs)
     counter, shift = itertools.count(), np.array(ranks.rank * _KEY_STEP % WORD * WORD, "uint64")
 

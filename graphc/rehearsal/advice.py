@@ -130,10 +130,11 @@ class Adviser:
         roots, count = rebuild(roots, new), len(stage.inputs) - len(stage.cells)
         updates = {stage.inputs[position]: roots[result] for result, position in stage.replaces.items()}
         stored = dict(zip(stage.inputs[count:], stage.cells, strict=True))
-        twin = Stage(stage.inputs[:count], stored, roots[: len(roots) - len(updates)], updates, self.cpu)
+        outputs = roots[: len(roots) - len(updates)]
+        twin = Stage(stage.inputs[:count], stored, outputs, updates, self.cpu, stage.options)
         inputs = list(self.inputs)
         for position, (shape, _) in enumerate(inputs[:count]):
             own = min(axis, len(shape) - 1)  # Labels lack the axis of time.
             if shape and shape[own] == size:
                 inputs[position] = Shaped((*shape[:own], n, *shape[own + 1 :]))
-        return twin, Draft(replace(twin.program_for(inputs)[0], budget=stage.budget), self.target)
+        return twin, Draft(twin.program_for(inputs)[0], self.target)

@@ -96,7 +96,7 @@ class Session:
     def _first_call(self, function: Function, record: FunctionRecord) -> None:
         if not record.interpreted:
             with self.checking("float64"):
-                self.add(*float64_findings(function.definition, config.floatX, self.card))
+                self.add(*float64_findings(function.definition, function.compile_options.floatX, self.card))
         elif self.compiler is None:
             self.record.unchecked |= dict.fromkeys(KINDS, f"there is no C compiler: {INSTALL_A_COMPILER}")
 

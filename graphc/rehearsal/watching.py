@@ -12,7 +12,6 @@ from weakref import ref
 import numpy as np
 
 from ..codegen.budget import OverBudget
-from ..configuration import config
 from ..configuration.sizes import show_size
 from ..debugging.nonfinite import Fault
 from ..graph.shapes import is_count
@@ -48,7 +47,8 @@ class FunctionWatch(Watching):
     def __init__(self, device: Device, session: Session, function: Function, record: FunctionRecord) -> None:
         super().__init__(device)
         self.session, self.record, self._function = session, record, ref(function)
-        self.card_target = session.card.target(("cuBLAS", "cuDNN") if config.gpu_libraries else ())
+        libraries = ("cuBLAS", "cuDNN") if function.compile_options.gpu_libraries else ()
+        self.card_target = session.card.target(libraries)
         # Where a NaN began in an earlier stage. It counts only if one reaches the function's results.
         self.suspect: Fault | None = None
 

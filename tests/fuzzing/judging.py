@@ -155,7 +155,7 @@ def against_interpreter(program, backend):
         if backend == "other-cpu":
             targets = list(filter(system.can_run, OTHER_CPUS))
             device, backend = cpu_device(targets[program.seed % len(targets)]), "cpu"
-            stack.enter_context(mock.patch.object(functions, "configured_device", lambda: device))
+            stack.enter_context(mock.patch.object(functions, "open_device", lambda _: device))
         stack.enter_context(graphc.config.change_flags(**backends.settings(backend), **program.settings))
         names = program.build()
     before = [[array.copy() for array in call.arguments] for call in program.calls]

@@ -1,0 +1,64 @@
+"""The settings of one function. They are read when it is made, and nothing below it reads `config`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..configuration import config
+from ..debugging.nonfinite import NanGuardMode
+from ..errors import report
+from ..graph.sites import user_site
+from ..runtime.job import Job, current
+
+
+@dataclass(frozen=True)
+class Options:
+    """Each field is the setting of that name. `job` is None in a process that is alone."""
+
+    mode: str | NanGuardMode  # "FAST_RUN", "FAST_COMPILE" or a guard.
+    floatX: str
+    precision: str
+    memory_budget: int | None
+    autotune: bool
+    profile: bool
+    device: str
+    threads: int | None
+    gpu_libraries: bool
+    cxx: str | None
+    base_compiledir: str | None
+    job: Job | None
+
+    @staticmethod
+    def configured(mode: str | NanGuardMode | None = None) -> Options:
+        """Take the present settings, with `mode` in place of the configured one if it is given."""
+        return Options(
+            mode=_read_mode(mode),
+            floatX=config.floatX,
+            precision=config.precision,
+            memory_budget=config.memory_budget,
+            autotune=config.autotune,
+            profile=config.profile,
+            device=config.device,
+            threads=config.threads,
+            gpu_libraries=config.gpu_libraries,
+            cxx=config.cxx,
+            base_compiledir=config.base_compiledir,
+            job=current(),
+        )
+
+
+def _read_mode(mode: str | NanGuardMode | None) -> str | NanGuardMode:
+    if mode is None:
+        mode = config.mode
+        if mode == "FAST_COMPILE" and config.device not in ("cpu", "auto"):
+            cause = f"device={config.device} is set, but so is mode=FAST_COMPILE, which runs on the CPU"
+            fix = "remove one of them: `graphc doctor` shows where each is set"
+            raise ValueError(report(user_site(), cause, fix))
+    if isinstance(mode, NanGuardMode) or mode in ("FAST_RUN", "FAST_COMPILE"):
+        return mode
+    if mode == "Mode":
+        return "FAST_RUN"
+    if mode == "NanGuardMode":
+        return NanGuardMode()
+    fix = "use 'FAST_RUN' (compiled), 'FAST_COMPILE' (the NumPy interpreter) or 'NanGuardMode'"
+    raise ValueError(report(user_site(), f"mode={mode!r} is not supported", fix))
