@@ -166,10 +166,105 @@ def test_slogdet_beyond_the_range_of_det_and_at_a_singular_matrix():
         assert_same(got, np.float32(want))
 
 
+def minors(a):
+    """The signed minors, by their definition."""
+    rest = [np.delete(np.arange(len(a)), k) for k in range(len(a))]
+    return np.array(
+        [[(-1) ** (i + j) * L.det(a[r][:, c]) for j, c in enumerate(rest)] for i, r in enumerate(rest)]
+    )
+
+
+@pytest.mark.parametrize(("size", "rank"), [(1, 0), (2, 0), (2, 1), (4, 1), (4, 2), (4, 3)])
+def test_two_derivatives_of_det_at_a_singular_matrix(size, rank):
+    factors = np.random.default_rng(size + rank).integers(-3, 4, (2, size, rank)) / 2
+    check_slopes(N.det, factors[0] @ factors[1].T)
+
+
+def test_the_third_derivative_of_det():
+    check_slopes(lambda a: T.grad(N.det(a), a) / 10, A)
+
+
+@pytest.mark.parametrize(
+    "scales", [[1e-150, 1e-150, 1e-150], [1e150, 1e150, 1e150], [1, 1e-20, 1e-40], [1e-99, 1e-99, 0]]
+)
+def test_cofactors_are_found_where_the_determinant_is_out_of_range(scales):
+    a = T.dmatrix()
+    f = graphc.function([a], T.grad(N.det(a), a), mode="FAST_COMPILE")
+    for value in (A * scales, (A * scales).T):
+        want = minors(value)
+        np.testing.assert_allclose(f(value), want, rtol=1e-11, atol=1e-14 * abs(want).max() * (0 in scales))
+
+
+def projector(v):
+    return T.dot(v, v.T)
+
+
+Q = L.qr(A)[0]
+# Smooth functions of factors that are not unique, and where.
+DEGENERATE = {
+    "svd, top vectors": (
+        lambda a: [N.svd(a, 0)[0][:, 0] ** 2, N.svd(a, 0)[2][0] ** 2],
+        np.diag([3.0, 0, 0, 0])[:, :3],
+    ),
+    "svd, beside equal values": (lambda a: N.svd(a, 0)[2][0] ** 2 * N.svd(a, 0)[1][0], np.diag([3.0, 1, 1])),
+    "svd, null vector": (lambda a: N.svd(a, 0)[2][-1] ** 2, TALL[:, :2] @ WIDE[:2, :3]),
+    "svd, exact null vector": (lambda a: N.svd(a, 0)[2][-1] ** 2, TALL * [1, 1, 0]),
+    "svd, polar factor of the identity": (lambda a: T.dot(*N.svd(a, 0)[::2]), np.eye(3)),
+    "svd, polar factor of a rotation": (lambda a: T.dot(*N.svd(a, 0)[::2]), L.qr(TALL)[0]),
+    "svd, null space": (lambda a: projector(N.svd(a, 0)[2][1:].T), np.outer(TALL[:, 0], V)),
+    "eigh, null space": (lambda a: projector(N.eigh(a)[1][:, :2]), np.outer(V, V)),
+    "eigh, top vector": (lambda a: N.eigh(a)[1][:, -1] ** 2, np.diag([3.0, 1, 1])),
+    "eigh, projector": (lambda a: projector(N.eigh(a)[1][:, :2]) * N.eigh(a)[0][2], Q * [1, 1, 3] @ Q.T),
+    "eig, top vector": (
+        lambda a: N.eig(a + a.T)[1][:, T.argmax(N.eig(a + a.T)[0])] ** 2,
+        np.diag([3.0, 1, 1]),
+    ),
+    "qr, first column": (lambda a: [N.qr(a)[0][:, 0], N.qr(a)[1][0]], TALL * [1, 0, 0]),
+}
+
+
+@pytest.mark.parametrize("name", DEGENERATE)
+def test_gradients_where_factors_are_not_unique(name):
+    (build, value), a = DEGENERATE[name], T.dmatrix()
+    cost = sum(T.sin(x.flatten() + T.arange(x.size)).sum() for x in listed(build(a)))
+    f = graphc.function([a], [cost, T.grad(cost, a)], mode="FAST_COMPILE")
+    steps = 1e-6 * np.eye(value.size).reshape(-1, *value.shape)
+    assert_same(f(value)[1].ravel(), [(f(value + h)[0] - f(value - h)[0]) / 2e-6 for h in steps], 1e-7)
+
+
+def test_a_vector_beside_equal_values_has_a_compiled_gradient_and_a_change(backend):
+    a = T.fmatrix()
+    cost = N.svd(a, 0)[0][:, 0].dot(np.float32([1, 2, 3])) ** 2
+    slope, change = graphc.function([a], [T.grad(cost, a), T.Rop(cost, a, T.ones_like(a))])(
+        np.diag(np.float32([3, 0, 0]))
+    )
+    assert_same(slope, np.float32([[0, 0, 0], [4 / 3, 0, 0], [2, 0, 0]]), 1e-6)
+    assert_same(change, np.float32(10 / 3), 1e-6)
+
+
+def test_a_gradient_that_cannot_be_had_is_not_finite():
+    a = T.dmatrix()
+    (u, s, vt), (w, v) = N.svd(a, 0), N.eigh(a)
+    results = [u[:, 0], T.dot(u * s, vt), v[:, 0], T.dot(v * w, v.T), N.qr(a * [1, 0, 1])[0] * A]
+    f = graphc.function([a], [T.grad((x * (B + B.T)).sum(), a) for x in results], mode="FAST_COMPILE")
+    for value in (np.eye(3), Q @ Q.T):
+        assert [np.isfinite(slope).all() for slope in f(value)] == [False] * len(results)
+
+
+def test_a_failed_factorisation_that_is_switched_away_has_no_gradient():
+    a = T.dmatrix()
+    distance = T.sqr(S.solve_lower_triangular(S.Cholesky(on_error="nan")(a), V)).sum()
+    slope = T.grad(T.switch(T.isnan(distance), 0, distance), a)
+    assert_same(graphc.function([a], slope, mode="FAST_COMPILE")(-A), 0 * A)
+
+
 def test_the_stored_sample_opens():
     f = pickle.loads((Path(__file__).parent / "samples" / "version_1_linalg.pickle").read_bytes())
     results = f(A)
     assert_same(results["slogdet"], np.array(L.slogdet(A)), 1e-12)
+    assert_same(results["cofactors"], minors(A), 1e-12)
+    assert_same(results["second"], np.pad(minors(A[1:, 1:]), (1, 0)), 1e-12)
+    assert_same(results["quotient"], A / A[0])
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ from ..ops.scalar import BY_NAME
 from ..printing import Print
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primitives
-from ..tensor import nlinalg, slinalg
+from ..tensor import cofactors, lapack, nlinalg, slinalg
 from ..tensor.nnet import abstract_conv
 
 VERSION = 1
@@ -95,6 +95,9 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "pinv": (nlinalg.MatrixPinv, ()),
     "det": (nlinalg.Det, ()),
     "slogdet": (nlinalg.SLogDet, ()),
+    "cofactors": (cofactors.Cofactors, ()),
+    "cofactor_change": (cofactors.CofactorChange, ()),
+    "strong_divide": (lapack.StrongDivide, ()),
     "eig": (nlinalg.Eig, ()),
     "eigh": (nlinalg.Eigh, ("UPLO",)),
     "qr": (nlinalg.QR, ("mode",)),

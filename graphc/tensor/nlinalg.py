@@ -11,17 +11,20 @@ import numpy as np
 
 import graphc
 
-from ..graph.types import TensorType
+from ..graph.types import FLOATS, TensorType
 from ..graph.variable import Apply, Variable, as_variable
 from ..ops.elemwise import cast
-from ..ops.scalar import NE, SELECT, SQRT
+from ..ops.reduction import reduce
+from ..ops.scalar import EQ, NE, SELECT
 from ..ops.views import Dim, Grads, dims
+from . import reductions
 from .arguments import as_axes, as_int, blame, product
-from .creation import identity_like, tril, zeros_like
+from .cofactors import Cofactors
+from .creation import identity_like, tril, triu, zeros_like
 from .indexing import diag as diag
 from .indexing import diagonal
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square
+from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square, strong_divide
 from .products import dot
 
 __all__ = [
@@ -29,6 +32,8 @@ __all__ = [
     "tensorsolve", "matrix_dot", "matrix_power", "norm", "trace", "diag", "alloc_diag", "extract_diag",
     "MatrixInverse", "MatrixPinv", "Det", "SLogDet", "Eig", "Eigh", "SVD",
 ]  # fmt: skip
+
+_ROUNDING = 2.0**-48  # LAPACK works in float64, whatever it is given.
 
 
 def matrix_dot(*args: Any) -> Variable:
@@ -40,10 +45,36 @@ def _filled(node: Apply, grads: Grads) -> list[Variable]:
     return [zeros_like(x) if g is None else g for x, g in zip(node.outputs, grads, strict=True)]
 
 
-def _over_gaps(x: Variable, values: Variable) -> Variable:
-    """`x[i, j] / (values[j] - values[i])`, and zero on the diagonal."""
-    on_diagonal = cast(identity_like(x), "bool")
-    return SELECT(on_diagonal, 0, x / SELECT(on_diagonal, 1, values[None, :] - values[:, None]))
+def _gaps(values: Variable, sign: int = 1) -> Variable:
+    """Return `values[j] - sign * values[i]`, or 0 where that is all rounding and has no right digit."""
+    gaps = values[None, :] - sign * values[:, None]
+    return SELECT(abs(gaps) < _ROUNDING * abs(values), 0, gaps)
+
+
+def _off_diagonal(x: Variable) -> Variable:
+    return SELECT(cast(identity_like(x), "bool"), 0, x)
+
+
+def _outside(vectors: Variable, g: Variable, along: Variable) -> Variable:
+    """Return the part of g that lies outside the space that the orthonormal vectors span."""
+    has_room = Dim(0)(vectors) > Dim(1)(vectors)  # Otherwise the difference is rounding.
+    return SELECT(has_room, g - dot(vectors, along), 0)
+
+
+def _turning(along: Variable, values: Variable, for_values: Variable | None, sign: int = 1) -> Variable:
+    """Return `(along - along.T) / (2 * gaps)`: the gradient through the rotation of orthonormal vectors.
+
+    `along[i, j]` is the gradient of vector j along vector i. Any rotation of the vectors of equal values is
+    as good as another. If that changes nothing, and the cost ignores those values, as with a projector or a
+    polar factor, the pair adds nothing. Otherwise no gradient follows from first derivatives, and it is NaN.
+    """
+    gaps, sizes, epsilon = _gaps(values, sign), abs(along).sum(0), np.finfo(values.dtype).eps
+    tied = abs(gaps) <= np.sqrt(epsilon) * reduce("top", abs(values), [0])
+    cancels = abs(along - along.T) < 16 * epsilon * (sizes[None, :] + sizes[:, None])
+    if for_values is not None:
+        cancels &= EQ(for_values, 0)[None, :] & EQ(for_values, 0)[:, None]
+    quotients = strong_divide(_off_diagonal(SELECT(tied & cancels, 0, along)), gaps)
+    return (quotients + sign * quotients.T) / 2
 
 
 @dataclass(frozen=True)
@@ -83,7 +114,7 @@ class MatrixPinv(LapackOp):
 
 @dataclass(frozen=True)
 class Det(LapackOp):
-    """The determinant. Its gradient needs the inverse."""
+    """The determinant."""
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return of_ranks(inputs[0], 0)
@@ -93,7 +124,7 @@ class Det(LapackOp):
         return [np.linalg.det(*values)]
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        return [grads[0] * node.output * matrix_inverse(node.inputs[0]).T]
+        return [grads[0] * Cofactors()(node.inputs[0])]
 
 
 @dataclass(frozen=True)
@@ -129,7 +160,7 @@ class Eig(LapackOp):
         w, v = node.outputs
         inner = diag(_filled(node, grads)[0])
         if (g := grads[1]) is not None:  # Less its part along each vector, whose length is fixed.
-            inner += _over_gaps(dot(v.T, g - v * (v * g).sum(0)), w)
+            inner += strong_divide(_off_diagonal(dot(v.T, g - v * (v * g).sum(0))), _gaps(w))
         return [matrix_dot(matrix_inverse(v).T, inner, v.T)]
 
 
@@ -154,7 +185,7 @@ class Eigh(LapackOp):
         w, v = node.outputs
         left = v * _filled(node, grads)[0]
         if grads[1] is not None:
-            left += dot(v, _over_gaps(dot(v.T, grads[1]), w))
+            left += dot(v, _turning(dot(v.T, grads[1]), w, grads[0]))
         return [folded(dot(left, v.T), self.UPLO == "L")]
 
 
@@ -170,15 +201,17 @@ class QR(LapackOp):
         return list(np.linalg.qr(values[0], mode))
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        """Columns past the first k, which only a wide matrix has, are just multiplied by q."""
+        """The gradient with q held still, and that through q, which only the first k columns move."""
         if self.mode != "reduced":
             return super().terms(node, grads)
         (q, r), (for_q, for_r), k = node.outputs, _filled(node, grads), Dim(0)(node.outputs[1])
-        for_q += dot(node.inputs[0][:, k:], for_r[:, k:].T)
-        inner = dot(r[:, :k], for_r[:, :k].T) - dot(for_q.T, q)
-        left = for_q + dot(q, tril(inner) + tril(inner, -1).T)
-        first = graphc.tensor.slinalg.solve_upper_triangular(r[:, :k], left.T).T
-        return [concatenate([first, dot(q, for_r[:, k:])], 1)]
+        along, direct = dot(q.T, for_q), dot(q, triu(for_r))
+        inner = along - dot(triu(for_r), r.T)
+        moving = dot(q, tril(inner - inner.T, -1)) + _outside(q, for_q, along)
+        # A column that depends on those before it leaves a zero on the diagonal, which matters if it is used.
+        dependent = cast(EQ(diagonal(r), 0), r.dtype)
+        moving = graphc.tensor.slinalg.solve_upper_triangular(r[:, :k] + diag(dependent), moving.T).T
+        return [concatenate([direct[:, :k] + strong_divide(moving, 1 - dependent), direct[:, k:]], 1)]
 
 
 @dataclass(frozen=True)
@@ -202,18 +235,16 @@ class SVD(LapackOp):
         for_u, for_s, for_vt = grads if self.compute_uv else (None, grads[0], None)
         if not is_reduced and (for_u is not None or for_vt is not None):
             return super().terms(node, grads)
-
-        def for_vectors(own: Variable, g: Variable) -> Variable:
-            """The term for `own`, before it is multiplied by the other side's vectors."""
-            along = dot(own.T, g)
-            return dot(own, _over_gaps(along - along.T, s * s) * s) + (g - dot(own, along)) / s
-
-        term = dot(u * (zeros_like(s) if for_s is None else for_s), vt)
-        if for_u is not None:
-            term += dot(for_vectors(u, for_u), vt)
-        if for_vt is not None:
-            term += dot(u, for_vectors(vt.T, for_vt.T).T)
-        return [term]
+        if for_u is None and for_vt is None:
+            return [dot(u * for_s, vt)]
+        for_u, _, for_vt = _filled(node, grads)
+        left, right = dot(u.T, for_u), dot(vt, for_vt.T)
+        # The two sides' vectors turn together, or against each other.
+        inner = _turning(left + right, s, for_s) + _turning(left - right, s, for_s, -1)
+        if for_s is not None:
+            inner += diag(for_s)
+        term = dot(dot(u, inner) + strong_divide(_outside(u, for_u, left), s), vt)
+        return [term + dot(u, strong_divide(_outside(vt.T, for_vt.T, right), s).T)]
 
 
 @dataclass(frozen=True)
@@ -278,7 +309,7 @@ def norm(x: Any, ord: Any) -> Variable:
     """Of a vector or a matrix, as in NumPy. The infinities may be written "inf" and "-inf"."""
     x = as_matrix(x, "norm", [1, 2])
     if ord is None or (ord == "fro" and x.ndim == 2):
-        return SQRT((x * x).sum())
+        return reductions.norm(x, 2)
     order = float(ord) if ord in ("inf", "-inf") else ord
     if x.ndim == 2 and order == "nuc":
         return as_variable(svd(x, compute_uv=False)).sum()
@@ -286,8 +317,10 @@ def norm(x: Any, ord: Any) -> Variable:
         raise ValueError(
             blame(f"norm: a {x.ndim}-d tensor has no norm of order {ord!r}", "give one of NumPy's")
         )
+    if x.ndim == 1 and order == 0:
+        return cast(NE(x, 0).sum(), x.dtype if x.dtype in FLOATS else "int64")
     if x.ndim == 1 and abs(order) != np.inf:
-        return cast(NE(x, 0).sum(), x.dtype) if order == 0 else (abs(x) ** order).sum() ** (1 / order)
+        return reductions.norm(x, order)
     sizes: Variable = abs(x)
     if x.ndim == 2:
         sizes = svd(x, compute_uv=False) if abs(order) == 2 else sizes.sum(0 if abs(order) == 1 else 1)
