@@ -2,12 +2,14 @@
 
 import pickle
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from backends import assert_same
-from slopes import check_slopes
+from slopes import check_slopes, dense_inputs
 
 import graphc
 import graphc.tensor as T
@@ -105,6 +107,150 @@ def test_derivatives_match_finite_differences(name):
         return [dense(CASES[name][0](*pair, d)), of_x, of_y, d]
 
     check_slopes(build, x.data, y.data, D)
+
+
+def test_the_stored_sample_opens():
+    f = pickle.loads((Path(__file__).parent / "samples" / "version_1_sparse.pickle").read_bytes())
+    wanted = [2 * np.sin(X), X * X[:, :1], X * X[0], X + (X != 0) * X[0], X * (X @ X.T @ X)]
+    for got, want in zip(f(sp.csr_matrix(X)), wanted, strict=True):
+        assert_same(got.toarray(), want, 1e-14)
+
+
+# Stored elements that are zero, that cancel and that share a place, with indices out of order.
+MESSY_X = sp.csr_matrix(([1.0, 0, 2, -1, 1, 1, -2], [2, 1, 0, 1, 1, 0, 2], [0, 3, 5, 7]), shape=(3, 3))
+MESSY_Y = sp.csc_matrix(([-2.0, -0.5, -0.5, 3, 4, 2], [0, 2, 2, 1, 0, 2], [0, 3, 4, 6]), shape=(3, 3))
+HOLES = np.array([[0.0, 1, -1], [2, 0, 0], [0, -3, 2]])
+# Each is a formula of x, y and d, for which DENSE stands in for `graphc.sparse`.
+DENSE = SimpleNamespace(
+    **dict.fromkeys(
+        ["csr_from_dense", "csc_from_dense", "remove0", "clean", "ensure_sorted_indices"], lambda x: x
+    ),
+    **dict.fromkeys(["dot", "true_dot", "structured_dot"], T.dot),
+    **{name: getattr(T, name) for name in ("sin", "sqr", "tanh", "expm1", "diag", "transpose")},
+    square_diagonal=T.diag,
+    row_scale=lambda x, s: x * s[:, None],
+    col_scale=lambda x, s: x * s,
+    sampling_dot=lambda a, b, p: p * a.dot(b.T),
+    sp_sum=lambda x, axis, sparse_grad: x.sum(axis),
+    hstack=lambda blocks: T.concatenate(blocks, 1),
+    vstack=T.concatenate,
+)
+SOURCES = {
+    "x": lambda S, x, y, d: x,
+    "sum": lambda S, x, y, d: x + y,
+    "difference": lambda S, x, y, d: x - y.T - x * d[0, 1],
+    "product": lambda S, x, y, d: x * y + y.T * d,
+    "true_dot": lambda S, x, y, d: S.true_dot(x, y),
+    "true_dot with dense": lambda S, x, y, d: S.true_dot(x, d) - S.true_dot(d, y),
+    "structured_dot": lambda S, x, y, d: S.structured_dot(y, x),
+    "from dense": lambda S, x, y, d: S.csc_from_dense(d),
+    "from dense, masked": lambda S, x, y, d: S.csr_from_dense(d).T * y,
+    "from dense, in a branch": lambda S, x, y, d: ifelse(d[0, 1] > 0, S.csr_from_dense(d), x),
+    "pruned": lambda S, x, y, d: S.clean(S.remove0(x + y).T),
+    "diagonal": lambda S, x, y, d: S.square_diagonal(d[0]),
+}
+USES = [
+    lambda S, m, y, d: m,
+    lambda S, m, y, d: (m + d) * (d - m.T),
+    lambda S, m, y, d: S.structured_dot(m, d + 1) + S.structured_dot(d + 1, m.T) + S.dot(m, m),
+    lambda S, m, y, d: S.structured_dot(m, y) + S.true_dot(y, m) + m * m,
+    lambda S, m, y, d: S.sin(-m) + S.sqr(m) + S.expm1(m * (d[0, 0] + 0.25)),
+    lambda S, m, y, d: S.row_scale(S.col_scale(m, d[0]), d[:, 2]) + S.sampling_dot(d, d, m),
+    lambda S, m, y, d: S.hstack([m[PICKED], S.vstack([m[:1], y[1:]])[:, PICKED]]),
+    lambda S, m, y, d: S.sp_sum(m, 0, True) * S.sp_sum(m, 1, False) + S.diag(m) + m[PICKED, PICKED[::-1]],
+]
+
+
+@pytest.mark.parametrize("name", SOURCES)
+def test_zeros_and_repeated_indices_have_the_derivatives_of_the_dense_formula(name):
+    values = [MESSY_X.data, MESSY_Y.data, HOLES]
+    inputs, steps = dense_inputs(values), [rng.normal(size=value.shape) for value in values]
+    x, y = (
+        S.CSM(m.format)(v, m.indices, m.indptr, m.shape)
+        for m, v in zip([MESSY_X, MESSY_Y], inputs, strict=False)
+    )
+
+    def derivatives(module, x, y):
+        m = SOURCES[name](module, x, y, inputs[2])
+        parts = [dense(use(module, m, y, inputs[2])).flatten() for use in USES]
+        cost = sum(T.sin(part / 8 + T.arange(part.size)).sum() for part in parts)
+        slopes = T.grad(cost, inputs, disconnected_inputs="ignore")
+        along = sum((g * step).sum() for g, step in zip(slopes, steps, strict=True))
+        return [
+            cost,
+            along,
+            T.Rop(cost, inputs, steps),
+            *slopes,
+            *T.grad(along, inputs, disconnected_inputs="ignore"),
+        ]
+
+    ours = graphc.function(inputs, derivatives(S, x, y), mode="FAST_COMPILE")
+    reference = graphc.function(inputs, derivatives(DENSE, dense(x), dense(y)), mode="FAST_COMPILE")
+    results = ours(*values)
+    for got, want in zip(results, reference(*values), strict=True):
+        assert_same(got, want, 1e-11)
+    high, low = (
+        reference(*(v + h * s for v, s in zip(values, steps, strict=True)))[0] for h in (1e-6, -1e-6)
+    )
+    assert_same(results[1], (high - low) / 2e-6, 1e-6)
+
+
+def test_a_matrix_made_outside_a_loop_has_a_gradient_at_its_zeros(backend):
+    d = T.dmatrix()
+
+    def slope(m, dot):
+        closed = graphc.scan(lambda h: T.tanh(dot(m, h)), None, D, n_steps=2)[0]
+        passed = graphc.scan(lambda h, m: T.tanh(dot(m, h)), None, D, m, n_steps=2)[0]
+        return T.grad(closed.sum() + passed.sum(), d)
+
+    assert_same(
+        *graphc.function([d], [slope(S.csr_from_dense(d), S.structured_dot), slope(d, T.dot)])(HOLES), 1e-12
+    )
+
+
+def test_the_gradient_for_a_place_that_is_stored_twice():
+    x, words = S.csr_dmatrix(), sp.csr_matrix((np.ones(2), [0, 0], [0, 2]), shape=(1, 2))
+    data, *structure = S.csm_properties(x)
+    triples = [x * 3.0, S.row_scale(x, [3.0]), S.col_scale(x, [3.0, 1]), S.CSR(3 * data, *structure)]
+    slopes = [T.grad(y.toarray().sum(), x) for y in triples]
+    *slopes, ones = graphc.function([x], [*slopes, S.sp_ones_like(x)], mode="FAST_COMPILE")(words)
+    assert [g.toarray().tolist() for g in (*slopes, 3 * ones)] == [[[3, 0]]] * 5
+    with pytest.raises(ValueError, match="(?s)test_sparse.py.*sum_duplicates"):
+        T.grad(data[0], x).eval({x: words})
+
+
+def test_a_weight_that_lands_on_zero_keeps_its_place(backend):
+    w = graphc.shared(sp.csr_matrix(np.diag([1.0, 3])))
+    cost = ((S.structured_dot(w, np.ones((2, 1))) + 1) ** 2).sum()
+    step = graphc.function([], updates={w: w - 0.25 * T.grad(cost, w)})
+    for _ in range(3):  # Each step halves the distance to -1.
+        step()
+    assert_same(w.get_value().toarray(), np.diag([-0.75, -0.5]))
+
+
+def test_a_stored_zero_that_is_not_used_gives_no_nan():
+    x = S.constant(sp.csr_matrix(([0.0, 4], [0, 1], [0, 2])))
+    assert T.grad(S.sqrt(x)[0, 1] + S.structured_log(x)[0, 1], x).eval().toarray().tolist() == [[0, 0.5]]
+
+
+def test_narrow_dtypes_neither_wrap_nor_stall():
+    counts, eye = (S.constant(sp.csr_matrix(x, dtype="int8")) for x in (np.full((2, 2), -128), np.eye(300)))
+    halves = S.constant(sp.csr_matrix(([0.5, 0.5], [0, 0], [0, 2])))
+    tenths = S.constant(sp.csr_matrix(np.full((1, 300_000), 0.1, "float32")))
+    first = np.zeros(300_000, "int64")
+    pairs = [
+        (eye.sum(), 300),
+        (counts.sum(0), [-256, -256]),
+        (S.neq(eye, -eye).sum(), np.uint64(300)),
+        ((np.zeros((2, 2)) - counts)[0], [128.0, 128.0]),
+        ((1.0 - S.neq(eye, -eye))[0, :2], np.float32([0, 1])),
+        (halves.astype("int8").toarray(), np.int8([[1]])),
+        (tenths.sum(1), np.float32([30_000])),
+        (T.grad(tenths[first, first].sum() * np.float32(0.1), tenths)[0, 0], np.float32(30_000)),
+    ]
+    results = graphc.function([], [x for x, _ in pairs], mode="FAST_COMPILE")()
+    for got, (_, want) in zip(results, pairs, strict=True):
+        assert_same(got, want, 1e-6, str(want))
 
 
 def test_forward_mode_from_a_sparse_direction():

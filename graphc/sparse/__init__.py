@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 from . import arithmetic, structure, variables
+from . import patterns as patterns
 from . import primitives as primitives
 from .arithmetic import *
 from .structure import *

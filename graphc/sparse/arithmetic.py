@@ -7,22 +7,15 @@ from typing import Any
 
 import graphc
 
+from ..graph.types import upcast
 from ..graph.values import refuse
 from ..graph.variable import Variable
-from ..ops.views import Dim, dims
-from ..tensor.arguments import as_axis, with_length
-from .primitives import (
-    Combine,
-    Convert,
-    Dot,
-    ToDense,
-    coordinates,
-    distinct,
-    sampled_product,
-    stored,
-    with_data,
-)
-from .structure import dense_operand
+from ..ops.views import Dim
+from ..tensor.arguments import as_axis
+from .elementwise import OnStored
+from .patterns import is_full
+from .primitives import Combine, Convert, Dot, stored
+from .structure import dense_from_sparse, dense_operand
 from .types import is_sparse, type_of
 from .variables import as_sparse_or_tensor_variable, as_sparse_variable
 
@@ -48,63 +41,51 @@ def _sparse_first(x: Any, y: Any, name: str) -> tuple[Variable, Variable]:
     return (a, b) if is_sparse(a) else (b, a)
 
 
-def _on_stored(function: Callable[..., Variable]) -> Callable[..., Variable]:
+def _on_stored(name: str) -> Callable[..., Variable]:
     def apply(x: Any, *others: Any) -> Variable:
         """Applies to the stored elements, and leaves the others at zero."""
-        matrix = distinct(as_sparse_variable(x))
-        return with_data(matrix, function(stored(matrix), *(dense_operand(y, 0, "y") for y in others)))
+        return OnStored(name)(as_sparse_variable(x), *(dense_operand(y, 0, "y") for y in others))
 
     return apply
 
 
-def _of_tensor(name: str) -> Callable[..., Variable]:
-    return _on_stored(lambda *operands: getattr(graphc.tensor, name)(*operands))
-
-
-sin, tan, arcsin, arctan = map(_of_tensor, ["sin", "tan", "arcsin", "arctan"])
-sinh, arcsinh, tanh, arctanh = map(_of_tensor, ["sinh", "arcsinh", "tanh", "arctanh"])
-rint, sgn, ceil, floor, trunc = map(_of_tensor, ["round", "sgn", "ceil", "floor", "trunc"])
-log1p, expm1, deg2rad, rad2deg = map(_of_tensor, ["log1p", "expm1", "deg2rad", "rad2deg"])
-sqr, sqrt, conj, neg = map(_of_tensor, ["sqr", "sqrt", "conj", "neg"])
-structured_exp, structured_log, structured_pow = map(_of_tensor, ["exp", "log", "pow"])
-structured_minimum, structured_maximum, structured_add = map(_of_tensor, ["minimum", "maximum", "add"])
-structured_sigmoid = _on_stored(lambda x: graphc.tensor.nnet.sigmoid(x))
+sin, tan, arcsin, arctan = map(_on_stored, ["sin", "tan", "arcsin", "arctan"])
+sinh, arcsinh, tanh, arctanh = map(_on_stored, ["sinh", "arcsinh", "tanh", "arctanh"])
+rint, sgn, ceil, floor, trunc = map(_on_stored, ["round", "sgn", "ceil", "floor", "trunc"])
+log1p, expm1, deg2rad, rad2deg = map(_on_stored, ["log1p", "expm1", "deg2rad", "rad2deg"])
+sqr, sqrt, conj, neg = map(_on_stored, ["sqr", "sqrt", "conj", "neg"])
+structured_exp, structured_log, structured_pow = map(_on_stored, ["exp", "log", "pow"])
+structured_minimum, structured_maximum, structured_add = map(_on_stored, ["minimum", "maximum", "add"])
+structured_sigmoid = _on_stored("sigmoid")
 
 
 def add(x: Any, y: Any) -> Variable:
     """Sparse if both are. Beside a dense operand, the sparse one's gradient is structured."""
     a, b = _sparse_first(x, y, "add")
-    return Combine("add")(a, b) if is_sparse(b) else ToDense()(a) + b
+    return Combine("add")(a, b) if is_sparse(b) else dense_from_sparse(a) + b
 
 
 def sub(x: Any, y: Any) -> Variable:
     a, b = _operands(x, y, "sub")
-    return add(a, -b)
+    return add(a, -b.astype(upcast(a.dtype, b.dtype)))  # In its own dtype, the negative could wrap.
 
 
 def mul(x: Any, y: Any) -> Variable:
     """Elementwise, and sparse. One operand may be a scalar, or a dense matrix."""
     a, b = _sparse_first(x, y, "mul")
     if b.ndim == 0:
-        return with_data(a, stored(a) * b)
+        return OnStored("mul")(a, b)
     return Combine("mul")(a, b if is_sparse(b) else dense_operand(b, 2, "the other factor"))
-
-
-def _along(x: Variable, axis: int, vector: Any) -> Variable:
-    """For each stored element, the vector's element for its row or column."""
-    return with_length(dense_operand(vector, 1, "the vector"), 0, Dim(axis)(x))[coordinates(x)[axis]]
 
 
 def row_scale(x: Any, s: Any) -> Variable:
     """Row i times `s[i]`."""
-    x = as_sparse_variable(x)
-    return with_data(x, stored(x) * _along(x, 0, s))
+    return OnStored("scale_rows")(as_sparse_variable(x), dense_operand(s, 1, "the vector"))
 
 
 def col_scale(x: Any, s: Any) -> Variable:
     """Column j times `s[j]`."""
-    x = as_sparse_variable(x)
-    return with_data(x, stored(x) * _along(x, 1, s))
+    return OnStored("scale_columns")(as_sparse_variable(x), dense_operand(s, 1, "the vector"))
 
 
 mul_s_v = col_scale
@@ -112,18 +93,22 @@ mul_s_v = col_scale
 
 def structured_add_s_v(x: Any, y: Any) -> Variable:
     """Adds `y[j]` to the stored elements of column j."""
-    x = distinct(as_sparse_variable(x))
-    return with_data(x, stored(x) + _along(x, 1, y))
+    return OnStored("add_to_columns")(as_sparse_variable(x), dense_operand(y, 1, "the vector"))
+
+
+def _copy(x: Variable, dtype: str) -> Variable:
+    """Copy a matrix, so that its gradient is sparse even if the copy's is dense."""
+    return Convert(type_of(x).format, dtype)(x)
 
 
 def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variable:
-    """Dense, with the dtype of x. With `sparse_grad` its gradient is structured."""
+    """Dense, with the dtype that `T.sum` gives. With `sparse_grad` its gradient is structured."""
     x = as_sparse_variable(x)
     rows = x if axis is None or as_axis(axis, 2) == 1 else x.T
-    ones = graphc.tensor.ones((Dim(1)(rows), 1), x.dtype)
-    copy = Convert(type_of(rows).format, x.dtype)(rows)  # Which keeps the gradient sparse.
-    sums = Dot(None, sparse_grad)(copy, ones)[:, 0]
-    return sums.sum(dtype=x.dtype) if axis is None else sums
+    dtype = stored(x).sum().dtype
+    product = structured_dot if sparse_grad else dot
+    sums = product(_copy(rows, dtype), graphc.tensor.ones((Dim(1)(rows),), dtype))
+    return sums.sum() if axis is None else sums
 
 
 def _comparison(name: str, kind: str, mirrored: str) -> Callable[[Any, Any], Variable]:
@@ -159,7 +144,11 @@ def dot(x: Any, y: Any) -> Variable:
 def structured_dot(x: Any, y: Any) -> Variable:
     """The matrix product, sparse if both operands are, with structured gradients."""
     a, b = _operands(x, y, "dot")
-    return _product(Dot(type_of(a).format if is_sparse(a) and is_sparse(b) else None, structured=True), a, b)
+    format = type_of(a).format if is_sparse(a) and is_sparse(b) else None
+    if all(is_full(m) for m in (a, b) if is_sparse(m)):
+        a, b = (_copy(m, m.dtype) if is_sparse(m) else m for m in (a, b))
+        return _product(Dot(format, structured=False), a, b)
+    return _product(Dot(format, structured=True), a, b)
 
 
 def true_dot(x: Any, y: Any, grad_preserves_dense: bool = True) -> Variable:
@@ -172,6 +161,4 @@ def true_dot(x: Any, y: Any, grad_preserves_dense: bool = True) -> Variable:
 
 def sampling_dot(x: Any, y: Any, p: Any) -> Variable:
     """`p * dot(x, y.T)`, computed only where `p` stores an element."""
-    x, y, p = dense_operand(x, 2, "x"), dense_operand(y, 2, "y"), as_sparse_variable(p)
-    rows, columns = dims(p)
-    return with_data(p, stored(p) * sampled_product(with_length(x, 0, rows), with_length(y, 0, columns).T, p))
+    return OnStored("sampling_dot")(as_sparse_variable(p), dense_operand(x, 2, "x"), dense_operand(y, 2, "y"))

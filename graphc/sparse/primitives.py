@@ -1,26 +1,32 @@
 """What SciPy computes. Everything else is built from these, and from dense operations on the stored elements.
 
 The gradient for a sparse matrix may be sparse, in either format, or dense. Each derivative takes all three.
+Arithmetic keeps the zeros that it computes, where SciPy's would drop them: `patterns.py` says why.
 """
 
 from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+import graphc
+
 from ..errors import ShapeError
 from ..graph.encoded import as_tensor
-from ..graph.types import TensorType, upcast
+from ..graph.types import INTEGERS, TensorType, upcast
 from ..graph.variable import Apply, Variable, as_variable
 from ..ops.host import HostOp
 from ..ops.reduction import sum_like
 from ..ops.views import Dim, Grads, dims, filled_like, iota
+from ..tensor.arguments import require
 from .types import SparseType, is_scipy, is_sparse, matrix_class, type_of
+
+_LONG_SUM = 4096  # SciPy adds terms in turn, so in float32 a longer sum would lose over half its digits.
 
 
 def _vector(dtype: str) -> TensorType:
@@ -30,6 +36,33 @@ def _vector(dtype: str) -> TensorType:
 def _require_same_shape(a: Any, b: Any) -> None:
     if a.shape != b.shape:
         raise ShapeError(f"the shapes differ: {a.shape} and {b.shape}")
+
+
+def _added(x: Any, y: Any) -> Any:
+    """Add two SciPy matrices into one that stores every place that either does."""
+    y = y.asformat(x.format)
+    if np.array_equal(x.indptr, y.indptr) and np.array_equal(x.indices, y.indices):
+        return type(x)((x.data + y.data, x.indices, x.indptr), shape=x.shape)
+    a, b = x.tocoo(), y.tocoo()
+    data, rows, columns = map(np.concatenate, [(a.data, b.data), (a.row, b.row), (a.col, b.col)])
+    return type(x)((data, (rows, columns)), shape=x.shape)
+
+
+def _multiplied(multiply: Callable[[Any, Any], Any], x: Any, y: Any) -> Any:
+    """Multiply two SciPy matrices into one that stores every place that has a term."""
+    result = multiply(x, y)
+    places = multiply(*(type(m)((np.ones(m.nnz, bool), m.indices, m.indptr), shape=m.shape) for m in (x, y)))
+    if places.nnz == result.nnz and not np.isnan(result.data).any():  # Infinity times an absent 0 is stored.
+        return result
+    places.data = np.zeros(places.nnz, result.dtype)
+    return _added(result, places)
+
+
+def _is_long(x: Any, axis: int) -> bool:
+    """Tell whether a sum along `axis` of a dense or a SciPy matrix has many terms."""
+    return bool(
+        min(x.size, x.shape[axis]) > _LONG_SUM and (not is_scipy(x) or x.getnnz(axis).max() > _LONG_SUM)
+    )
 
 
 class SparseOp(HostOp):
@@ -96,7 +129,18 @@ class Properties(SparseOp):
         return x.data, x.indices, x.indptr, x.shape
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [Assemble(type_of(node.inputs[0]).format)(grads[0], *node.outputs[1:])]
+        """Elements at one place share its gradient, which is a matrix's only if they agree on it."""
+        x, g = node.inputs[0], as_variable(grads[0])
+        if x.owner and isinstance(x.owner.op, SumDuplicates):
+            return [with_data(x, g)]
+        places = coordinates(x)
+        shares = g / elements(with_data(x, filled_like(g, 1)), *places)
+        result = distinct(with_data(x, shares))
+        mean, rounding = elements(result, *places), np.sqrt(np.finfo(g.dtype).eps)
+        cause = "the matrix stores several elements at one place, and their gradients differ"
+        fix = "call sum_duplicates() on the SciPy matrix, or give CSR or CSC each place once"
+        data = require(stored(result), [~(abs(mean - g) > rounding * abs(g))], cause, fix, "value")
+        return [with_data(result, data)]
 
 
 class _FromData(SparseOp):
@@ -137,6 +181,7 @@ class Place(_FromData):
         data, *places = values[:3]
         shape = tuple(map(int, values[3:]))
         rows, columns = (np.where(at < 0, at + n, at) for at, n in zip(places, shape, strict=True))
+        data = data.astype("float64") if data.dtype == "float32" else data  # Many may add up.
         return matrix_class(self.format)((data, (rows, columns)), shape=shape)
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
@@ -202,6 +247,8 @@ class Convert(SparseOp):
 
     def run(self, *values: Any) -> Any:
         result = matrix_class(self.format)(values[0], copy=True)
+        if result.dtype.kind == "f" and self.dtype in INTEGERS:
+            result.sum_duplicates()  # It is their sum that is rounded.
         if self.sort:
             result.sort_indices()
         if self.prune:
@@ -215,7 +262,7 @@ class Convert(SparseOp):
 
 @dataclass(frozen=True)
 class ToDense(SparseOp):
-    """A `structured` gradient is kept only where the matrix stores an element."""
+    """A `structured` gradient is kept only on the matrix's support."""
 
     structured: bool = True
 
@@ -229,13 +276,13 @@ class ToDense(SparseOp):
         x, g = node.inputs[0], grads[0]
         if not self.structured:
             return [in_format(g, type_of(x).format)]
-        pattern = distinct(x)
+        pattern = graphc.sparse.patterns.pattern(x)
         return [with_data(pattern, elements(g, *coordinates(pattern)))]
 
 
 @dataclass(frozen=True)
 class SumDuplicates(SparseOp):
-    """The same matrix, with at most one element stored for each place."""
+    """The same matrix, with at most one element stored for each place. If it had no more, in their order."""
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [inputs[0].type]
@@ -243,7 +290,7 @@ class SumDuplicates(SparseOp):
     def run(self, *values: Any) -> Any:
         result = values[0].copy()
         result.sum_duplicates()
-        return result
+        return values[0] if result.nnz == values[0].nnz else result
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         return grads
@@ -279,9 +326,11 @@ class Combine(SparseOp):
     def run(self, *values: Any) -> Any:
         x, y = values
         _require_same_shape(x, y)
+        if self.kind == "add":
+            return _added(x, y)
         x, y = x.copy(), y.copy() if is_scipy(y) else y
         if self.kind == "mul":
-            return x.multiply(y)
+            return _multiplied(type(x).multiply, x, y) if is_scipy(y) else x.multiply(y)
         if is_scipy(y) and self.kind not in ("eq", "le", "ge"):
             return getattr(operator, self.kind)(x, y)
         return getattr(operator, self.kind)(x.toarray(), y.toarray() if is_scipy(y) else y)
@@ -299,7 +348,7 @@ class Combine(SparseOp):
 class Dot(SparseOp):
     """The product of two matrices, of which at least one is sparse. It is dense unless it has a `format`.
 
-    A `structured` gradient for a sparse operand is kept only where that stores an element.
+    A `structured` gradient for a sparse operand is kept only on its support.
     """
 
     format: str | None
@@ -314,8 +363,11 @@ class Dot(SparseOp):
         x, y = values
         if x.shape[1] != y.shape[0]:
             raise ShapeError(f"inner sizes differ: {x.shape} and {y.shape}")
-        result = x @ y
-        return result.toarray() if is_scipy(result) and not self.format else result
+        if np.result_type(x.dtype, y.dtype) == "float32" and _is_long(x, 1) and _is_long(y, 0):
+            x, y = x.astype("float64"), y.astype("float64")
+        if is_scipy(x) and is_scipy(y):
+            return _multiplied(operator.matmul, x, y) if self.format else (x @ y).toarray()
+        return x @ y
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         (x, y), g = node.inputs, as_variable(grads[0])
@@ -326,12 +378,12 @@ class Dot(SparseOp):
 
     def _term(self, operand: Variable, a: Variable, b: Variable) -> Variable:
         """The product of `a` and `b`, as the gradient for `operand`."""
-        if is_sparse(operand) and self.structured:
-            pattern = distinct(operand)
+        if is_sparse(operand) and self.structured and not graphc.sparse.patterns.is_full(operand):
+            pattern = graphc.sparse.patterns.pattern(operand)
             return with_data(pattern, sampled_product(a, b, pattern))
-        format = type_of(operand).format if is_sparse(operand) and self.format else None
+        format = type_of(operand).format if is_sparse(operand) and (self.format or self.structured) else None
         if is_sparse(a) or is_sparse(b):
-            return Dot(format, self.structured)(a, b)
+            return Dot(format, self.structured and not format)(a, b)
         return in_format(a.dot(b), format) if format else a.dot(b)
 
 

@@ -13,6 +13,7 @@ from ..graph.variable import Variable, as_variable
 from ..ops.scalar import EQ
 from ..ops.views import Dim, dims, filled_like, iota, with_rank
 from ..tensor.arguments import describe, require
+from .patterns import is_full
 from .primitives import (
     Assemble,
     Convert,
@@ -23,6 +24,7 @@ from .primitives import (
     Take,
     ToDense,
     Transpose,
+    distinct,
     stored,
     with_data,
 )
@@ -90,7 +92,8 @@ def csm_shape(csm: Any) -> Variable:
 
 def dense_from_sparse(x: Any) -> Variable:
     """Its gradient is structured."""
-    return ToDense()(as_sparse_variable(x))
+    x = as_sparse_variable(x)
+    return ToDense(structured=not is_full(x))(x)
 
 
 def _from_dense(value: Any, format: str) -> Variable:
@@ -119,7 +122,7 @@ def transpose(x: Any) -> Variable:
 
 def sp_ones_like(x: Any) -> Variable:
     """Ones wherever x stores an element."""
-    x = as_sparse_variable(x)
+    x = distinct(as_sparse_variable(x))
     return with_data(x, filled_like(stored(x), 1))
 
 

@@ -36,6 +36,7 @@ from ..ops.scalar import BY_NAME
 from ..printing import Print
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primitives
+from ..sparse.elementwise import OnStored
 from ..tensor import cofactors, lapack, nlinalg, slinalg
 from ..tensor.nnet import abstract_conv
 
@@ -120,6 +121,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "sparse_combine": (primitives.Combine, ("kind",)),
     "sparse_dot": (primitives.Dot, ("format", "structured")),
     "sparse_stack": (primitives.Stack, ("axis", "format", "dtype")),
+    "sparse_on_stored": (OnStored, ("function",)),
     "ifelse": (IfElse, ()),
     "print": (Print, ("message", "attrs", "global_fn")),  # Pickle stores a `global_fn` by its name.
     "scan": (

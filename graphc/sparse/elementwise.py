@@ -1,0 +1,71 @@
+"""Functions that keep a matrix's pattern, and compute its new elements from the vector of the old ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import graphc
+
+from ..control.inlining import Inlined
+from ..gradient.backward import backpropagate
+from ..graph.types import TensorType
+from ..graph.variable import Apply, Variable
+from ..ops.markers import Identity
+from ..ops.scalar import EQ, ISNAN, SELECT
+from ..ops.views import Dim, Grads, dims
+from ..tensor.arguments import with_length
+from .primitives import coordinates, distinct, elements, sampled_product, stored, with_data
+from .types import SparseType, type_of
+
+# Those that are not the same function of the dense matrix, or like `sqrt` have no slope at 0.
+_STRUCTURED = {"exp", "log", "pow", "minimum", "maximum", "add", "sigmoid", "add_to_columns", "sqrt"}
+
+
+@dataclass(frozen=True)
+class OnStored(Inlined):
+    """Takes a sparse matrix and dense operands. `function` is a case of `_data`, or a name in `tensor`."""
+
+    function: str
+
+    @property
+    def is_dense_formula(self) -> bool:
+        return self.function not in _STRUCTURED
+
+    def _data(self, x: Variable, data: Variable, *others: Variable) -> Variable:
+        match self.function:
+            case "scale_rows":
+                return data * _along(x, 0, *others)
+            case "scale_columns":
+                return data * _along(x, 1, *others)
+            case "add_to_columns":
+                return data + _along(x, 1, *others)
+            case "sampling_dot":
+                left, right = (with_length(y, 0, n) for y, n in zip(others, dims(x), strict=True))
+                return data * sampled_product(left, right.T, x)
+        module = graphc.tensor.nnet if self.function == "sigmoid" else graphc.tensor
+        result: Variable = getattr(module, self.function)(data, *others)
+        return result
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        x, *others = inputs
+        return [SparseType(type_of(x).format, self._data(x, stored(x), *others).dtype)]
+
+    def inlined(self, node: Apply) -> Sequence[Variable]:
+        x = distinct(node.inputs[0])
+        return [with_data(x, self._data(x, stored(x), *node.inputs[1:]))]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        widen = self.is_dense_formula and wanted[0]
+        x = graphc.sparse.patterns.widened(node.inputs[0]) if widen else distinct(node.inputs[0])
+        operands = [Identity()(y) for y in (stored(x), *node.inputs[1:])]  # One may be given twice.
+        g, data = elements(grads[0], *coordinates(x)), self._data(x, *operands)
+        first, *others = backpropagate([(data, g)], operands, [x, *operands])
+        if first is None:
+            return [None, *others]
+        return [with_data(x, SELECT(EQ(g, 0) & ISNAN(first), 0, first)), *others]  # Zero where it is unused.
+
+
+def _along(x: Variable, axis: int, vector: Variable) -> Variable:
+    """Return for each stored element the vector's element for its row or column."""
+    return with_length(vector, 0, Dim(axis)(x))[coordinates(x)[axis]]
