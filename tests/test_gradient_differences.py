@@ -19,7 +19,7 @@ from graphc.ops.elemwise import cast
 from graphc.ops.gathering import Gather, Scatter, flat_nonzero
 from graphc.ops.host import HostOp
 from graphc.ops.joining import concatenate, stack
-from graphc.ops.markers import Identity, Require
+from graphc.ops.markers import Ensure, Identity, Require
 from graphc.ops.random import RandomBits, Sample
 from graphc.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, reduce
 from graphc.ops.scalar import EXP, GT, LOG, LOG1P, SELECT, SIGMOID, SIN, SQRT
@@ -80,6 +80,7 @@ CASES = {
     "identity, loose clip": (Identity("clip", (-99.0, 99.0)), (3,)),
     "scaled gradient": (lambda x: graphc.gradient.grad_scale(x, 1), (3,)),
     "require": (lambda x: Require("shape", "", "")(x, Dim(0)(x)), (3,)),
+    "ensure": (lambda x: Ensure("value", "", "")(x, x < 99), (3,)),
     "bessel": (lambda x: graphc.tensor.jv(1.5, x * x + 0.5), (3,)),
     "dim and iota": (lambda x: x * iota(Dim(0)(x)), (4,)),
     "dimshuffle": (lambda x: dimshuffle(x, [3, "x", 0, 2]), (2, 1, 3, 4)),

@@ -180,7 +180,7 @@ def test_types_and_inferred_sizes():
     assert rng.normal((3,), T.dscalar(), dtype="float32").dtype == "float32"
     assert rng.normal(avg=np.zeros((2, 1)), std=np.ones(3)).eval().shape == (2, 3)
     assert rng.uniform(size, ndim=2).eval({size: [4, 5]}).shape == (4, 5)
-    assert rng.multinomial((3,), 5, [0.2, 0.3]).eval().sum(1).tolist() == [5] * 3
+    assert rng.multinomial((3,), 5, [0.2, 0.8]).eval().sum(1).tolist() == [5] * 3
     assert rng.permutation(n=3).eval().shape == (3,)
 
 

@@ -319,6 +319,14 @@ def test_version_1_mean_over_ranks():
         assert Strict(file).load()([1.0, 2.0]).tolist() == [2, 4]
 
 
+def test_version_1_checks_of_data(backend):
+    with open(SAMPLES / "version_1_checks.pickle", "rb") as file:
+        f = Strict(file).load()
+    assert f([1]).tolist() == [[0, 1]]
+    with pytest.raises(IndexError, match="label -1 is out of range for 2 classes"):
+        f([-1])
+
+
 def test_the_samples_hold_every_stored_name():
     texts = {
         word for path in SAMPLES.glob("*.pickle") for _, word, _ in pickletools.genops(path.read_bytes())

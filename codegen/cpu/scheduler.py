@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ...runtime.extents import Sizes
+from ...runtime.extents import Sizes, product
 from ...runtime.target import CpuTarget
 from ..axes import simplified
+from ..checks import split_check
 from ..expressions import Load
 from ..kernel import Kernel
 from ..routine import Routine
@@ -17,6 +18,8 @@ from .packing import emit_packing
 from .products import emit_product
 from .rows import emit_rows
 from .tiled import Tiled, tiled_stages
+
+_LONG_CHECK = 8192  # Points. A check runs one at a time, so more are first searched in vectors.
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,9 @@ class CpuScheduler:
         kernel = simplified(kernel, self.sizes)
         if kernel.dot:
             return tiled_stages(kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)))
+        if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:
+            search, check = split_check(kernel)
+            return [*split_reduction(search, part_length(search)), check]
         return split_reduction(kernel, part_length(kernel)) if kernel.divisible else [kernel]
 
     def emit(self, kernel: Kernel, check_number: int) -> Routine:

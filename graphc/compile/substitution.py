@@ -17,6 +17,7 @@ from ..ops.contraction import Contract, contract
 from ..ops.elemwise import Cast, Elemwise, cast
 from ..ops.gathering import Gather, Scatter
 from ..ops.joining import Concatenate, concatenate
+from ..ops.markers import Ensure
 from ..ops.slicing import SetSlice, Slice
 from ..ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, rebroadcast
 
@@ -105,7 +106,7 @@ def _require_any_dtype(node: Apply, position: int, new: Variable) -> None:
     """Beyond a change of float width, only operations that do no arithmetic suit another dtype."""
     moves_elements = isinstance(node.op, _MOVERS) and position in node.op.connected(node, 0)
     indexes = isinstance(node.op, Gather | Scatter) and new.dtype in INTEGERS
-    if not (moves_elements or indexes or isinstance(node.op, Dim)):
+    if not (moves_elements or indexes or isinstance(node.op, Dim | Ensure)):
         old = node.inputs[position]
         cause = f"{node.op.name} was built for {old.dtype}, and a replacement gives it {new.dtype}"
         refuse(cause, f"use T.cast(replacement, '{old.dtype}')")

@@ -19,7 +19,7 @@ from ..ops.elemwise import Cast, cast
 from ..ops.gathering import Gather, Scatter
 from ..ops.host import HostOp
 from ..ops.joining import Concatenate
-from ..ops.markers import Identity
+from ..ops.markers import Ensure, Identity
 from ..ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
 from ..ops.views import (
     Broadcast,
@@ -40,7 +40,7 @@ from .branches import IfElse, always_needed
 from .inlining import Inlined
 from .loops import Carry, Loop, Scan, element_of
 
-_MOVES = (Broadcast, Cast, Concatenate, Dim, DimShuffle, Gather, Identity, Iota, Rebroadcast, Reshape)
+_MOVES = (Broadcast, Cast, Concatenate, Dim, DimShuffle, Ensure, Gather, Identity, Iota, Rebroadcast, Reshape)
 _CHEAP_ARITHMETIC = {
     *(scalar.ADD, scalar.SUB, scalar.MUL, scalar.DIV, scalar.NEG, scalar.ABS, scalar.SIGN),
     *(scalar.MAXIMUM, scalar.MINIMUM, scalar.SELECT, scalar.AND, scalar.OR, scalar.INVERT),

@@ -20,7 +20,7 @@ from ..graph.variable import Apply, Variable
 from ..graph.walk import leaves
 from ..interpreter import Evaluate, evaluate_node
 from ..ops.elemwise import Cast, Elemwise
-from ..ops.markers import Identity
+from ..ops.markers import Ensure, Identity
 from ..ops.slicing import Slice
 from ..ops.views import Broadcast, DimShuffle, Rebroadcast, Reshape
 from ..runtime.plan import Site
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 BIG = 1e10
 # These make no numbers. So a constant such as the bound in `clip(x, 0, inf)` can pass through them.
-_MOVERS = (Broadcast, DimShuffle, Enclosing, Identity, Rebroadcast, Reshape, Slice)
+_MOVERS = (Broadcast, DimShuffle, Enclosing, Ensure, Identity, Rebroadcast, Reshape, Slice)
 
 
 class Fault(NamedTuple):

@@ -11,7 +11,7 @@ from ..ops.convolution import Convolution
 from ..ops.elemwise import Cast, Elemwise
 from ..ops.gathering import Gather, Nonzero, Scatter
 from ..ops.joining import Concatenate
-from ..ops.markers import Identity, Require
+from ..ops.markers import Ensure, Identity, Require
 from ..ops.pooling import Pool
 from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
 from ..ops.slicing import SetSlice, Slice
@@ -26,6 +26,7 @@ RULES: dict[type[Op], Rule] = {
     Identity: views.translate_identity,
     Rebroadcast: views.translate_identity,
     Require: views.translate_require,
+    Ensure: views.translate_ensure,
     Dim: views.translate_dim,
     Iota: views.translate_iota,
     DimShuffle: views.translate_dimshuffle,

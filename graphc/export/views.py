@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from ..graph.variable import Apply
 from ..ops.joining import Concatenate
-from ..ops.markers import Require
+from ..ops.markers import Ensure, Require
+from ..ops.reduction import reduce
 from ..ops.views import Dim, DimShuffle
 from ..runtime.extents import product
 from .arrays import iota, reshape, shape_of, squeeze, transpose, unsqueeze, vector
@@ -16,15 +17,25 @@ def translate_identity(scope: Scope, node: Apply, x: Value) -> Value:
     return x
 
 
+def _unless(x: Value, failed: Value, cause: str) -> Value:
+    """ONNX has no assertion, so a failure becomes an index that is out of range."""
+    zero = emit("Gather", constant([0]), convert(failed, "int64"))
+    zero.name = cause  # Engines name the node that fails.
+    return reshape(x, shape_of(x) + zero)
+
+
 def translate_require(scope: Scope, node: Apply, x: Value, *flags: Value) -> Value:
-    """ONNX has no assertion, so a flag of 0 becomes an index that is out of range."""
     assert isinstance(node.op, Require)
     for flag in () if node.op.kind == "shape" else scope.sizes(node):
         if not isinstance(flag, int) or flag == 0:
-            zero = emit("Gather", constant([0]), convert(equal(as_value(flag), 0), "int64"))
-            zero.name = node.op.cause  # Engines name the node that fails.
-            x = reshape(x, shape_of(x) + zero)
+            x = _unless(x, equal(as_value(flag), 0), node.op.cause)
     return x
+
+
+def translate_ensure(scope: Scope, node: Apply, x: Value, ok: Value, *shown: Value) -> Value:
+    assert isinstance(node.op, Ensure)
+    [holds] = scope.translate([reduce("all", node.inputs[1], range(node.inputs[1].ndim))])
+    return _unless(x, ~holds, node.op.cause.format("given", "its") if shown else node.op.cause)
 
 
 def translate_dim(scope: Scope, node: Apply, x: Value) -> Value:

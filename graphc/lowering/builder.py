@@ -29,6 +29,8 @@ class Builder:
         self.site: Site | None = None  # Of the node being lowered.
         self._stored: dict[tuple[Shape, Expr], Expr] = {}
         self._checked: set[tuple[Shape, Expr]] = set()
+        # Each index, with a length, that a check has found to lie from 0 to below that length.
+        self.in_range: set[tuple[Shape, Expr, Expr]] = set()
 
     def add(self, kernel: Kernel, *sources: Formula) -> Kernel:
         """Append a kernel, less its axes of length 1. One with no points is left out."""

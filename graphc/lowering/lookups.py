@@ -53,9 +53,12 @@ def _positions(
         if given.dtype == "uint64":
             given = call("minimum", given, const(2**63 - 1, "uint64"))
         given, limit = cast(given, "int64"), number(extent)
-        place = call("select", compare("lt", given, zero), call("add", given, limit), given)
+        is_checked = (shape, index.expr, limit) in low.in_range
+        from_end = call("add", given, limit)
+        place = given if is_checked else call("select", compare("lt", given, zero), from_end, given)
         ok = compare("lt", cast(place, "uint64"), cast(limit, "uint64"))
-        low.check(shape, Check(ok, (given, limit), functools.partial(index_error, node, axis)))
+        if not is_checked:
+            low.check(shape, Check(ok, (given, limit), functools.partial(index_error, node, axis)))
         positions.append(_looked_up(call("select", ok, place, zero)))
     return positions
 

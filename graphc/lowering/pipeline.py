@@ -11,12 +11,12 @@ from ..control.loops import Scan
 from ..graph.op import Facts, Op
 from ..graph.shapes import Inferred
 from ..graph.variable import Variable
-from ..ops import contraction, elemwise, gathering, joining, reduction, slicing, views
+from ..ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
 from ..ops.averaging import MeanOverRanks
 from ..ops.random import RandomBits
 from ..ops.windows import OverlapAdd, Pad, Windows
 from ..runtime.extents import product
-from . import buckets, control, folds, lookups, maps, random, slices, windows
+from . import buckets, checks, control, folds, lookups, maps, random, slices, windows
 from .formulas import Formula
 from .fusion import fuse
 from .walker import Lowering, Rule
@@ -36,6 +36,7 @@ RULES: dict[type[Op], Rule] = {
     gathering.Gather: lookups.gather,
     gathering.Scatter: lookups.scatter,
     gathering.Nonzero: lookups.nonzero,
+    markers.Ensure: checks.ensure,
     reduction.Reduce: folds.reduce,
     reduction.ArgExtreme: folds.arg_extreme,
     reduction.Cumulative: folds.cumulative,

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..errors import NullTypeGradError, ShapeError, report
-from ..graph.op import Facts, label
+from ..graph.op import Facts, Op, label
 from ..graph.types import TensorType
 from ..graph.variable import Apply, Variable, as_variable
 from ..runtime.extents import Extent, Shape, equal
@@ -52,7 +52,7 @@ class Identity(Composite):
         return node.inputs[0]
 
 
-_ERRORS = {"shape": ShapeError, "value": ValueError, "assertion": AssertionError}
+_ERRORS = {"shape": ShapeError, "value": ValueError, "assertion": AssertionError, "index": IndexError}
 
 
 @dataclass(frozen=True)
@@ -84,3 +84,41 @@ class Require(Composite):
 
     def dissolve(self, node: Apply) -> Variable:
         return node.inputs[0]
+
+
+@dataclass(frozen=True)
+class Ensure(Op):
+    """The first input, but a call fails unless every element of the second is true. A kernel checks that.
+
+    Up to two more inputs broadcast to the second. Their elements at its first failure fill the places `{0}`
+    and `{1}` in `cause` and `fix`. With the kind "index" they are an index and a length, and the condition is
+    that the index lies from 0 to below the length. A lookup by that index then needs no check of its own.
+    """
+
+    kind: Literal["value", "assertion", "index"]
+    cause: str
+    fix: str
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def connected(self, node: Apply, output: int) -> Sequence[int]:
+        return [0]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [shapes[0]]
+
+    def error(self, node: Apply, *shown: np.generic) -> Exception:
+        texts = (text.format(*map(str, shown)) if shown else text for text in (self.cause, self.fix))
+        return _ERRORS[self.kind](report(node.site, *texts))
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        x, ok, *shown = values
+        if not ok.all():
+            raise self.error(node, *(np.broadcast_to(value, ok.shape).flat[ok.argmin()] for value in shown))
+        return [x]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return [self(grads[0], *node.inputs[1:])]  # A gradient alone may need no forward value.

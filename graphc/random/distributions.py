@@ -45,6 +45,10 @@ class Source:
         self.used += 1
         return words
 
+    def spare_bits(self, size: Size) -> Variable:
+        """More bits to go with the next ones, under another key. They leave the state where it is."""
+        return RandomBits(tuple(map(is_one, size)))(self.next_state ^ np.uint64(2**63), *size)
+
 
 def uniform(source: Source, size: Size, dtype: str) -> Variable:
     """Strictly between 0 and 1, so that its logarithm is finite: the middles of equal steps."""
@@ -84,10 +88,26 @@ def standardised_truncated_normal(source: Source, size: Size, dtype: str) -> Var
     return x / like(x, _TRUNCATED_DEVIATION)
 
 
-def integers_below(source: Source, size: Size, bound: Variable) -> Variable:
-    """The remainder of 64 bits, so the bias is at most `bound` / 2**64. An empty range divides by zero."""
-    bits = cast(source.bits(size), "uint64") * np.uint64(WORD) + source.bits(size)
-    return cast(bits % cast(MAXIMUM(bound, 0), "uint64"), "int64")
+def integers(source: Source, size: Size, low: Variable, high: Variable) -> Variable:
+    """From `low` to `high`, both included, as uint64s that wrap. The bias is about 2**-32 at most.
+
+    The remainder of 64 bits is that even up to a count of 2**32. A larger count is also rotated at random.
+    """
+    first, word = cast(low, "uint64"), np.uint64(WORD)
+    span = cast(high, "uint64") - first
+    count = span + np.uint64(1)  # 0 stands for 2**64.
+    turn = (span // word) * source.spare_bits(size) if _may_be_wide(low, high) else None
+    bits = cast(source.bits(size), "uint64") * word + source.bits(size)
+    offset = SELECT(EQ(count, 0), bits, bits % MAXIMUM(count, np.uint64(1)))
+    if turn is not None:
+        offset = offset + turn - SELECT(offset >= count - turn, count, np.uint64(0))
+    return first + offset
+
+
+def _may_be_wide(low: Variable, high: Variable) -> bool:
+    if isinstance(low, Constant) and isinstance(high, Constant):
+        return bool(np.any(high.data.astype(object) - low.data.astype(object) >= WORD))
+    return True
 
 
 def _with_last_axis(x: Variable) -> Variable:
@@ -110,19 +130,17 @@ def binomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
     return reduce("sum", cast((uniform(source, each_trial, p.dtype) < p) & counted, "int64"), [0])
 
 
-def category(source: Source, size: Size, p: Variable, normalise: bool) -> Variable:
-    """An index into the last axis of `p`. Unless they are normalised, the last gets what the others leave."""
+def category(source: Source, size: Size, p: Variable) -> Variable:
+    """An index into the last axis of `p`, in proportion to it."""
     totals, rows = Cumulative("sum", p.ndim - 1)(p), [slice(None)] * (p.ndim - 1)
-    point = uniform(source, size, p.dtype)
-    if normalise:
-        point = point * take_slice(totals, [*rows, -1])
+    point = uniform(source, size, p.dtype) * take_slice(totals, [*rows, -1])
     passed = take_slice(totals, [*rows, slice(-1)]) <= _with_last_axis(point)
     return reduce("sum", cast(passed, "int64"), [passed.ndim - 1])
 
 
-def multinomial(source: Source, size: Size, n: Variable, p: Variable, normalise: bool) -> Variable:
+def multinomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
     each_trial, counted = _trials(n, size)
-    chosen = _with_last_axis(category(source, each_trial, p, normalise))
+    chosen = _with_last_axis(category(source, each_trial, p))
     hits = EQ(chosen, iota(Dim(p.ndim - 1)(p))) & _with_last_axis(counted)
     return reduce("sum", cast(hits, "int64"), [0])
 
@@ -161,4 +179,4 @@ def poisson(source: Source, size: Size, rate: Variable) -> Variable:
 def permutation(source: Source, size: Size, weights: Variable | None = None) -> Variable:
     """Along the last axis: the order in which exponential clocks ring, at rates given by the weights."""
     keys = uniform(source, size, "float64")
-    return ArgSort(len(size) - 1)(keys if weights is None else -LOG(keys) / weights)
+    return ArgSort(len(size) - 1)(keys if weights is None else -LOG(keys) / abs(weights))  # Not -0.0.

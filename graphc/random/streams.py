@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,27 @@ from ..graph.variable import Constant, Variable, as_variable, holds_variables
 from ..ops.elemwise import cast
 from ..ops.gathering import Gather
 from ..ops.random import Sample
-from ..ops.scalar import ADD
+from ..ops.scalar import ADD, MAXIMUM
 from ..ops.slicing import take_slice
 from ..ops.views import Dim, dims, positions_along, reshape
-from ..tensor.arguments import as_size, as_sizes, blame, describe, product, require, with_length
+from ..tensor.arguments import as_size, as_sizes, blame, describe, ensure, product, with_length
 from ..tensor.elementwise import in_dtype
 from . import distributions
 from .distributions import Source
+from .parameters import (
+    Condition,
+    are_weights,
+    as_probabilities,
+    as_whole,
+    at_least,
+    fits,
+    has_enough,
+    in_order,
+    is_chance,
+    is_finite_range,
+    is_normalised,
+    is_rate,
+)
 
 
 def _size(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
@@ -31,30 +45,6 @@ def _size(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
     if ndim not in (None, len(lengths)):
         raise ValueError(blame(f"ndim is {ndim}, but the draw has {len(lengths)} axes", "leave ndim out"))
     return lengths
-
-
-def _parameter(value: Any, name: str, least: float, most: float = np.inf) -> Variable:
-    """Checked, if it is a constant."""
-    x = as_variable(value)
-    if isinstance(x, Constant) and not ((least <= x.data) & (x.data <= most)).all():
-        raise ValueError(blame(f"{name} is {x.data}", f"give values from {least} to {most}"))
-    return x
-
-
-def _probabilities(value: Any, name: str, ndim: int = 0) -> Variable:
-    if value is None or (p := _parameter(value, name, 0, 1)).ndim < ndim:
-        raise TypeError(blame(f"{name} is {value}", f"give probabilities with {ndim} or more axes"))
-    is_half_literal = isinstance(value, float) and p.dtype == "float16"  # Only because floatX is.
-    return Constant(np.array(value, "float32")) if is_half_literal else cast(p, upcast("float32", p.dtype))
-
-
-def _whole(value: Any, name: str, least: float = -np.inf) -> Variable:
-    x = _parameter(value, name, least)
-    if isinstance(x, Constant) and (x.data % 1 == 0).all():
-        return Constant(x.data.astype("int64"))
-    if x.dtype in FLOATS:
-        raise TypeError(blame(f"{name} must hold integers, but is {describe(x)}", "cast it to int64"))
-    return cast(x, "int64")
 
 
 def _leading(order: Variable, count: Variable) -> Variable:
@@ -95,10 +85,20 @@ class _Streams:
             np.random.SeedSequence(self._entropy, spawn_key=[number]).generate_state(1, np.uint64).reshape(())
         )
 
-    def _draw(self, draw: Callable[[Source], Variable], dtype: Any, *parameters: Variable) -> Variable:
+    def _draw(
+        self,
+        draw: Callable[[Source], Variable],
+        dtype: Any,
+        parameters: Sequence[Variable],
+        conditions: Sequence[Condition],
+    ) -> Variable:
+        """The conditions wrap the result, so that a parameter which decides a size stays known to a plan."""
         state = shared(self._first_state(len(self.state_updates)))
         source = Source(state)
-        result = Sample()(cast(draw(source), dtype), *parameters)
+        value = cast(draw(source), dtype)
+        for condition in conditions:
+            value = condition.imposed(value, set(parameters))
+        result = Sample()(value, *parameters)
         update = (state, source.next_state)
         vars(state).update(default_update=update[1])
         vars(result).update(rng=state, update=update)
@@ -117,24 +117,31 @@ class _Streams:
         lengths = _size(size, ndim, *parameters)
         shift, scale = in_dtype(a, working), in_dtype(b, working)
         if standard is distributions.uniform:
-            scale = scale - shift
+            condition, scale = is_finite_range(shift, scale), scale - shift
             standard = distributions.uniform_for_half if dtype == "float16" else standard
+        else:
+            condition = at_least(scale, "std", 0)
         return self._draw(
-            lambda source: shift + scale * standard(source, lengths, working), dtype, *parameters
+            lambda source: shift + scale * standard(source, lengths, working), dtype, parameters, [condition]
         )
 
     def _binomial(self, size: Any, n: Any, p: Any, ndim: int | None, dtype: Any) -> Variable:
-        n, p = _whole(n, "n", 0), _probabilities(p, "p")
+        n, p = as_whole(n, "n"), as_probabilities(p, "p")
         lengths = _size(size, ndim, n, p)
-        return self._draw(lambda source: distributions.binomial(source, lengths, n, p), dtype, n, p)
+        conditions = [at_least(n, "n", 0), *fits(n, "n", dtype), is_chance(p, "p")]
+        return self._draw(
+            lambda source: distributions.binomial(source, lengths, n, p), dtype, [n, p], conditions
+        )
 
     def _multinomial(
-        self, size: Any, n: Any, pvals: Any, ndim: int | None, dtype: Any, normalise: bool
+        self, size: Any, n: Any, pvals: Any, ndim: int | None, dtype: Any, must_be_normalised: bool
     ) -> Variable:
-        n, p = _whole(n, "n", 0), _probabilities(pvals, "pvals", 1)
+        n, p = as_whole(n, "n"), as_probabilities(pvals, "pvals", 1)
         lengths = _size(size, ndim, n, p.sum(-1))
+        conditions = [at_least(n, "n", 0), *fits(n, "n", dtype)]
+        conditions.append(is_normalised(p, "pvals", pvals) if must_be_normalised else are_weights(p, "pvals"))
         return self._draw(
-            lambda source: distributions.multinomial(source, lengths, n, p, normalise), dtype, n, p
+            lambda source: distributions.multinomial(source, lengths, n, p), dtype, [n, p], conditions
         )
 
 
@@ -174,14 +181,17 @@ class RandomStreams(_Streams):
         self, size: Any = None, lam: Any = None, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """Counts whose mean is `lam`, by default 1."""
-        given, most = 1 if lam is None else lam, distributions.POISSON_MOST
-        if holds_variables(given):
-            rate, fix = cast(given, "float64"), f"give values from 0 to {most:g}"
-            rate = require(rate, [rate >= 0, rate <= np.float64(most)], "lam is out of range", fix, "value")
-        else:
-            rate = _parameter(np.asarray(given, "float64"), "lam", 0, most)
+        given = 1 if lam is None else lam
+        rate = cast(given, "float64") if holds_variables(given) else Constant(np.asarray(given, "float64"))
         lengths = _size(size, ndim, rate)
-        return self._draw(lambda source: distributions.poisson(source, lengths, rate), dtype, rate)
+
+        def draw(source: Source) -> Variable:
+            counts = distributions.poisson(source, lengths, rate)
+            for condition in fits(counts, "a count", dtype):
+                counts = ensure(counts, *condition)
+            return counts
+
+        return self._draw(draw, dtype, [rate], [is_rate(rate, "lam", distributions.POISSON_MOST)])
 
     def multinomial(
         self,
@@ -191,19 +201,22 @@ class RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: Any = "int64",
     ) -> Variable:
-        """Counts of `n` trials, on a last axis. The last outcome gets what the others leave."""
-        return self._multinomial(size, n, pvals, ndim, dtype, normalise=False)
+        """Counts of `n` trials, on a last axis. Each row of `pvals` must add up to 1."""
+        return self._multinomial(size, n, pvals, ndim, dtype, must_be_normalised=True)
 
     def random_integers(
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """From `low` to `high`, both included."""
-        low, high = _whole(low, "low"), _whole(high, "high")
-        if isinstance(low, Constant) and isinstance(high, Constant) and (low.data > high.data).any():
-            raise ValueError(blame(f"low is {low.data}, above high, which is {high.data}", "swap them"))
-        lengths = _size(size, ndim, low, high)
+        low, high = as_whole(low, "low"), as_whole(high, "high")
+        lengths, dtype = _size(size, ndim, low, high), dtype_name(dtype)
+        exact = "int64" if dtype in FLOATS else dtype
+        conditions = [in_order(low, high), *fits(low, "low", exact), *fits(high, "high", exact)]
         return self._draw(
-            lambda source: low + distributions.integers_below(source, lengths, high - low + 1), dtype
+            lambda source: cast(distributions.integers(source, lengths, low, high), exact),
+            dtype,
+            [low, high],
+            conditions,
         )
 
     def choice(
@@ -213,36 +226,54 @@ class RandomStreams(_Streams):
         replace: bool = True,
         p: Any = None,
         ndim: int | None = None,
-        dtype: Any = "int64",
+        dtype: Any = None,
     ) -> Variable:
-        """Elements of the vector `a`, or integers below the scalar `a`, in proportion to `p`."""
+        """Elements of the vector `a`, or integers below the scalar `a`, with the probabilities `p`.
+
+        By default, floats keep their dtype and integers are int64.
+        """
         pool, lengths = as_variable(a), _size(size, ndim)
-        weights = None if p is None else _probabilities(p, "p", 1)
-        if pool.ndim > 1 or (weights is not None and weights.ndim > 1):
+        chances = None if p is None else as_probabilities(p, "p", 1)
+        if pool.ndim > 1 or (chances is not None and chances.ndim > 1):
             raise TypeError(
                 blame("choice is given a matrix", "give a vector or an integer as a, and a vector as p")
             )
-        count = Dim(0)(pool) if pool.ndim else as_size(_whole(pool, "a", 1))
-        weights = None if weights is None else with_length(weights, 0, count)
+        pool = pool if pool.ndim else as_size(as_whole(a, "a"))
+        count = Dim(0)(pool) if pool.ndim else pool
+        if dtype is None:
+            dtype = pool.dtype if pool.dtype in FLOATS else "int64"
+        if pool.ndim:
+            conditions = fits(pool, "an element of a", dtype)
+        else:
+            conditions = [at_least(count, "a", 1), *fits(count - 1, "the last outcome", dtype)]
+        if chances is not None:
+            conditions.append(is_normalised(chances, "p", p))
+            conditions += [] if replace else [has_enough(chances, product(lengths))]
+        weights = None if chances is None else with_length(chances, 0, count)
 
         def draw(source: Source) -> Variable:
             if not replace:
                 order = distributions.permutation(source, [count], weights)
                 index = reshape(_leading(order, product(lengths)), lengths)
             elif weights is None:
-                index = distributions.integers_below(source, lengths, count)
+                last = as_size(int(count.data) - 1) if isinstance(count, Constant) else count - 1
+                index = cast(distributions.integers(source, lengths, as_size(0), last), "int64")
             else:
-                index = distributions.category(source, lengths, weights, normalise=True)
+                index = distributions.category(source, lengths, weights)
             return Gather(0)(pool, index) if pool.ndim else index
 
-        return self._draw(draw, dtype, pool, *([] if weights is None else [weights]))
+        return self._draw(draw, dtype, [pool, *([] if chances is None else [chances])], conditions)
 
     def permutation(
         self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
         """For each element of `size`, the integers below `n` in a random order, on a last axis."""
-        lengths = [*_size(size, ndim), as_size(_whole(n, "n", 0))]
-        return self._draw(lambda source: distributions.permutation(source, lengths), dtype)
+        n = as_size(as_whole(n, "n"))
+        lengths = [*_size(size, ndim), n]
+        # A negative n that is not a constant fails as any negative length does.
+        conditions = [at_least(n, "n", 0)] if isinstance(n, Constant) else []
+        conditions += fits(MAXIMUM(n - 1, 0), "the last integer", dtype)
+        return self._draw(lambda source: distributions.permutation(source, lengths), dtype, [n], conditions)
 
     def shuffle_row_elements(self, input: Any) -> Variable:
         """Each row in an order of its own. The gradient follows the elements."""
@@ -323,7 +354,7 @@ class MRG_RandomStreams(_Streams):
         nstreams: Any = None,
     ) -> Variable:
         """For each row of `pvals`, the counts of `n` trials whose outcomes are in proportion to it."""
-        return self._multinomial(size, n, pvals, ndim, dtype, normalise=True)
+        return self._multinomial(size, n, pvals, ndim, dtype, must_be_normalised=False)
 
     def choice(
         self,
@@ -335,17 +366,19 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = "int64",
         nstreams: Any = None,
     ) -> Variable:
-        """For each row of `p`, `size` different indices into it."""
+        """For each row of `p`, `size` different indices into it, drawn in proportion to it."""
         if replace or a is not None or ndim is not None:
             fix = "give replace=False and neither a nor ndim, or use RandomStreams.choice"
             raise NotImplementedError(
                 blame("this choice draws only indices into p, without replacement", fix)
             )
-        weights, count = _probabilities(p, "p", 1), as_size(size)
+        weights, count = as_probabilities(p, "p", 1), as_size(size)
+        last = dims(weights)[-1] - 1
         return self._draw(
             lambda source: _leading(distributions.permutation(source, dims(weights), weights), count),
             dtype,
-            weights,
+            [weights],
+            [are_weights(weights, "p"), has_enough(weights, count), *fits(last, "the last index", dtype)],
         )
 
     def multinomial_wo_replacement(

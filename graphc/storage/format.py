@@ -79,6 +79,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "log_sum_exp": (composite.LogSumExp, ("axes",)),
     "identity": (markers.Identity, ("rule", "bounds")),
     "require": (markers.Require, ("kind", "cause", "fix")),
+    "ensure": (markers.Ensure, ("kind", "cause", "fix")),
     "scipy_special": (special.SciPyFunction, ("function",)),
     "convolution": (
         convolution.Convolution,

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from ..errors import report
 from ..graph.op import label
+from ..graph.shapes import follows_from, is_count
 from ..graph.sites import user_site
 from ..graph.variable import Constant, Variable, as_variable
 from ..ops import views
 from ..ops.elemwise import cast
-from ..ops.markers import Require
-from ..ops.reduction import reduce
+from ..ops.markers import Ensure, Require
 from ..ops.slicing import take_slice
 from ..ops.vectors import elements
 
@@ -118,6 +118,22 @@ def with_length(x: Variable, axis: int, length: Any) -> Variable:
     return views.Broadcast(tuple(pattern))(views.rebroadcast(x, pattern), *shape)
 
 
+def _follows_from_shapes(x: Variable) -> bool:
+    """Whether shapes and constants alone decide an integer or a boolean, with no kernel run."""
+    pending, seen = [x], set()
+    while pending:
+        if (x := pending.pop()) in seen:
+            continue
+        seen.add(x)
+        if not (
+            follows_from(x.owner, x.owner.inputs) if x.owner else isinstance(x, Constant) and is_count(x)
+        ):
+            return False
+        if x.owner and not isinstance(x.owner.op, views.Dim):
+            pending += x.owner.inputs
+    return True
+
+
 def require(
     x: Variable,
     conditions: Iterable[Any],
@@ -127,8 +143,32 @@ def require(
 ) -> Variable:
     """`x` itself, but a call fails unless all the elements of each condition are true.
 
-    Conditions on sizes cost nothing. One on data cuts the function into stages.
+    Conditions on sizes cost nothing, and those of the kind "shape" must be such. Others get a check kernel.
     """
-    truths = [cast(condition, "bool") for condition in conditions]
-    flags = [reduce("all", truth, range(truth.ndim)) if truth.ndim else truth for truth in truths]
-    return Require(kind, cause, fix)(x, *map(views.as_size, flags))
+    flags = []
+    for truth in (cast(condition, "bool") for condition in conditions):
+        if kind == "shape" or _follows_from_shapes(truth):
+            flags.append(views.as_size(truth))
+        else:
+            x = Ensure(kind, cause, fix)(x, truth)
+    return Require(kind, cause, fix)(x, *flags) if flags else x
+
+
+def ensure(
+    x: Variable,
+    ok: Variable,
+    shown: Sequence[Variable],
+    cause: str,
+    fix: str,
+    kind: Literal["value", "index"] = "value",
+) -> Variable:
+    """`x` itself, but a call fails unless all of `ok` is true. The message quotes `shown` as {0} and {1}."""
+    return Ensure(kind, cause, fix)(x, ok, *(views.with_rank(value, ok.ndim) for value in shown))
+
+
+def as_labels(labels: Variable, count: Any, function: str) -> Variable:
+    """Class numbers, which fail a call unless they are below `count`. Unlike indices, none counts back."""
+    classes = as_size(count)
+    cause = f"{function}: the label {{0}} is out of range for {{1}} classes"
+    fix = "give labels from 0 to below {1}; for padding, use any such label and multiply its loss by 0"
+    return ensure(labels, (labels >= 0) & (labels < classes), [labels, classes], cause, fix, "index")

@@ -10,7 +10,18 @@ from ..graph.variable import Variable, as_variable
 from ..ops.elemwise import cast
 from ..ops.scalar import EQ, MAXIMUM, SELECT
 from ..ops.views import Dim, dims, iota, positions_along
-from .arguments import as_axis, as_int, as_size, as_sizes, blame, describe, product, require, with_length
+from .arguments import (
+    as_axis,
+    as_int,
+    as_labels,
+    as_size,
+    as_sizes,
+    blame,
+    describe,
+    product,
+    require,
+    with_length,
+)
 from .creation import arange, zeros
 from .indexing import flatnonzero, in_range, take
 from .joining import concatenate, repeat
@@ -34,7 +45,9 @@ def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
     if y.ndim != 1 or y.dtype not in INTEGERS:
         raise TypeError(blame(f"to_one_hot cannot encode {describe(y)}", "give a vector of integers"))
     rows = Dim(0)(y)
-    return set_subtensor(zeros((rows, nb_class), dtype)[arange(rows), y], 1)
+    return set_subtensor(
+        zeros((rows, nb_class), dtype)[arange(rows), as_labels(y, nb_class, "to_one_hot")], 1
+    )
 
 
 def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:

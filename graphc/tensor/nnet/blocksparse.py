@@ -9,7 +9,7 @@ from ...ops.composite import Softmax
 from ...ops.contraction import contract
 from ...ops.scalar import ADD, EQ
 from ...ops.views import dims, iota, with_rank
-from ..arguments import as_size, blame, describe, require
+from ..arguments import as_labels, as_size, blame, describe, require, with_length
 from ..products import batched_dot, dot, tensordot
 from ..shapes import flatten
 from ..writing import inc_subtensor
@@ -79,6 +79,7 @@ def h_softmax(
     if target is None:
         within = Softmax()(tensordot(x, W2, (1, 1)) + b2)
         return flatten(of_class[:, :, None] * within, 2)[:, :n_outputs]
-    rows, (classes, places) = iota(dims(x)[0]), divmod(flatten(target), n_outputs_per_class)
+    labels = as_labels(with_length(flatten(target), 0, dims(x)[0]), n_outputs, "h_softmax")
+    rows, (classes, places) = iota(dims(x)[0]), divmod(labels, n_outputs_per_class)
     within = Softmax()(batched_dot(x, W2[classes]) + b2[classes])
     return of_class[rows, classes] * within[rows, places]

@@ -43,6 +43,8 @@ def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
     lengths = require(
         lengths, [lengths >= 0, lengths <= duration], "ctc: a length is out of range", fix, "value"
     )
+    fix = "number the symbols from 1, and pad with -1"
+    labels = require(labels, [NE(labels, 0)], "ctc: a label is 0, which is the blank", fix, "value")
     labels, lengths = with_length(labels, 0, samples), with_length(lengths, 0, samples)[:, None]
     packed = MAXIMUM(take_along(labels, argsort(labels < 0), 1), 0)
     states = iota(2 * dims(labels)[1] + 1)

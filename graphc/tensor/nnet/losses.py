@@ -7,8 +7,8 @@ from typing import Any
 from ...graph.types import INTEGERS
 from ...graph.variable import Variable, as_variable
 from ...ops.scalar import LOG, SOFTPLUS
-from ...ops.views import Dim, iota
-from ..arguments import blame, describe, with_length
+from ...ops.views import Dim, dims, iota
+from ..arguments import as_labels, blame, describe, with_length
 from ..creation import zeros
 from ..elementwise import as_float
 from ..joining import concatenate
@@ -20,13 +20,15 @@ from .activations import softmax
 def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Variable:
     """For each row of probabilities, the loss against a row of probabilities or against a class number."""
     p, y = as_variable(coding_dist), as_variable(true_dist)
-    if p.ndim == y.ndim > 0:
+    is_column_of_labels = y.dtype in INTEGERS and y.broadcastable[-1:] == (True,) != p.broadcastable[-1:]
+    if p.ndim == y.ndim > 0 and not is_column_of_labels:
         return -(y * LOG(p)).sum(axis=-1)
     if (p.ndim, y.ndim) != (2, 1) or y.dtype not in INTEGERS:
         cause = f"categorical_crossentropy cannot score {describe(p)} against {describe(y)}"
-        raise TypeError(blame(cause, "give targets of the same rank, or a matrix and a vector of integers"))
-    rows = Dim(0)(p)
-    return -LOG(p[iota(rows), with_length(y, 0, rows)])  # Or indexing would repeat a lone row or label.
+        raise TypeError(blame(cause, "give targets of the same shape, or a matrix and a vector of integers"))
+    rows, classes = dims(p)
+    y = with_length(y, 0, rows)  # Or indexing would repeat a lone row or label.
+    return -LOG(p[iota(rows), as_labels(y, classes, "categorical_crossentropy")])
 
 
 def binary_crossentropy(output: Any, target: Any) -> Variable:
