@@ -49,7 +49,9 @@ class Compiler:
                 library = Path(folder, "unit.so")
                 source.write_text(text, encoding="utf-8")
                 # Relative names keep the folder out of the library, so equal texts give equal bytes.
-                options = ["-shared", "-fPIC", "-pipe", "-g0", source.name, "-o", library.name, *flags, "-lm"]
+                # The language is named, since g++ and clang++ would take a .c file for C++.
+                files = ["-x", language, source.name, "-o", library.name]
+                options = ["-shared", "-fPIC", "-pipe", "-g0", *files, *flags, "-lm"]
                 complaint = _run([*self.command, *options], folder)
                 if complaint is None and library.exists() and (data := library.read_bytes()):
                     return data

@@ -87,8 +87,9 @@ def test_flags(flags, name, value):
     assert getattr(load(GRAPHC_FLAGS=flags), name) == value
 
 
-def test_cache_folder_expands_home(home):
-    assert load(GRAPHC_FLAGS="base_compiledir=~/cache").base_compiledir == f"{home}/cache"
+def test_paths_expand_home(home):
+    config = load(GRAPHC_FLAGS="base_compiledir=~/cache,cxx=$HOME/bin/g++ -O1")
+    assert (config.base_compiledir, config.cxx) == (f"{home}/cache", f"{home}/bin/g++ -O1")
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,6 @@ def test_cache_folder_expands_home(home):
         ("mode=DebugMode", "is not supported"),
         ("threads=0", "threads='0' is not valid"),
         ("cast_policy=numpy+floatX", "Fix: remove it, or set cast_policy to custom"),
-        ("int_division=floatX", "is not supported"),
         ("cxx='gcc", "a quote is never closed"),
         ("openmp=True device=cuda", "runs on into device"),
     ],
@@ -145,6 +145,9 @@ TYPED = {
     "quotes": "[global]\nfloatX = 'float32' # it's faster\ndevice = \"cuda1\"",
     "comments": "# top\n[global] ; all\nfloatX = float32 # 100%\n;device = cpu\ndevice = cuda1 ; second",
     "Latin-1 comment": "# caf\udce9\n" + CLEAN,
+    "text after a section": CLEAN + "[mode]=FAST_RUN\n[ mode ] = fast_run # copied\n",
+    "Python 2's division": CLEAN + "int_division = raise\n",
+    "section in the key": CLEAN + "blas__ldflags = -lblas\n[nvcc]\nnvcc.flags = -O3\n[ctc]\nroot = /opt\n",
     "repeats": "[global]\ndevice = cpu\n" + CLEAN,
     "obsolete": CLEAN + "openmp = True\n[nvcc]\nflags = -O3\n  -arch=sm_52\n[dnn.conv]\nalgo_bwd = x%\n",
 }
@@ -179,6 +182,35 @@ def test_setting_in_the_wrong_section_warns(home, section):
     (home / ".theanorc").write_text(f"[{section}]\ndevice = cuda\n")
     with pytest.warns(UserWarning, match=r"(?s)\.theanorc:2: .*under \[global\]"):
         assert load().device == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("[global] device=cuda", "'device=cuda' follows [global], and is ignored"),
+        ("[device]=cuda", "'=cuda' follows [device], and is ignored"),
+        ("export device=cuda", "write it as device"),
+    ],
+)
+def test_a_line_that_theano_passes_over_warns(home, line, message):
+    (home / ".theanorc").write_text(f"[global]\nfloatX = float32\n{line}\n")
+    with pytest.warns(UserWarning, match=rf"(?s)\.theanorc:3: .*{re.escape(message)}"):
+        config = load()
+    assert (config.floatX, config.device) == ("float32", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("written", "folder"),
+    [
+        ("%(TMPDIR)s/%(user)s/%(PID)s", f"/scratch/ann/{os.getpid()}"),
+        ("%(root)s/built", "/opt/ann/built"),
+        ("/100%/%(other)s", "/100%/%(other)s"),
+    ],
+    ids=["variables", "an earlier key", "neither"],
+)
+def test_placeholders_in_a_file_are_filled_in(home, written, folder):
+    (home / ".theanorc").write_text(f"[cuda]\nroot = /opt/%(USER)s\n[global]\nbase_compiledir = {written}")
+    assert load(USER="ann", TMPDIR="/scratch").base_compiledir == folder
 
 
 def test_unreadable_file_is_an_error(home):
@@ -219,6 +251,13 @@ def test_change_flags_restores_values_and_origins():
         raise KeyError
     assert describe(config) == describe(Config())
     assert config.openmp is False
+
+
+def test_change_flags_takes_back_a_key_that_had_no_value():
+    config = Config()
+    with config.change_flags(NanGuardMode__nan_is_error=False):
+        assert config.NanGuardMode.nan_is_error is False
+    assert not hasattr(config.NanGuardMode, "nan_is_error")
 
 
 def test_change_flags_keeps_other_assignments():

@@ -18,7 +18,6 @@ class Fixed:
 
 FIXED = {
     "cast_policy": Fixed("custom", "graphc promotes dtypes by the 'custom' rules only", changes_results=True),
-    "int_division": Fixed("int", "graphc has one rule for dividing integers", changes_results=True),
     "compute_test_value_opt": Fixed("off", "graphc's rewrites do not compute test values"),
     "print_test_value": Fixed(False, "graphc does not print test values with variables"),
     "warn_float64": Fixed("ignore", "it is `graphc rehearse` that reports float64 variables"),
@@ -32,6 +31,7 @@ OBSOLETE: dict[str, object] = {
     "allow_gc": True,
     "assert_no_cpu_op": "ignore",
     "blas.ldflags": "",
+    "cache_optimizations": False,
     "check_input": True,
     "check_stack_trace": "off",
     "compiledir": "",
@@ -53,6 +53,7 @@ OBSOLETE: dict[str, object] = {
     "gpuarray.preallocate": 0.0,
     "gpuelemwise.sync": True,
     "init_gpu_device": "",
+    "int_division": "int",  # It ruled Python 2's `/` only.
     "lib.amdlibm": False,
     "lib.cnmem": 0.0,
     "linker": "cvm",
@@ -86,6 +87,7 @@ SECTIONS = frozenset(
         "cmodule",
         "compile",
         "conv",
+        "ctc",
         "cublas",
         "cuda",
         "debugmode",

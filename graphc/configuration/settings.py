@@ -42,6 +42,7 @@ def _folder(text: str) -> str | None:
 
 
 def _command(text: str) -> str:
+    text = os.path.expanduser(os.path.expandvars(text))
     if not os.path.isfile(text):
         shlex.split(text)  # Refuses an unclosed quote.
     return text

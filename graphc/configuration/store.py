@@ -45,11 +45,11 @@ class Config:
         self._origins = {setting.name: "default" for setting in SETTINGS}
         self._inert = OBSOLETE | {key: fixed.value for key, fixed in FIXED.items()}
         # Only winners are checked, so that GRAPHC_FLAGS can override a value that suits Theano alone.
-        for entry in {entry.key.lower(): entry for entry in entries}.values():
+        for entry in {_normal(entry.key): entry for entry in entries}.values():
             self._apply(entry)
 
     def __getattr__(self, name: str) -> Any:
-        key = name.lower()
+        key = _normal(name)
         if name.startswith("_"):
             raise AttributeError(name)
         if key in _SETTINGS:
@@ -72,7 +72,7 @@ class Config:
     @contextmanager
     def change_flags(self, **values: object) -> Iterator[None]:
         """Change settings inside a `with` block or a decorated function, and restore them afterwards."""
-        keys = {name.lower() for name in values}
+        keys = set(map(_normal, values))
         settings = [entry for entry in describe(self) if entry.key.lower() in keys]
         inert = {key: self._inert[key] for key in keys if key in self._inert}
         try:
@@ -80,12 +80,12 @@ class Config:
                 setattr(self, name, value)
             yield
         finally:
-            self._inert.update(inert)
+            self._inert = {key: value for key, value in self._inert.items() if key not in keys} | inert
             for entry in settings:
                 self._apply(entry)
 
     def _apply(self, entry: Entry) -> None:
-        key = entry.key.lower()
+        key = _normal(entry.key)
         _refuse_joined_settings(entry)
         if key in _SETTINGS:
             setting = _SETTINGS[key]
@@ -144,6 +144,11 @@ def describe(config: Config) -> list[Entry]:
     return [Entry(name, getattr(config, name), origin) for name, origin in config._origins.items()]
 
 
+def _normal(key: str) -> str:
+    """Theano-PyMC spells `blas.ldflags` as `blas__ldflags`."""
+    return key.lower().replace("__", ".")
+
+
 def _parse(setting: Setting, entry: Entry) -> object:
     text = str(entry.value).strip()
     if setting.default is None and text.lower() == "none":
@@ -181,13 +186,15 @@ def _refuse_joined_settings(entry: Entry) -> None:
 
 
 def _is_obsolete(key: str) -> bool:
-    section, _, name = key.rpartition(".")
+    section, name = key.partition(".")[0], key.rpartition(".")[2]
     # A real setting under an obsolete section is a line added at the end of a file, not an obsolete key.
-    return key in OBSOLETE or (section in SECTIONS and name not in _SETTINGS and name not in FIXED)
+    return key in OBSOLETE or (
+        section in SECTIONS and name != key and name not in _SETTINGS and name not in FIXED
+    )
 
 
 def _spelling_fix(key: str) -> str:
-    name = key.rpartition(".")[2]
+    name = re.split(r"[.\s]", key)[-1]
     if name != key and name in _KNOWN_KEYS:
         return f"write it as {_spelling(name)}, which in a file goes under [global]"
     nearest = get_close_matches(key, _KNOWN_KEYS, n=1) or get_close_matches(name, _KNOWN_KEYS, n=1)

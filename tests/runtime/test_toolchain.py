@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from needs import require_programs
 
 from graphc.runtime import system
 from graphc.runtime.cache import Cache
@@ -33,6 +34,14 @@ def test_arithmetic_is_exact_and_libm_is_linked(tmp_path):
 def test_builds_cxx(tmp_path):
     text = 'template <int n> int value() { return n; } extern "C" int seven() { return value<7>(); }'
     assert Cache(tmp_path).put_library([], find_compiler().build(text, [], "c++")).seven() == 7
+
+
+@pytest.mark.parametrize("command", ["g++", "clang++"])
+def test_a_cxx_compiler_builds_c(command, tmp_path):
+    require_programs(command)
+    text = "int first(void *new) { int *restrict p = new; return *p; }"
+    library = Cache(tmp_path).put_library([], find_compiler(command).build(text, []))
+    assert library.first(ctypes.pointer(ctypes.c_int(7))) == 7
 
 
 def test_failure_quotes_the_compiler():
