@@ -122,20 +122,44 @@ def test_what_the_real_theano_pickled_opens(run_text):
     """)
 
 
-def test_removed_aliases_return_and_patches_wait_for_their_library(run_text, tmp_path):
-    (tmp_path / "lasagne.py").touch()
+def test_removed_aliases_return(run_text):
     program = """
         import sys
         assert "numpy" not in sys.modules
-        import collections.abc, inspect, pytest, numpy as np
+        import collections.abc, inspect, numpy as np
 
         assert np.float is float and np.unicode_ is np.str_ and np.cast["int8"](2.0).dtype == "int8"
         assert collections.Iterable is collections.abc.Iterable
         assert inspect.getargspec(lambda a, **b: 0).keywords == "b"
-        with pytest.raises(TypeError):
-            np.linspace(0, 1, 3.0)
-        import lasagne
-        assert np.linspace(0, 1, 3.0).tolist() == [0, 0.5, 1]
+    """
+    run_text(program, prelude="")
+
+
+def test_a_patch_serves_its_library_and_leaves_the_programs_own_code_alone(run_text, tmp_path):
+    libraries = {
+        "lasagne/layers/special.py": "import numpy as np\ndef grid(n): return np.linspace(0, 1, np.sqrt(n))",
+        "pylearn2/__init__.py": "import yaml\ndef parse(text): return yaml.load(text)",
+        "keras/__init__.py": "from .backend import theano_backend\ndef read(f, name): return f.attrs[name]",
+        "keras/backend/theano_backend.py": "def parse(text): import yaml; return yaml.load(text)",
+    }
+    for name, text in libraries.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    program = """
+        import h5py, io, numpy as np, pytest, yaml
+        linspace, code = np.linspace, "!!python/object/apply:builtins.len [abc]"
+        import keras, lasagne.layers.special, pylearn2
+
+        assert lasagne.layers.special.grid(9).tolist() == [0, 0.5, 1] and np.linspace is linspace
+        assert pylearn2.parse(code) == keras.theano_backend.parse(code) == 3
+        with pytest.raises(TypeError, match="Loader"):
+            yaml.load(code)
+        with pytest.raises(yaml.YAMLError):
+            yaml.full_load(code)
+        file = h5py.File(io.BytesIO(), "w")
+        file.attrs.update(kind=b"train", empty=np.zeros(0))
+        assert (keras.read(file, "kind"), keras.read(file, "empty")) == (b"train", [])
+        assert (file.attrs["kind"], file.attrs["empty"].shape) == ("train", (0,))
     """
     run_text(program, prelude="")
 

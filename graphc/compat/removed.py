@@ -62,14 +62,22 @@ ALIASES: dict[str, dict[str, str | Callable[[Any], Any]]] = {
 }
 
 
-def _linspace_takes_a_float_count(np: Any) -> None:
-    strict = np.linspace
+def _only_for(libraries: tuple[str, ...], old: Callable[..., Any], present: Callable[..., Any]) -> Any:
+    """Make a function that is `old` where those libraries' own code calls it, and `present` elsewhere."""
 
-    @functools.wraps(strict)
-    def linspace(start: Any, stop: Any, num: Any = 50, *args: Any, **kwargs: Any) -> Any:
-        return strict(start, stop, int(num), *args, **kwargs)
+    @functools.wraps(present)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        caller = str(sys._getframe(1).f_globals.get("__package__")).partition(".")[0]
+        return (old if caller in libraries else present)(*args, **kwargs)
 
-    np.linspace = linspace
+    return call
+
+
+def _linspace_takes_a_float_count(special: Any) -> None:
+    """The module gets a NumPy of its own, since arrays with units know `np.linspace` by its identity."""
+    np, special.np = special.np, ModuleType("numpy")
+    special.np.__getattr__ = functools.partial(getattr, np)
+    special.np.linspace = lambda start, stop, num: np.linspace(start, stop, int(num))
 
 
 def _attributes_written_as_bytes_read_as_bytes(h5py: Any) -> None:
@@ -78,7 +86,6 @@ def _attributes_written_as_bytes_read_as_bytes(h5py: Any) -> None:
 
     decoded = h5py.AttributeManager.__getitem__
 
-    @functools.wraps(decoded)
     def read(self: Any, name: str) -> Any:
         value = decoded(self, name)
         if isinstance(value, np.ndarray) and value.shape == (0,):  # Keras takes its truth value.
@@ -89,7 +96,7 @@ def _attributes_written_as_bytes_read_as_bytes(h5py: Any) -> None:
         encoded = np.char.encode(np.asarray(value, str), "utf-8", "surrogateescape")
         return encoded.item() if isinstance(value, str) else encoded
 
-    h5py.AttributeManager.__getitem__ = read
+    h5py.AttributeManager.__getitem__ = _only_for(("keras",), read, decoded)
 
 
 def _kernels_flip_without_a_list_of_slices(conv_utils: Any) -> None:
@@ -108,16 +115,15 @@ def _load_has_a_default_loader(yaml: Any) -> None:
     """The one that it had, which builds any Python object: the files of pylearn2 and Keras ask for that."""
     strict = yaml.load
 
-    @functools.wraps(strict)
     def load(stream: Any, Loader: Any = yaml.Loader) -> Any:
         return strict(stream, Loader)
 
-    yaml.load = load
+    yaml.load = _only_for(("keras", "pylearn2"), load, strict)
 
 
-# These change how a package behaves, so each waits for the library that needs it: (library, package, patch).
+# Each waits for the library that needs it, and changes nothing for other code: (library, package, patch).
 PATCHES: list[tuple[str, str, Action]] = [
-    ("lasagne", "numpy", _linspace_takes_a_float_count),
+    ("lasagne.layers.special", "lasagne.layers.special", _linspace_takes_a_float_count),
     ("keras.backend.theano_backend", "h5py", _attributes_written_as_bytes_read_as_bytes),
     ("keras.utils.conv_utils", "keras.utils.conv_utils", _kernels_flip_without_a_list_of_slices),
     ("keras.backend.theano_backend", "yaml", _load_has_a_default_loader),
