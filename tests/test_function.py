@@ -1,4 +1,5 @@
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from numpy.testing import assert_array_equal
 import graphc
 import graphc.tensor as T
 from graphc import In, Out, config, function, shared
-from graphc.compile import devices
+from graphc.compile import devices, functions
 from graphc.errors import MissingInputError, UnusedInputError
 from graphc.runtime.toolchain import CompilerError
 
@@ -236,3 +237,11 @@ def test_the_cache_keeps_to_a_private_folder_inside_a_shared_one(tmp_path):
     config.base_compiledir, x = tmp_path, T.dscalar()
     assert graphc.function([x], x + 1)(1.0) == 2
     assert [folder.stat().st_mode & 0o777 for folder in tmp_path.iterdir()] == [0o700]
+
+
+def test_a_python_without_the_gil_is_refused(monkeypatch):
+    monkeypatch.setattr(
+        functions, "sys", SimpleNamespace(version_info=(3, 14), _is_gil_enabled=lambda: False)
+    )
+    with pytest.raises(RuntimeError, match=r"^graphc needs the GIL: set PYTHON_GIL=1.*$"):
+        function([], [])

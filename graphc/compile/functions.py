@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
@@ -30,6 +31,14 @@ from .substitution import Pairs
 
 def _decline(*arguments: Any) -> None:
     """The fast path of a function that has not run yet."""
+
+
+def _require_gil() -> None:
+    """The GIL is what makes a step's updates one act, and what keeps arrays alive under the C driver."""
+    if sys.version_info >= (3, 13) and not sys._is_gil_enabled():
+        raise RuntimeError(
+            "graphc needs the GIL: set PYTHON_GIL=1, or use a Python that is not free-threaded."
+        )
 
 
 class Function:
@@ -61,6 +70,7 @@ class Function:
         profile: Any = None,
         options: Options | None = None,
     ) -> None:
+        _require_gil()
         options = options or Options.configured(mode)
         self.definition, self.mode, self.name = definition, mode, name
         with pinned(options.floatX):

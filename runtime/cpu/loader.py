@@ -20,7 +20,10 @@ from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
 
 # The first run waits for the driver to compile, and -O2 would not make it noticeably faster.
-DRIVER_FLAGS = ("-O1", "-fwrapv", "-fno-strict-aliasing", "-pthread", *system.EXTENSION_FLAGS)
+DRIVER_FLAGS = (
+    *("-O1", "-fwrapv", "-fno-strict-aliasing", "-pthread", *system.EXTENSION_FLAGS),
+    f"-DOBJECT_BYTES={object.__basicsize__}",
+)
 _DRIVER_FILES = ("python.h", "pool.c", "replay.c", "entry.c")  # Each builds on those before it.
 _UNIT_CHARACTERS = 200_000  # Bounds the compiler's memory, and the work that an interruption loses.
 

@@ -1,10 +1,14 @@
 // The little that the driver needs of CPython's stable ABI and of NumPy 2's, so that it builds without
-// their headers and one library serves every version of Python.
+// their headers and one library serves every version of Python whose objects start alike.
 
 #include <stdint.h>
 
+#ifndef OBJECT_BYTES
+#define OBJECT_BYTES 16 // A free-threaded build's objects start with more.
+#endif
+
 typedef struct PyObject {
-    intptr_t references;
+    char bookkeeping[OBJECT_BYTES - sizeof(void *)];
     struct PyObject *type;
 } PyObject;
 
