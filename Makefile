@@ -1,7 +1,7 @@
 # Each target makes the virtual environment that it needs. PYTHON=python3.12 picks the interpreter.
 PYTHON ?= python3
 PYTEST_ARGS ?= -n auto
-PYTHONS ?= python3.11 python3.12 python3.13
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 COMPILERS ?= gcc clang
 FUZZ_ARGS ?=
 SCALE_ARGS ?=
@@ -62,10 +62,20 @@ opencl-check: .venv-test/ready
 install-check:
 	PYTHON="$(PYTHON)" bash .ci/install-check
 
-# .venv-NAME holds this checkout, with the extra NAME of setup.cfg.
+# .venv-NAME, or .venv-NAME-ANYTHING, holds this checkout with the extra NAME of setup.cfg.
+EXTRA = $(firstword $(subst -, ,$*))
+INSTALL = .venv-$*/bin/python -m pip install --quiet --disable-pip-version-check
+
+# What an extra cannot list. OpenVINO's dependencies include a telemetry package, which it runs without.
+define AFTER_test
+$(INSTALL) --no-deps openvino
+bash tests/standin/install-pycuda .venv-$*/bin/python || echo "PyCUDA did not build, so its tests cannot run."
+endef
+
 .venv-%/ready: setup.cfg
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "graphc needs Python 3.11 or later. Fix: name one, as in: make PYTHON=python3.12"; exit 1; }
 	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(INSTALL) --editable ".[$(EXTRA)]"
+	$(AFTER_$(EXTRA))
 	touch $@

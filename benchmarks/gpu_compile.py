@@ -61,7 +61,7 @@ def main() -> int:
     names = parser.parse_args().names
     compilers = {compiler.version[0]: compiler for compiler in nvrtc.installed()}
     if missing := {12, 13} - set(compilers):
-        sys.exit(f"NVRTC {min(missing)} is not installed.\nFix: run `.ci/install-cuda {sys.executable}`.")
+        sys.exit(f"NVRTC {min(missing)} is not installed.\nFix: install graphc with its extra [test].")
     graphc.config.device, spilled = "cuda-sim", 0
     for name in names:
         try:

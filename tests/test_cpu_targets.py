@@ -1,12 +1,11 @@
 """One generator serves every vector width: each that this machine can run, and arm64's under qemu."""
 
-import os
-import shutil
 import subprocess
 
 import backends
 import numpy as np
 import pytest
+from needs import require_programs
 from random_graphs import generate
 
 import graphc
@@ -27,12 +26,6 @@ TARGETS = {
     "neon": CpuTarget("neon", 16, 32, 64 << 10, 1 << 20),
     "64 bytes on any CPU": CpuTarget("portable", 64, 32, 32 << 10, 64 << 10),
 }
-
-
-def require(*programs):
-    for program in programs:
-        if not shutil.which(program):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
 
 
 def sampler():
@@ -62,7 +55,7 @@ def assert_all_close(results, expected):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("name", [name for name, target in TARGETS.items() if system.can_run(target)])
 def test_each_width_that_this_machine_runs(name, compiler, monkeypatch):
-    require(compiler)
+    require_programs(compiler)
     device = CpuDevice(find_compiler(compiler), Cache(graphc.config.base_compiledir), TARGETS[name])
     monkeypatch.setattr(functions, "open_device", lambda _: device)
     f, values, expected = sampler()
@@ -109,7 +102,7 @@ def kernels(plan):
 
 
 def test_neon_under_qemu(tmp_path):
-    require("aarch64-linux-gnu-gcc", "qemu-aarch64")
+    require_programs("aarch64-linux-gnu-gcc", "qemu-aarch64")
     plan, sizes, values, expected = plan_for(TARGETS["neon"])
     text, data, outputs = as_program(plan, sizes, values)
     build = ["aarch64-linux-gnu-gcc", *target_flags(TARGETS["neon"]), "-static", "-xc", "-", "-lm"]
@@ -127,7 +120,7 @@ def test_neon_under_qemu(tmp_path):
     [("neon", "arm64-apple-macos12", "fmla"), ("avx512", "x86_64-linux-gnu", "%zmm")],
 )
 def test_kernels_cross_compile(name, triple, instruction):
-    require("clang")
+    require_programs("clang")
     target = TARGETS[name]
     command = ["clang", f"--target={triple}", *target_flags(target), "-Werror", "-S", "-xc", "-", "-o", "-"]
     assert instruction in subprocess.check_output(command, input=kernels(plan_for(target)[0]), text=True)

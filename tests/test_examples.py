@@ -10,6 +10,7 @@ from subprocess import PIPE
 import numpy as np
 import pytest
 import safetensors.numpy
+from needs import require
 
 ROOT = Path(__file__).parent.parent
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
@@ -61,8 +62,8 @@ def test_mlp_learns_the_digits():
     assert figures("test accuracy", run("mlp"))[0] >= 95
 
 
-@pytest.mark.skipif(not FASHION_MNIST.exists(), reason="needs Debian's dataset-fashion-mnist")
 def test_mlp_learns_fashion_mnist_in_two_epochs():
+    require(FASHION_MNIST.exists(), "Fashion-MNIST")
     finished = run("mlp", "--data", FASHION_MNIST, "--epochs=2", "--batch-size=100")
     assert figures("test error", finished)[1] < 18
 

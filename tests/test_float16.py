@@ -5,8 +5,9 @@ import pickle
 import numpy as np
 import pytest
 from backends import assert_same
+from needs import require_programs
 from numpy.testing import assert_allclose, assert_array_equal
-from test_cpu_targets import TARGETS, require
+from test_cpu_targets import TARGETS
 
 import graphc
 import graphc.tensor as T
@@ -85,7 +86,7 @@ def test_conversions_are_exact(backend):
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 @pytest.mark.parametrize("name", [name for name, target in TARGETS.items() if system.can_run(target)])
 def test_conversions_are_exact_at_each_vector_width(name, compiler, monkeypatch):
-    require(compiler)
+    require_programs(compiler)
     device = CpuDevice(find_compiler(compiler), Cache(graphc.config.base_compiledir), TARGETS[name])
     monkeypatch.setattr(functions, "open_device", lambda _: device)
     check_conversions()

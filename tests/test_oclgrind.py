@@ -6,20 +6,16 @@ It interprets each instruction, so the data is tiny. GRAPHC_TEST_OCLGRIND=all ad
 import importlib.util
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+from needs import require, require_programs
 from test_examples import idx
 
 ROOT = Path(__file__).parent.parent
-pytestmark = pytest.mark.skipif(
-    not (shutil.which("oclgrind") and importlib.util.find_spec("pyopencl")),
-    reason="needs Oclgrind and PyOpenCL",
-)
 slow = pytest.mark.skipif(
     os.environ.get("GRAPHC_TEST_OCLGRIND") != "all", reason="is slow: `make opencl-check` runs it"
 )
@@ -30,6 +26,12 @@ OPTIONS = {
     "lenet": ["--data=.", "--batch-size=20"],
     "char_lstm": ["--text=text", "--batch-size=5", "--length=7", "--hidden=12"],
 }
+
+
+@pytest.fixture(autouse=True)
+def oclgrind():
+    require_programs("oclgrind")
+    require(importlib.util.find_spec("pyopencl"), "PyOpenCL")
 
 
 def run(folder, device, *command):

@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import backends
 import numpy as np
 import pytest
+from needs import require
 
 import graphc
 import graphc.tensor as T
@@ -31,8 +32,7 @@ ROOT = Path(__file__).parent.parent
 
 @pytest.fixture
 def driver(restored_settings):
-    if problem := opencl.describe()["problem"]:
-        pytest.skip(problem.splitlines()[0])
+    require(not opencl.describe()["problem"], "An OpenCL device")
     graphc.config.device = "opencl"
     return devices.configured_device().driver
 

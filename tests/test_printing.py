@@ -2,12 +2,12 @@
 
 import dataclasses
 import re
-import shutil
 from xml.etree import ElementTree
 
 import backends
 import numpy as np
 import pytest
+from needs import require_programs
 
 import graphc
 import graphc.tensor as T
@@ -17,7 +17,6 @@ from graphc.runtime.plan import work_in
 from graphc.tensor.nlinalg import matrix_inverse
 
 compiled = pytest.mark.parametrize("backend", backends.compiled(), indirect=True)
-needs_graphviz = pytest.mark.skipif(shutil.which("dot") is None, reason="Graphviz is not installed")
 ONES = np.ones((4, 3))
 
 
@@ -175,9 +174,10 @@ def test_a_large_function_is_drawn_as_its_kernels(monkeypatch):
     assert b"cluster" in pydotprint(f, compact=False, format="dot", return_image=True)
 
 
-@needs_graphviz
 @pytest.mark.parametrize("name", ['a"] b -> c [label="', "<b>&amp;</b>", "back\\N\\", "{a|b}", "é\n名"])
 def test_a_name_stays_text_in_a_picture(name, monkeypatch):
+    require_programs("dot")
+
     def texts():
         return [element.text for element in ElementTree.fromstring(f._repr_svg_()).findall(".//{*}text")]
 
@@ -191,8 +191,8 @@ def test_a_name_stays_text_in_a_picture(name, monkeypatch):
     assert f"updates {shown}" in texts()
 
 
-@needs_graphviz
 def test_pydotprint_writes_the_format_of_the_suffix(backend, tmp_path):
+    require_programs("dot")
     f = control_flow()
     f(ONES)
     pydotprint(f, tmp_path / "graph")

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 import standin
+from needs import require
 
 from graphc.runtime.cuda import nvrtc
 
@@ -59,7 +60,7 @@ def command(*arguments):
 
 @pytest.fixture
 def rehearse(tmp_path):
-    standin.require(nvrtc.installed(), "NVRTC")
+    require(nvrtc.installed(), "NVRTC")
 
     def rehearse(text, *options, gpu="t4"):
         script, report = tmp_path / "mon modèle.py", tmp_path / "report.json"
@@ -205,6 +206,7 @@ def test_bad_arguments(options, complaint):
 
 @standin.starts_one
 def test_the_memory_figure_covers_all_that_a_driver_is_asked_for(tmp_path):
+    require(nvrtc.installed(), "NVRTC")
     script, report = ["examples/lenet.py", "--epochs=1", "--picture", tmp_path / "p.png"], tmp_path / "r.json"
     assert command("rehearse", "--gpu", "h100", "--json", report, *script).returncode == 0
     counted = f"""

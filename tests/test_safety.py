@@ -1,12 +1,12 @@
 """What users name stays text. The cache's privacy is in `test_cache_faults.py`."""
 
 import json
-import shutil
 from xml.etree import ElementTree
 
 import backends
 import numpy as np
 import pytest
+from needs import require_programs
 
 import graphc
 import graphc.tensor as T
@@ -43,8 +43,8 @@ def test_a_trace_keeps_them_as_text(tmp_path):
     assert json.dumps(ODD)[1:-1] in json.dumps(json.loads((tmp_path / "trace é.json").read_bytes()))
 
 
-@pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 def test_a_picture_keeps_them_as_text(tmp_path):
+    require_programs("dot")
     path = tmp_path / "a $(b) `c`; é.svg"
     graphc.printing.pydotprint(called_model(), path)
     assert ODD in [element.text for element in ElementTree.parse(path).findall(".//{*}text")]

@@ -4,7 +4,6 @@ import ctypes
 import itertools
 import math
 import mmap
-import shutil
 import subprocess
 
 import numpy as np
@@ -22,6 +21,7 @@ from dialect_loops import (
     run,
     target,
 )
+from needs import require_programs
 from scipy import special
 
 from graphc.codegen.cpu.vectors import VectorDialect
@@ -251,8 +251,7 @@ def test_vectors_move_exactly_the_lanes_asked_for(cpu, tmp_path):
     ids=["avx512", "neon"],
 )
 def test_other_machines_code_compiles(triple, cpu, tmp_path):
-    if shutil.which("clang") is None:
-        pytest.skip("needs clang")
+    require_programs("clang")
     cases = [Case(op, dtype, (dtype,)) for op in ("sqrt", "floor", "exp", "sin") for dtype in FLOATS]
     for text in (loops_text(cases, cpu), movements_text(cpu)):
         command = ["clang", "-target", triple, *target_flags(cpu), *STRICT, "-c", "-xc", "-"]

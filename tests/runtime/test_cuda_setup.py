@@ -5,6 +5,7 @@ import textwrap
 
 import pytest
 import standin
+from needs import require
 from standin import kernels as k
 
 from graphc.runtime.cache import Cache
@@ -43,7 +44,7 @@ def evaluate(expression, driver="cuda-bindings", **machine):
 
 def release(major):
     found = [each for each in nvrtc.installed() if each.version[0] == major]
-    standin.require(found, f"NVRTC {major}")
+    require(found, f"NVRTC {major}")
     return found[0]
 
 

@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-import standin
+from needs import require
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 from standin import kernels as k
@@ -139,7 +139,7 @@ def any_device(request, cache):
         compiler = shutil.which("clang") and find_compiler("clang")
     elif request.param == "zig":
         compiler = importlib.util.find_spec("ziglang") and find_compiler(f"{sys.executable} -m ziglang cc")
-    standin.require(compiler, request.param)
+    require(compiler, request.param)
     device = open_simulator(compiler, cache)
     device.driver.load(ALL)  # One compilation.
     return device
@@ -166,7 +166,7 @@ def test_a_fault_is_an_exception_that_names_the_kernel(any_device, case):
 
 
 def test_these_kernels_are_real_cuda():
-    standin.require(installed(), "NVRTC")
+    require(installed(), "NVRTC")
     sources = [source for source, _ in RESULTS.values()]
     assert set(installed()[0].compile(sources, 80)) == {source.name for source in sources}
 
@@ -227,7 +227,7 @@ def test_a_missing_compiler_is_named(cache):
 
 @pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-macos"])
 def test_the_engine_links_for_macos(target):
-    standin.require(importlib.util.find_spec("ziglang"), "zig")
+    require(importlib.util.find_spec("ziglang"), "zig")
     zig = Compiler((sys.executable, "-m", "ziglang", "cc"), "zig")
     assert b"_sim_launch" in zig.build(engine_text(), ["-O2", "-target", target])
 
@@ -256,7 +256,7 @@ int main(void) {
 @pytest.mark.skipif((sys.platform, platform.machine()) != ("linux", "x86_64"), reason="needs qemu-user")
 def test_arm64(tmp_path):
     for tool in ("aarch64-linux-gnu-g++", "qemu-aarch64"):
-        standin.require(shutil.which(tool), tool)
+        require(shutil.which(tool), tool)
     sources = {"matmul": k.MATMUL, "sums": k.BLOCK_SUMS}
     sources |= {"racy": FAULTS["a warp barrier is not enough"][0], "wild": FAULTS["far away"][0]}
     (tmp_path / "a.c").write_text(engine_text() + ARM_MAIN % {key: it.name for key, it in sources.items()})

@@ -50,20 +50,13 @@ def __getattr__(name):
     return pytest.mark.skipif(is_elsewhere, reason="belongs with the simulator's tests")
 
 
-def require(present, what):
-    """Skips the test if something is missing; in CI, fails it."""
-    import pytest
-
-    if not present:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{what} is missing: run .ci/install-cuda PYTHON")
-
-
 def run(driver, *arguments, timeout=900, under=(), **environment):
     """`python ARGUMENTS` in the checkout, which must succeed; returns the finished process.
 
     `driver` is one of DRIVERS, "both" or "neither". `under` is a launcher's command, such as mpiexec's.
     """
+    from needs import require
+
     from graphc.runtime.cuda import nvrtc
 
     require(sys.platform == "linux" and shutil.which("c++"), "Linux with a C++ compiler")
