@@ -14,6 +14,7 @@ import graphc
 
 from ..errors import report
 from .encoded import EncodedType
+from .identity import IdentityTest
 from .sites import user_site
 
 if TYPE_CHECKING:
@@ -52,7 +53,19 @@ def _one_sequence(arguments: tuple[Any, ...]) -> Any:
 class TensorMethods:
     """`==` stays identity, so that variables can be dictionary keys. `T.eq` compares elements."""
 
-    __array_ufunc__ = None  # Makes `ndarray * variable` call `__rmul__`.
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return IdentityTest(self is other) if isinstance(other, _TENSOR_LIKE) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return IdentityTest(self is not other) if isinstance(other, _TENSOR_LIKE) else NotImplemented
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return graphc.tensor.numpy_functions.apply_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return graphc.tensor.numpy_functions.apply_function(function, arguments, options)
 
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("sub")
@@ -167,3 +180,6 @@ class TensorMethods:
         """The value, given one for each input that it depends on."""
         value: np.ndarray = graphc.compile.evaluate(self, inputs_to_values)
         return value
+
+
+_TENSOR_LIKE = (TensorMethods, int, float, list, tuple, np.ndarray, np.generic)

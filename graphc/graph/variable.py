@@ -12,6 +12,7 @@ import numpy as np
 
 from ..configuration.pinning import wants_test_values
 from ..errors import report
+from .identity import IdentityTest
 from .methods import TensorMethods
 from .sites import user_site
 from .types import DTYPES, TensorType, literal_dtype
@@ -122,6 +123,8 @@ def as_array(value: Any) -> np.ndarray:
         return np.array(value, literal_dtype(value))
     array = np.asarray(value)
     if array.dtype.name not in DTYPES:
+        if array.size and isinstance(test := array.flat[0], IdentityTest):
+            test.refuse()
         cause = f"cannot make a tensor from a {type(value).__name__} of dtype {array.dtype}"
         raise TypeError(report(user_site(), cause, f"give a variable, or numbers of {', '.join(DTYPES)}"))
     return array.astype(array.dtype.name, copy=False)

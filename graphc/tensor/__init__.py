@@ -12,6 +12,7 @@ from ..graph.variable import Variable as Variable
 from . import extra_ops as extra_ops
 from . import nlinalg as nlinalg
 from . import nnet as nnet
+from . import numpy_functions as numpy_functions
 from . import opt as opt
 from . import shared_randomstreams as shared_randomstreams
 from . import signal as signal

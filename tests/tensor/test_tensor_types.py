@@ -95,7 +95,7 @@ def test_constants():
 
 def test_variables_are_truthy_and_compare_by_identity():
     x, y = T.vectors("xy")
-    assert x and (x == y) is False and {x: 1, y: 2}[y] == 2
+    assert x and x != y and {x: 1, y: 2}[y] == 2
 
 
 def test_float32_statistics_do_no_float64_work():
