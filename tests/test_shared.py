@@ -85,7 +85,7 @@ def test_gpu_arrays_are_checked_and_handed_to_the_gpu(monkeypatch):
     w.set_value(array, borrow=True)
     assert w.get_value(True, True) == (array, False)
 
-    parameters = Parameters([In(T.fmatrix())], None, takes_gpu_arrays=True)
+    parameters = Parameters([In(T.fmatrix())], None, "float64", takes_gpu_arrays=True)
     assert parameters.bind([array], {})[0] is array
     for wrong, cause in [(on_gpu("float64", 2, 3), "must be float32"), (on_gpu("float32", 6), "must be 2-d")]:
         with pytest.raises(TypeError, match=cause):
