@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 import graphc
 from graphc.control.branches import IfElse
 from graphc.control.loops import Scan
+from graphc.control.pipeline import prepare
 from graphc.graph.types import TensorType
 from graphc.graph.variable import Constant
 from graphc.graph.walk import toposort
@@ -26,7 +27,7 @@ from graphc.ops.scalar import EXP, GT, LOG, LOG1P, SELECT, SIGMOID, SIN, SQRT
 from graphc.ops.slicing import WHOLE, SetSlice, take_slice
 from graphc.ops.views import Dim, as_size, broadcast, dimshuffle, iota, rebroadcast, reshape
 from graphc.ops.windows import Placing, Sliding, overlap_add, pad, windows
-from graphc.rewrite import optimize, stabilize
+from graphc.rewrite import optimize
 from graphc.storage.format import OP_NAMES
 from graphc.tensor.nnet import conv1d, conv2d, conv2d_transpose, conv3d
 from graphc.tensor.signal.pool import pool_2d, pool_3d
@@ -38,8 +39,8 @@ ANYWHERE, POSITIVE, UNIT, ABOVE_ONE = (-2, 2), (0.3, 2), (-0.8, 0.8), (1.2, 3)
 ROWS_BY_DOMAIN = {
     ANYWHERE: """add sub mul neg abs sign maximum minimum exp exp2 expm1 sin cos arctan arctan2 sinh cosh tanh
         arcsinh erf erfc sigmoid softplus eq ne lt le gt ge isnan isinf floor ceil trunc rint round_away
-        erfcx j0 j1 i0 i1""",
-    POSITIVE: "div floordiv mod pow sqrt log log2 log10 log1p gamma gammaln psi tri_gamma",
+        erfcx j0 j1 i0 i1 relu strong_mul""",
+    POSITIVE: "div strong_div floordiv mod pow sqrt log log2 log10 log1p gamma gammaln psi tri_gamma",
     UNIT: "tan arcsin arccos arctanh erfinv",
     ABOVE_ONE: "arccosh",
     (0.2, 1.8): "erfcinv",
@@ -202,7 +203,7 @@ def test_derivative_matches_finite_differences(name, order):
         results = graphc.grad(cost, inputs, disconnected_inputs="ignore")
     assert [g.type for g in results] == [x.type for x in inputs]
     wanted = list(differences(cost, inputs, values))
-    for graph in (results, optimize(stabilize(results))):
+    for graph in (results, optimize(prepare(results))):
         for got, want in zip(Interpreter(inputs, graph)(values), wanted, strict=True):
             assert got.shape == want.shape and np.isfinite(got).all()
             assert_allclose(got, want, rtol=1e-6, atol=1e-7)

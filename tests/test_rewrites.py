@@ -6,12 +6,13 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.control.pipeline import expand_markers, prepare
 from graphc.graph.variable import Constant
 from graphc.graph.walk import leaves, toposort
 from graphc.interpreter import Interpreter
 from graphc.ops.composite import Composite
 from graphc.ops.views import rebroadcast
-from graphc.rewrite import optimize, stabilize
+from graphc.rewrite import optimize
 
 x, y, m, n, i, s = T.dvector(), T.dvector(), T.dmatrix(), T.dmatrix(), T.ivector(), T.dscalar()
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -2.25, 1e300, 5e-324])
@@ -125,12 +126,12 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_rewrite(name):
     build, want = CASES[name]
-    assert check(build()) == want
+    assert check(*expand_markers([build()])) == want
 
 
 def test_composites_dissolve_and_share_their_work():
     p = T.nnet.softmax(graphc.gradient.zero_grad(m))
-    outputs = stabilize([p, T.log(p), T.log(T.exp(n).sum(0))])
+    outputs = prepare([p, T.log(p), T.log(T.exp(n).sum(0))])
     assert check(*outputs).split().count("exp") == 2
     assert not any(isinstance(node.op, Composite) for node in toposort(optimize(outputs)))
 
@@ -162,5 +163,5 @@ def test_deep_graph_needs_no_recursion():
     result = s
     for _ in range(1500):
         result = T.neg(-result) * 1
-    assert optimize(stabilize([result])) == [s]
+    assert optimize(prepare([result])) == [s]
     assert_array_equal(optimize([graphc.grad(result, s)])[0].data, 1)

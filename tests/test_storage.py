@@ -327,6 +327,11 @@ def test_version_1_checks_of_data(backend):
         f([-1])
 
 
+def test_version_1_gradients(backend):
+    with open(SAMPLES / "version_1_gradients.pickle", "rb") as file:
+        assert_allclose(Strict(file).load()([[2.0, 0], [4, -1]])[:, 0], [0.5, 0.25])
+
+
 def test_the_samples_hold_every_stored_name():
     texts = {
         word for path in SAMPLES.glob("*.pickle") for _, word, _ in pickletools.genops(path.read_bytes())

@@ -67,7 +67,7 @@ class IfElse(Op):
         ]
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:
-        return [1 + output, 1 + len(node.outputs) + output]
+        return [0, 1 + output, 1 + len(node.outputs) + output]  # The condition gets zeros, as in `switch`.
 
 
 def side_of(node: Apply, taken: bool) -> list[Variable]:
@@ -123,23 +123,20 @@ def zero_elsewhere(g: Variable, x: Variable, path: Path) -> Variable:
     return g
 
 
-def _add_path(paths: set[Path], path: Path) -> None:
+def _add_path(paths: dict[Path, None], path: Path) -> None:
     """What both sides of a condition need is needed whatever its value."""
     while path and (sibling := (*path[:-1], (path[-1][0], not path[-1][1]))) in paths:
-        paths.remove(sibling)
+        del paths[sibling]
         path = path[:-1]
-    paths.add(path)
+    paths[path] = None
 
 
-def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
-    """The nodes that must run whichever branches are taken."""
-    needs: dict[Apply | None, set[Path]] = defaultdict(set, {x.owner: {()} for x in outputs})
-    certain = set()
+def paths_to(outputs: Sequence[Variable]) -> dict[Apply, list[Path]]:
+    """Give for each node the branches that need it. The empty path alone means that it always runs."""
+    needs: dict[Apply | None, dict[Path, None]] = defaultdict(dict, {x.owner: {(): None} for x in outputs})
+    found: dict[Apply, list[Path]] = {}
     for node in reversed(toposort(outputs)):
-        paths = needs.pop(node)
-        if () in paths:
-            certain.add(node)
-            paths = {()}
+        paths = found[node] = [()] if () in needs[node] else list(needs[node])
         for position, x in enumerate(node.inputs):
             turn: Path = ()
             if isinstance(node.op, IfElse) and position:
@@ -148,7 +145,12 @@ def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
                 if len(path) > sys.getrecursionlimit() // 3:  # Spares the minutes that it would take to fail.
                     raise RecursionError
                 _add_path(needs[x.owner], path + turn)
-    return certain
+    return found
+
+
+def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
+    """The nodes that must run whichever branches are taken."""
+    return {node for node, paths in paths_to(outputs).items() if () in paths}
 
 
 @dataclass(frozen=True)

@@ -1,80 +1,27 @@
 """The gradient of a loop is a loop in the other direction.
 
-A copy of the forward loop stacks the carry, and whatever else the backward step would be slow to recompute.
-The optimiser joins that copy with the original.
+A copy of the forward loop stacks the carry, and the residuals that the backward step reads. The optimiser
+joins that copy with the original.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ..gradient.backward import backpropagate
 from ..graph.encoded import is_encoded
 from ..graph.types import FLOATS, upcast
 from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import leaves, rebuild, toposort
 from ..ops import scalar
-from ..ops.elemwise import Cast, cast
-from ..ops.gathering import Gather, Scatter
-from ..ops.host import HostOp
-from ..ops.joining import Concatenate
-from ..ops.markers import Ensure, Identity
-from ..ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
-from ..ops.views import (
-    Broadcast,
-    Dim,
-    DimShuffle,
-    Grads,
-    Iota,
-    Rebroadcast,
-    Reshape,
-    as_size,
-    dims,
-    filled_like,
-    rebroadcast,
-)
+from ..ops.elemwise import cast
+from ..ops.reduction import reduce
+from ..ops.slicing import WHOLE, SetSlice, take_slice
+from ..ops.views import Grads, Reshape, as_size, dims, filled_like, rebroadcast
 from ..rewrite.constants import is_zeros
-from .bodies import read_under, zeros_for
-from .branches import IfElse, always_needed
-from .inlining import Inlined
+from .bodies import zeros_for
 from .loops import Carry, Loop, Scan, element_of
-
-_MOVES = (Broadcast, Cast, Concatenate, Dim, DimShuffle, Ensure, Gather, Identity, Iota, Rebroadcast, Reshape)
-_CHEAP_ARITHMETIC = {
-    *(scalar.ADD, scalar.SUB, scalar.MUL, scalar.DIV, scalar.NEG, scalar.ABS, scalar.SIGN),
-    *(scalar.MAXIMUM, scalar.MINIMUM, scalar.SELECT, scalar.AND, scalar.OR, scalar.INVERT),
-    *(scalar.EQ, scalar.NE, scalar.LT, scalar.LE, scalar.GT, scalar.GE),
-}
-
-
-def _lengths_given(node: Apply) -> list[Variable]:
-    """The size inputs, less the integer indices, whose values never change a shape."""
-    sizes = node.op.size_inputs(node)
-    if not isinstance(node.op, Slice | SetSlice):
-        return sizes
-    parts = [part for part in key_of(node.op.layout, sizes) if isinstance(part, slice)]
-    return [bound for part in parts for bound in (part.start, part.stop, part.step) if bound is not None]
-
-
-def _worth_saving(loop: Loop) -> set[Variable]:
-    """The costly values that every step computes afresh, with a shape that is sure to stay the same."""
-    varying = {*(carry.inner for carry in loop.carries), *loop.sequences}
-    ragged: set[Variable] = set()
-    certain, costly = always_needed(loop.results), set()
-    for node in toposort(loop.results):
-        if (ragged if isinstance(node.op, Dim) else varying).isdisjoint(node.inputs):
-            continue
-        varying.update(node.outputs)
-        follows_data = isinstance(node.op, IfElse | Inlined | Scan) or not varying.isdisjoint(
-            _lengths_given(node)
-        )
-        follows_data |= isinstance(node.op, HostOp) and node.op.shapes_follow_data
-        if follows_data or not ragged.isdisjoint(node.inputs):
-            ragged.update(node.outputs)
-        elif node in certain and not isinstance(node.op, (*_MOVES, Scatter, SetSlice, Slice)):
-            costly.update([] if node.op in _CHEAP_ARITHMETIC else node.outputs)
-    return {x for x in costly if not is_encoded(x)}
+from .residuals import with_residuals
 
 
 def _of_last_row(g: Variable) -> Variable | None:
@@ -138,31 +85,31 @@ def _backward_loop(
         backward.carries.append(Carry(inner, start, following))
         holders[carry.inner] = inner
     for x, term in zip(others, terms[len(active) :], strict=True):
-        if term is not None and x in loop.sequences:
+        # A scalar's terms are added afterwards, by a sum that keeps its digits over any number of steps.
+        if term is not None and (x in loop.sequences or x.ndim == 0):
             backward.stacked.append(term)
             holders[x] = term
         elif term is not None:
-            total = holders[x] = term.type()
-            backward.carries.append(Carry(total, zeros_for(loop.constants[x], term.type), total + term))
+            wide = cast(term, "float32") if term.dtype == "float16" and not is_encoded(term) else term
+            total = wide.type()
+            backward.carries.append(Carry(total, zeros_for(loop.constants[x], wide.type), total + wide))
+            holders[x] = total
     return backward, holders
 
 
-def _saving(loop: Loop, backward: Loop) -> tuple[Loop, Variable]:
-    """The backward loop with the forward step's values as sequences, and how many steps were made."""
-    available = _worth_saving(loop) | {c.following for c in loop.carries if c.following.owner}
-    kept = available & read_under(backward.results, available)
-    saved = [carry.inner for carry in loop.carries] + [x for x in leaves(backward.results, kept) if x in kept]
-    forward = replace(loop, stacked=loop.stacked + saved).build()
-    rows = {x: x.type(x.name) for x in saved}
-    backward = backward.with_results(rebuild(backward.results, rows))
-    backward.sequences = backward.sequences | {rows[x]: forward.stacks[x] for x in saved}
-    return backward, forward.steps_made
+def _shifted_into(loop: Loop, x: Variable) -> list[Variable]:
+    """Give the carries that hold the initial value of x after 0, 1, 2... steps, for an output's taps."""
+    older = {c.following: c.inner for c in loop.carries if c.following not in loop.stacked}
+    chain = [x]
+    while chain[-1] in older and older[chain[-1]] not in chain:
+        chain.append(older[chain[-1]])
+    return chain
 
 
 def loop_gradient(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
     loop = Loop.of(node)
     unsaved, holders = _backward_loop(node, grads, wanted)
-    backward, end = _saving(loop, unsaved)
+    backward, end = with_residuals(loop, unsaved)
     is_partial = loop.stop is not None or loop.gradient_steps is not None
     start = as_size(0) if loop.gradient_steps is None else scalar.MAXIMUM(end - loop.gradient_steps, 0)
     if is_partial:
@@ -172,8 +119,18 @@ def loop_gradient(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
     stacks = dict(zip(unsaved.stacked, outputs.all[len(backward.carries) :], strict=True))
 
     def for_carry(x: Variable) -> Variable:
-        g = outputs.finals[holders[x]]
-        return g if loop.gradient_steps is None else scalar.SELECT(scalar.EQ(start, 0), g, 0)
+        if loop.gradient_steps is None:
+            return outputs.finals[holders[x]]
+        chain = [
+            (k, outputs.finals[holders[y]]) for k, y in enumerate(_shifted_into(loop, x)) if y in holders
+        ]
+        return functools.reduce(scalar.ADD, [scalar.SELECT(scalar.EQ(start, k), g, 0) for k, g in chain])
+
+    def for_constant(x: Variable) -> Variable:
+        if x.ndim == 0:
+            return reduce("sum", stacks[holders[x]], [0])
+        total = outputs.finals[holders[x]]
+        return cast(total, "float16") if (x.dtype, total.dtype) == ("float16", "float32") else total
 
     def for_sequence(x: Variable) -> Variable:
         g, whole = stacks[holders[x]], loop.sequences[x]
@@ -189,7 +146,7 @@ def loop_gradient(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         if x not in holders:
             results.append(None)
         elif x in loop.constants:
-            results.append(outputs.finals[holders[x]])
+            results.append(for_constant(x))
         else:
             results.append(for_sequence(x) if x in loop.sequences else for_carry(x))
     return results

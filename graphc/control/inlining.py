@@ -27,6 +27,11 @@ class Inlined(Op):
 
     checks_own_shapes = True
 
+    @property
+    def is_transparent(self) -> bool:
+        """Whether its derivative is just that of its graph, so that `grad` may look inside."""
+        return False
+
     def inlined(self, node: Apply) -> Sequence[Variable]:
         """The node's outputs, with their types, computed from its inputs."""
         raise NotImplementedError

@@ -23,6 +23,8 @@ from . import derivative  # noqa: F401  # `Scan` reaches it through the package.
 from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, refuse
 from .loops import Carry, Loop, element_of
 
+_LEAP = np.uint64(0xD1342543DE82EF95)  # Odd, so that no two states leap to the same place.
+
 
 class Updates(dict[Variable, Variable]):
     """New values of shared variables. As in Theano, `+` joins it with a dict or a list of pairs."""
@@ -99,15 +101,13 @@ def _captured(loop: Loop, fixed: Collection[Variable], first_node: int) -> list[
     return [x for x in leaves(loop.results, outside) if x in outside and not isinstance(x, Constant)]
 
 
-def _step_count(n_steps: Any, rows: Sequence[Variable], is_map: bool) -> Variable:
+def _step_count(n_steps: Any, rows: Sequence[Variable]) -> Variable:
     lengths = [Dim(0)(x) for x in rows]
     if n_steps is None and not rows:
         refuse("there is no sequence and no n_steps", "give one of them, so that the loop ends")
     if isinstance(n_steps, int | np.integer) and n_steps < 0:
         refuse(f"n_steps is {n_steps}", "give 0 or more, and use go_backwards to reverse the sequences")
-    if n_steps is not None:
-        lengths = [as_size(n_steps), *(lengths if is_map else [])]
-    return functools.reduce(MINIMUM, lengths)
+    return functools.reduce(MINIMUM, lengths) if n_steps is None else as_size(n_steps)
 
 
 def _require_listed(loop: Loop, fixed: Collection[Variable], updates: Updates) -> None:
@@ -174,7 +174,7 @@ def scan(
         refuse(cause, "give one entry for each output: None for those that are not fed back")
     fixed = set(constants)
     updates = _with_default_updates(step, fixed)
-    steps = _step_count(n_steps, list(rows.values()), not taps and not updates and step.stop is None)
+    steps = _step_count(n_steps, list(rows.values()))
     loop = Loop(steps, stacked=list(step.outputs), stop=step.stop)
     loop.gradient_steps = None if truncate_gradient == -1 else int(truncate_gradient)
     for inner, x in rows.items():
@@ -203,6 +203,10 @@ def scan(
         made = stack if step.stop is None else take_slice(stack, [slice(built.steps_made)])
         outputs.append(rebroadcast(made, (False, *result.broadcastable)))
     final = Updates({x: built.finals[inner_of[x]] for x in updates})
+    for x in updates:
+        if getattr(x.tag, "is_rng", False) and hasattr(x, "default_update"):
+            # For a function that is not given `final`. One step on, its draws would be this call's again.
+            vars(x)["default_update"] = vars(x)["default_update"] * _LEAP
     return (outputs if return_list or len(outputs) > 1 else outputs[0] if outputs else None), final
 
 

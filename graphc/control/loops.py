@@ -17,12 +17,33 @@ from ..graph.op import Facts, label, shape_error
 from ..graph.shapes import Inferred
 from ..graph.sites import user_site
 from ..graph.types import TensorType
-from ..graph.variable import Apply, Variable
+from ..graph.variable import Apply, Variable, as_variable
 from ..graph.walk import leaves, rebuild, toposort
-from ..ops.views import Grads
+from ..ops.host import HostOp
+from ..ops.slicing import take_slice
+from ..ops.views import Dim, Grads
 from ..runtime.extents import Extent, Shape, less
 from .bodies import SIZE_ERRORS, BodyChange, Compiler, Enclosing, NeedsHost, Run, read_under, sizes_last
 from .indexing import index_by_data
+
+
+@dataclass(frozen=True)
+class Ragged(HostOp):
+    """Marks a vector whose length may change from step to step. A loop pads its rows with zeros."""
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def call(self, node: Apply, *values: np.ndarray) -> Sequence[np.ndarray]:
+        return values
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return [take_slice(as_variable(grads[0]), [slice(Dim(0)(node.inputs[0]))])]
+
+
+def _as_wide(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+    missing = other.shape[-1] - array.shape[-1]
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing > 0 else array
 
 
 @dataclass(frozen=True)
@@ -173,6 +194,7 @@ class Scan(Enclosing):
 
     def driver(self, node: Apply, compile: Compiler) -> Run:
         step, count, stacks = compile(self.inputs, self.results), len(self.carry), len(self.stacked)
+        ragged = [k for k, x in enumerate(self.stacked) if x.owner and isinstance(x.owner.op, Ragged)]
 
         def run(values: Sequence[np.ndarray]) -> list[np.ndarray]:
             shapes, steps = [value.shape for value in values], int(values[-1])
@@ -188,6 +210,8 @@ class Scan(Enclosing):
                 carry, new = results[:count], results[count : count + stacks]
                 self._check_carry(node, shapes, [value.shape for value in carry], Facts())
                 rows = rows or [np.zeros((steps, *value.shape), value.dtype) for value in new]
+                for k in ragged:
+                    rows[k], new[k] = _as_wide(rows[k], new[k]), _as_wide(new[k], rows[k])
                 for stack, value in zip(rows, new, strict=True):
                     if value.shape != stack.shape[1:]:
                         cause = f"an output is {stack.shape[1:]} at one step, and {value.shape} at another"

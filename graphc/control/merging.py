@@ -12,7 +12,7 @@ from .bodies import replace_together
 from .loops import Carry, Loop, Scan
 
 
-def _group_of(node: Apply) -> Hashable | None:
+def group_of(node: Apply) -> Hashable | None:
     if not isinstance(op := node.op, Scan):
         return None
     # Loops that stop early can join only if they are sure to stop together.
@@ -60,9 +60,10 @@ def _joined(nodes: list[Apply], current: Callable[[Variable], Variable]) -> list
     distinct = replace(whole, carries=[c for c in whole.carries if same[c.inner] is c.inner]).substituted(
         same
     )
-    built = distinct.build()
+    distinct = distinct.with_results(rewrite(distinct.results, Rules()))  # Equal rows become one stack.
+    built = replace(distinct, stacked=list(dict.fromkeys(distinct.stacked))).build()
     finals = (built.finals[same[carry.inner]] for carry in whole.carries)
-    stacks = iter(built.all[len(distinct.carries) :])
+    stacks = (built.stacks[x] for x in distinct.stacked)
     outputs = []
     for loop in loops:
         outputs += [next(finals) for _ in loop.carries] + [next(stacks) for _ in loop.stacked]
@@ -70,5 +71,7 @@ def _joined(nodes: list[Apply], current: Callable[[Variable], Variable]) -> list
     return outputs
 
 
-def merge_loops(outputs: Sequence[Variable]) -> list[Variable]:
-    return replace_together(outputs, _group_of, _joined)
+def merge_loops(
+    outputs: Sequence[Variable], group: Callable[[Apply], Hashable | None] = group_of
+) -> list[Variable]:
+    return replace_together(outputs, group, _joined)

@@ -5,6 +5,9 @@
 
 What data can make fail is moved only if the loop would have run it on that very data. Shape errors are
 left to `pipeline.Optimised`.
+
+A sum over all steps at once may round differently from one in the step. So no sum is computed in both ways:
+the gradient of a maximum compares the two, and would find them unequal.
 """
 
 from __future__ import annotations
@@ -29,6 +32,7 @@ from .bodies import downstream
 from .loops import Carry, Loop
 
 _VIEWS = (Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape, Slice)
+_SUMS = (Contract, Cumulative, Reduce)
 _SAFE = (*_VIEWS, ArgExtreme, ArgSort, Cast, Concatenate, Contract, Cumulative, Reduce, SetSlice)
 
 
@@ -57,12 +61,12 @@ def _outer_values(loop: Loop) -> dict[Variable, Variable]:
 
 
 def move_before(loop: Loop) -> Loop:
-    """Invariants become constants. Products, lookups and outputs of sequences alone become sequences."""
+    """Invariants become constants. Sums, lookups and outputs of sequences alone become sequences."""
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
     stacked, moved = set(loop.stacked), {}
     for x, outer in _outer_values(loop).items():
         is_timed = outer.ndim > x.ndim
-        if x.owner and (not is_timed or x in stacked or isinstance(x.owner.op, Contract | Gather)):
+        if x.owner and (not is_timed or x in stacked or isinstance(x.owner.op, (Gather, *_SUMS))):
             moved[x] = x.type(x.name)
             (loop.sequences if is_timed else loop.constants)[moved[x]] = outer
     return loop.substituted(moved)
@@ -106,7 +110,8 @@ class _Epilogue:
         self.links = {carry.inner: _additions(carry, readers, loop.results) for carry in loop.carries}
         self.recurrent = set(variables_under(c.following for c in loop.carries if not self.links[c.inner]))
         self.varying = downstream([*self.links, *loop.sequences], loop.results)
-        self.late_outputs = {x for x in loop.stacked if self._is_late_product(x)}
+        stacks = Counter(loop.stacked)
+        self.late_outputs = {x for x in stacks if readers[x] == stacks[x] and self._is_late_product(x)}
         self.stacked = dict.fromkeys(x for x in loop.stacked if x not in self.late_outputs)
         self.late: set[Apply] = set()
         for x in loop.stacked:
@@ -126,7 +131,7 @@ class _Epilogue:
         self.stacked.update({x: None for x in operands if x in self.varying})
 
     def _is_late_product(self, x: Variable) -> bool:
-        if x.owner is None or not isinstance(x.owner.op, Contract) or x in self.recurrent:
+        if x.owner is None or not isinstance(x.owner.op, Contract):
             return False
         fixed = [k for k in x.owner.inputs if k in self.loop.constants or isinstance(k, Constant)]
         return len(fixed) == 1 and not self.varying.isdisjoint(x.owner.inputs)

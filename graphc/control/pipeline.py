@@ -9,13 +9,15 @@ from ..graph.op import Facts
 from ..graph.shapes import Inferred, infer_shapes
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import rebuild, toposort
+from ..ops.elemwise import Elemwise
 from ..ops.slicing import WHOLE, Slice
 from ..ops.views import Rebroadcast, rebroadcast
-from ..rewrite import optimize, stabilize
-from ..rewrite.engine import Rules, rewrite
+from ..rewrite import optimize
 from ..runtime.extents import Extent, Shape
-from .bodies import SIZE_ERRORS, Enclosing, host_calls
+from ..stability import stabilize
+from .bodies import SIZE_ERRORS
 from .branches import enclose_branches
+from .callbacks import lift_callbacks, merge_callbacks
 from .inlining import inline
 from .loops import Loop, Scan
 from .merging import merge_loops
@@ -30,20 +32,22 @@ def prepare(outputs: Sequence[Variable]) -> list[Variable]:
             return node.outputs
         return node.op.with_bodies(node, lambda results, _: prepare(results))
 
-    return _share_callbacks(enclose_branches(rebuild(stabilize(inline(outputs)), change=in_loop)))
+    outputs = merge_callbacks(expand_markers(stabilize(inline(outputs))))
+    outputs, lifted = lift_callbacks(rebuild(outputs, change=in_loop))
+    return enclose_branches([*outputs, *lifted])[: len(outputs)]
 
 
-def _share_callbacks(outputs: Sequence[Variable]) -> list[Variable]:
-    """Merges equal host callbacks and the loops around them, which the optimiser never sees together."""
-    if not host_calls(toposort(outputs)):
-        return list(outputs)
+def expand_markers(outputs: Sequence[Variable]) -> list[Variable]:
+    """Spell out the scalar operations that exist only for their derivatives."""
 
-    def inside(node: Apply) -> Sequence[Variable]:
-        if not isinstance(node.op, Enclosing):
+    def expand(node: Apply) -> Sequence[Variable]:
+        if not isinstance(node.op, Elemwise) or node.op.expansion is None:
             return node.outputs
-        return node.op.with_bodies(node, lambda results, _: _share_callbacks(results))
+        result = node.op.expansion(*node.inputs)
+        result.name = node.output.name
+        return [result]
 
-    return rewrite(rebuild(merge_loops(rewrite(outputs, Rules())), change=inside), Rules())
+    return rebuild(outputs, change=expand)
 
 
 def _use_final_carry(node: Apply) -> Sequence[Variable]:

@@ -114,6 +114,10 @@ class OpFromGraph(Inlined, Op):
         """Of the inputs that users give."""
         return len(self.local_inputs) - len(self.shared_inputs)
 
+    @property
+    def is_transparent(self) -> bool:
+        return type(self) is OpFromGraph and self._pattern is None and all(map(_is_default, self._rules))
+
     def make_node(self, *inputs: Any) -> Apply:
         return super().make_node(*inputs, *(self.shared_inputs if len(inputs) == self._count else ()))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
 
 from ..control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
 from ..errors import NullTypeGradError
@@ -14,7 +15,7 @@ from ..graph.walk import toposort
 from ..ops.markers import Identity
 from ..ops.random import Sample, gradient_error
 from ..ops.views import filled_like, rebroadcast
-from ..rewrite.logarithms import StableLog, stable_log
+from ..stability import StableForms
 from .flow import Flow, through
 from .placeholders import NullType
 
@@ -22,15 +23,6 @@ from .placeholders import NullType
 def zero_gradient(x: Variable) -> Variable:
     dtype = x.dtype if x.dtype in FLOATS else dtype_name(None)
     return x.zeros_like(dtype) if is_encoded(x) else rebroadcast(filled_like(x, 0, dtype), x.broadcastable)
-
-
-def _through_stable_log(form: StableLog, flow: Flow) -> Flow:
-    for move in form.moves:
-        moved = through(move, [flow], [k == 0 for k in range(len(move.inputs))])[0]
-        assert moved is not None
-        flow = moved
-    term = form.gradient(flow.value)
-    return flow.followed_by(term) if form.elementwise else Flow(term)
 
 
 def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:
@@ -43,6 +35,8 @@ class Backward:
 
     Nothing flows on from a variable in `constant`, though it has a gradient of its own. Inside a branch of an
     `ifelse` a flow holds only where the branch is taken, and `paths` says which that is.
+
+    The walk goes through stable forms, but through none that would skip an `observed` variable.
     """
 
     def __init__(
@@ -51,20 +45,24 @@ class Backward:
         wrt: Iterable[Variable],
         constant: Iterable[Variable] = (),
         known: Mapping[Variable, Variable] | None = None,
+        observed: Iterable[Variable] = (),
     ) -> None:
+        self.seeds, self.wrt = list(seeds), set(wrt)
         self.constant = set(constant)
         self.known = dict(known or {})
         self.flows = {variable: Flow(g) for variable, g in self.known.items()}
         self.paths: dict[Variable, Path] = {}
         self.undefined: dict[Variable, NullTypeGradError] = {}
-        for variable, g in seeds:
+        for variable, g in self.seeds:
             self._receive(variable, Flow(g))
         self.reached = set(self.flows)  # Connected to a seed, if only by a gradient of zero.
         self.felt = set(self.flows)  # Likewise, but by a path that no `zero_grad` cuts.
-        self.varying = set(wrt)  # Connected to one of `wrt`.
-        self.observed = {*self.varying, *self.constant, *self.known}
+        self.varying = set(self.wrt)  # Connected to one of `wrt`.
 
-        nodes = toposort(self.flows, self.constant)
+        opaque = {*self.constant, *self.known, *observed}
+        forms = StableForms(self.flows, self.constant, opaque)
+        self.skipped = forms.skipped - opaque
+        nodes = toposort(self.flows, self.constant, forms.detours)
         for node in nodes:
             for index, output in enumerate(node.outputs):
                 sources = (node.inputs[k] for k in node.op.connected(node, index))
@@ -76,11 +74,18 @@ class Backward:
 
     def gradient(self, x: Variable) -> Variable | None:
         """None if no seed depends on the values of x."""
+        if x in self.skipped:
+            return self._observing.gradient(x)
         if x in self.undefined:
             raise self.undefined[x]
         if x in self.flows:
             return _widened(self.flows[x], x, self.paths.get(x, ()), ()).value
         return zero_gradient(x) if x in self.reached else None
+
+    @cached_property
+    def _observing(self) -> Backward:
+        """A second walk, for variables such as the p of `log(p)`, so that the others stay stable."""
+        return Backward(self.seeds, self.wrt & self.skipped, self.constant, self.known, self.wrt)
 
     def _receive(self, x: Variable, flow: Flow, path: Path = ()) -> None:
         if x in self.known:
@@ -122,10 +127,6 @@ class Backward:
             return
         path = common_path(list(paths.values()))
         flows = [_widened(self.flows[x], x, paths[x], path) if x in paths else None for x in node.outputs]
-        form = stable_log(node)
-        if form and flows[0] and form.source in self.varying and self.observed.isdisjoint(form.skipped):
-            self._receive(form.source, _through_stable_log(form, flows[0]), path)
-            return
         for x, flow, want in zip(node.inputs, through(node, flows, wanted), wanted, strict=False):
             if not flow or not want or x in self.known:
                 continue

@@ -17,8 +17,11 @@ from ..graph.variable import Apply, Variable
 from ..graph.walk import toposort, variables_under
 from ..ops.elemwise import cast
 from ..ops.markers import Identity
-from ..ops.views import Grads, rebroadcast
-from ..rewrite.logarithms import stable_log
+from ..ops.pooling import Pool
+from ..ops.reduction import Reduce
+from ..ops.scalar import MAXIMUM
+from ..ops.views import Grads, filled_like, rebroadcast
+from ..stability import StableForms
 from .backward import backpropagate, zero_gradient
 
 
@@ -33,19 +36,20 @@ class HasTangents:
 def push_forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> list[Variable | None]:
     """The change of each output, or None if it depends on none of the seeded variables."""
     changes = {x: _like(change, x) for x, change in seeds.items()}
-    needed = set(variables_under(outputs, seeds))
-    for node in toposort(outputs, seeds):
+    detours = StableForms(outputs, seeds, seeds).detours
+    needed = set(variables_under(outputs, seeds, detours))
+    for node in toposort(outputs, seeds, detours):
         given = [changes.get(x) for x in node.inputs]
+        if detours.get(node.outputs[0]) is node:
+            if given[0] is not None:
+                changes[node.output] = given[0]
+            continue
         used = [x for x in node.outputs if x in needed]
         moved = [x for x in used if any(given[k] is not None for k in node.op.connected(node, x.index))]
         if not moved:
             continue
         with on_behalf_of(node.site):
-            form = stable_log(node)
-            if form and form.source in changes and seeds.keys().isdisjoint(form.skipped):
-                results = _transposed(node, moved, {form.source: changes[form.source]})
-            else:
-                results = _through(node, moved, given)
+            results = _through(node, moved, given)
             for x in moved:
                 change = results[x.index]
                 changes.setdefault(x, zero_gradient(x) if change is None else _like(change, x))
@@ -72,6 +76,10 @@ def _through(node: Apply, moved: Sequence[Variable], given: Grads) -> Grads:
         case IfElse():
             sides = [_or_zeros(changes.get(x), x) for taken in (True, False) for x in side_of(node, taken)]
             return IfElse().make_node(node.inputs[0], *sides).outputs
+        case Reduce("max" | "min" | "top") | Pool("output", "max"):  # Ties share the change between them.
+            ones = {x: filled_like(x, 1) for x in changes}
+            total, ties = (_transposed(node, moved, moves)[0] for moves in (changes, ones))
+            return [None if total is None else total / MAXIMUM(ties, 1)]
         case Scan():
             return _through_loop(node, given)
         case HasTangents() if (results := node.op.tangents(node, given)) is not None:
@@ -81,12 +89,11 @@ def _through(node: Apply, moved: Sequence[Variable], given: Grads) -> Grads:
 
 def _transposed(node: Apply, moved: Sequence[Variable], changes: Mapping[Variable, Variable]) -> Grads:
     probes = {x: Identity()(zero_gradient(x)) for x in moved if x.dtype in FLOATS}
-    # Naming what is constant keeps each walk to this node's neighbourhood.
     sources = list(changes)
-    others = node.inputs if set(sources) <= set(node.inputs) else sources
-    terms = backpropagate(probes.items(), sources, others)
+    # Naming what is constant keeps each walk to this node's neighbourhood.
+    terms = backpropagate(probes.items(), sources, node.inputs)
     seeds = [(term, changes[x]) for x, term in zip(sources, terms, strict=True) if term is not None]
-    fixed = [*probes.values(), *node.outputs, *node.inputs, *sources]
+    fixed = [*probes.values(), *node.outputs, *node.inputs]
     results = dict(zip(probes, backpropagate(seeds, list(probes.values()), fixed), strict=True))
     return [results.get(x) for x in node.outputs]
 

@@ -7,9 +7,16 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from .sites import on_behalf_of
 from .variable import Apply, Variable
 
+_NONE: Mapping[Variable, Apply] = {}
 
-def variables_under(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Variable]:
-    """Each variable that the outputs need, once, after its own inputs. Those in `stop` count as inputs."""
+
+def variables_under(
+    outputs: Iterable[Variable], stop: Container[Variable] = (), detours: Mapping[Variable, Apply] = _NONE
+) -> list[Variable]:
+    """Each variable that the outputs need, once, after its own inputs. Those in `stop` count as inputs.
+
+    A variable that has a detour counts as made by that node.
+    """
     order: dict[Variable, None] = {}
     pending = [(output, False) for output in reversed(list(outputs))]
     while pending:
@@ -19,14 +26,18 @@ def variables_under(outputs: Iterable[Variable], stop: Container[Variable] = ())
         if ready or variable.owner is None or variable in stop:
             order[variable] = None
         else:
+            inputs = detours.get(variable, variable.owner).inputs
             pending.append((variable, True))
-            pending += [(source, False) for source in reversed(variable.owner.inputs) if source not in order]
+            pending += [(source, False) for source in reversed(inputs) if source not in order]
     return list(order)
 
 
-def toposort(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Apply]:
+def toposort(
+    outputs: Iterable[Variable], stop: Container[Variable] = (), detours: Mapping[Variable, Apply] = _NONE
+) -> list[Apply]:
     """The nodes that compute the outputs, in an order in which they can run."""
-    return list({v.owner: None for v in variables_under(outputs, stop) if v.owner and v not in stop})
+    found = variables_under(outputs, stop, detours)
+    return list({detours.get(v, v.owner): None for v in found if v.owner and v not in stop})
 
 
 def leaves(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Variable]:

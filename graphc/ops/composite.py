@@ -13,7 +13,7 @@ from ..graph.types import TensorType
 from ..graph.variable import Apply, Variable, as_variable
 from ..runtime.extents import Extent, Shape
 from .reduction import Reduce, reduce, restore_axes, without
-from .scalar import EXP, ISINF, LOG, SELECT
+from .scalar import EXP, ISINF, LOG, SELECT, STRONG_DIV, chain
 from .views import Grads
 
 
@@ -44,7 +44,7 @@ class Softmax(Composite):
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         g, p = as_variable(grads[0]), node.output
-        return [p * (g - reduce("sum", g * p, [p.ndim - 1], keepdims=True))]
+        return [chain(g - reduce("sum", chain(g, p), [p.ndim - 1], keepdims=True), p)]
 
     def dissolve(self, node: Apply) -> Variable:
         [x], last = node.inputs, (node.output.ndim - 1,)
@@ -59,17 +59,13 @@ class LogSoftmax(Softmax):
         return [shifted - np.log(np.exp(shifted).sum(-1, keepdims=True, dtype="float64"))]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [log_softmax_gradient(Softmax()(node.inputs[0]), as_variable(grads[0]))]
+        g, p = as_variable(grads[0]), Softmax()(node.inputs[0])
+        return [g - chain(reduce("sum", g, [p.ndim - 1], keepdims=True), p)]
 
     def dissolve(self, node: Apply) -> Variable:
         [x], last = node.inputs, (node.output.ndim - 1,)
         shifted = x - _top(x, last)
         return shifted - LOG(reduce("sum", EXP(shifted), last, keepdims=True))
-
-
-def log_softmax_gradient(p: Variable, g: Variable) -> Variable:
-    """For the logits, from the softmax `p` and the gradient of its logarithm."""
-    return g - p * reduce("sum", g, [p.ndim - 1], keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -90,11 +86,17 @@ class LogSumExp(Composite):
         return [np.log(np.exp(values[0] - shift).sum(self.axes, dtype="float64")) + shift.squeeze(self.axes)]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [
-            restore_axes(grads[0], self.axes) * EXP(node.inputs[0] - restore_axes(node.output, self.axes))
-        ]
+        """Not `exp(x - result)`: far from zero, the result has too few digits left."""
+        _, weights, total = self._shifted(node.inputs[0])
+        return [chain(restore_axes(STRONG_DIV(grads[0], total), self.axes), weights)]
 
     def dissolve(self, node: Apply) -> Variable:
-        top = Reduce("top", self.axes)(node.inputs[0])
+        shift, _, total = self._shifted(node.inputs[0])
+        return LOG(total) + shift
+
+    def _shifted(self, x: Variable) -> tuple[Variable, Variable, Variable]:
+        """Give a shift at which no exponential overflows, those exponentials, and their sum."""
+        top = Reduce("top", self.axes)(x)
         shift = SELECT(ISINF(top), 0, top)
-        return LOG(reduce("sum", EXP(node.inputs[0] - restore_axes(shift, self.axes)), self.axes)) + shift
+        weights = EXP(x - restore_axes(shift, self.axes))
+        return shift, weights, reduce("sum", weights, self.axes)

@@ -33,6 +33,8 @@ class Elemwise(Op):
     reference: Callable[..., Any] = field(repr=False)
     # (gradient of the result, result, *operands) -> a term for each operand. None if it is piecewise flat.
     terms: Callable[..., Grads] | None = field(default=None, repr=False)
+    # For a row that exists only for its derivative: the other rows that compute it. No back end meets it.
+    expansion: Callable[..., Variable] | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:

@@ -5,13 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ..graph.variable import Variable
+from ..graph.variable import Apply, Variable
 from .elemwise import cast
 from .joining import concatenate
 from .reduction import Cumulative
-from .scalar import AND, EQ, SELECT
+from .scalar import AND, EQ, SELECT, STRONG_DIV, chain
 from .slicing import take_slice
 from .views import Dim, Reshape, broadcast, dims, dimshuffle, rebroadcast
+
+
+class HasSignAndLog:
+    """An operation whose result is a long product, which may overflow where its logarithm is fine."""
+
+    def sign_and_log(self, node: Apply) -> Sequence[Variable]:
+        """Give the sign of the node's result, and the logarithm of its absolute value."""
+        raise NotImplementedError
 
 
 def _along(x: Variable, axis: int, part: slice) -> Variable:
@@ -50,9 +58,9 @@ def running_product_gradient(x: Variable, out: Variable, g: Variable, axis: int)
     """Zeros are factors set aside, not divided by. Two of them are enough for right second derivatives."""
     is_zero = EQ(x, 0)
     zeros_so_far = Cumulative("sum", axis)(cast(is_zero, "int64"))
-    result = from_the_end("sum", g * out, axis) / SELECT(is_zero, 1, x)
+    result = STRONG_DIV(from_the_end("sum", chain(g, out), axis), SELECT(is_zero, 1, x))
     for count in (1, 2):
         aside = AND(is_zero, EQ(zeros_so_far, count))
         others = Cumulative("prod", axis)(SELECT(aside, 1, x))
-        result = SELECT(aside, from_the_end("sum", g * others, axis), result)
+        result = SELECT(aside, from_the_end("sum", chain(g, others), axis), result)
     return result

@@ -70,7 +70,7 @@ class Reduce(Op):
             return [broadcast(g, dims(x))]
         if self.kind != "prod":  # Every tied extreme gets the whole gradient.
             return [scalar.SELECT(scalar.EQ(x, restore_axes(node.output, self.axes)), g, 0)]
-        return [g * graphc.ops.products.product_of_others(x, self.axes)]
+        return [scalar.chain(g, graphc.ops.products.product_of_others(x, self.axes))]
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from ..graph.variable import Apply, Variable, as_variable
 from .elemwise import Elemwise
 from .host import HostOp
 from .reduction import sum_like
-from .scalar import ARCTAN2, BY_NAME, EQ, EXP, LOG, SELECT, like, smooth
+from .scalar import ARCTAN2, BY_NAME, EQ, EXP, LOG, SELECT, chain, like, smooth
 from .views import Grads
 
 _STEPS: dict[str, Callable[..., Any]] = {
@@ -71,7 +71,23 @@ def _over_x(out: Variable, x: Variable) -> Variable:
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 
-ERFCX: Elemwise = _formula("erfcx", lambda out, x: 2 * x * out - like(x, 1 / _HALF_ROOT_PI))
+
+def erfcx_series(x: Variable) -> Variable:
+    """Give `sqrt(pi) * x * erfcx(x) - 1` by its asymptotic series, which is exact to rounding in the tail."""
+    step = -0.5 / x / x
+    total = step * 11
+    for odd in (9, 7, 5, 3, 1):
+        total = step * odd * (1 + total)
+    return total
+
+
+def _erfcx_slope(out: Variable, x: Variable) -> Variable:
+    """The two terms of the plain formula cancel in the tail."""
+    scale, is_far = like(x, 1 / _HALF_ROOT_PI), x > (40 if x.dtype == "float64" else 6)
+    return SELECT(is_far, scale * erfcx_series(x), 2 * x * out - scale)
+
+
+ERFCX: Elemwise = _formula("erfcx", _erfcx_slope)
 ERFINV: Elemwise = _formula("erfinv", lambda out, x: EXP(out * out) * like(x, _HALF_ROOT_PI))
 ERFCINV: Elemwise = _formula("erfcinv", lambda out, x: EXP(out * out) * like(x, -_HALF_ROOT_PI))
 GAMMA: Elemwise = smooth("gamma", np.vectorize(_gamma, otypes="d"), lambda out, x: out * PSI(x))
@@ -134,4 +150,4 @@ class SciPyFunction(HostOp):
             cause = f"{self.name} has no gradient with respect to its order or its degrees of freedom"
             raise NullTypeGradError(report(node.site, cause, "wrap that operand in zero_grad"))
         order, x = node.inputs
-        return [None, sum_like(as_variable(grads[0]) * _SLOPES[self.function](self, order, x), x)]
+        return [None, sum_like(chain(as_variable(grads[0]), _SLOPES[self.function](self, order, x)), x)]

@@ -16,7 +16,7 @@ from ..graph.values import refuse
 from ..graph.variable import Apply, Variable
 from ..native.hosted import HostedStage
 from ..native.stage import Stage
-from ..rewrite.engine import Rule, recording
+from ..rewrite.engine import recording
 from ..runtime.extents import Sizes, product
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
 from ..runtime.target import CpuTarget
@@ -62,13 +62,13 @@ def _rewrites(function: Any) -> Iterator[str]:
         after = _operation_count(rewritten(function))
     before = counted(_operation_count(function.definition.roots), "operation")
     yield f"Rewrites: {before} as written, {after} after"
-    by_rule: dict[Rule, list[Apply]] = defaultdict(list)
+    by_rule: dict[str, list[Apply]] = defaultdict(list)
     for rule, node in applied:
         by_rule[rule].append(node)
     rows = [
         (
             len(nodes),
-            rule.__name__.replace("_", " "),
+            rule.replace("_", " "),
             one_line(", ".join(dict.fromkeys(node.op.name.partition(" ")[0] for node in nodes)), 36),
             places([node.site for node in nodes if node.site]),
         )

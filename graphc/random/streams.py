@@ -78,7 +78,7 @@ class _Streams:
 
     def updates(self) -> list[tuple[SharedVariable, Variable]]:
         """The pairs (state, next state), which functions apply by default."""
-        return list(self.state_updates)
+        return [(state, vars(state).get("default_update", new)) for state, new in self.state_updates]
 
     def _first_state(self, number: int) -> np.ndarray:
         return (
@@ -94,6 +94,7 @@ class _Streams:
     ) -> Variable:
         """The conditions wrap the result, so that a parameter which decides a size stays known to a plan."""
         state = shared(self._first_state(len(self.state_updates)))
+        state.tag.is_rng = True
         source = Source(state)
         value = cast(draw(source), dtype)
         for condition in conditions:

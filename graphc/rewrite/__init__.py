@@ -1,6 +1,5 @@
 """Rewrites: graphs in, equivalent graphs out. None changes a type or replaces an input."""
 
 from .pipeline import optimize
-from .stabilisation import stabilize
 
-__all__ = ["optimize", "stabilize"]
+__all__ = ["optimize"]

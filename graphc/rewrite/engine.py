@@ -19,18 +19,23 @@ Rule: TypeAlias = Callable[[Apply], Variable | Sequence[Variable] | None]
 # A row of the scalar table, or a class of operations.
 Target: TypeAlias = Elemwise | type[Op]
 
-_applied: ContextVar[list[tuple[Rule, Apply]] | None] = ContextVar("applied", default=None)
+_applied: ContextVar[list[tuple[str, Apply]] | None] = ContextVar("applied", default=None)
 
 
 @contextmanager
-def recording() -> Iterator[list[tuple[Rule, Apply]]]:
-    """Lists each rule that is applied inside, with the node that it replaced."""
-    applied: list[tuple[Rule, Apply]] = []
+def recording() -> Iterator[list[tuple[str, Apply]]]:
+    """List the name of each rule that is applied inside, with the node that it replaced."""
+    applied: list[tuple[str, Apply]] = []
     token = _applied.set(applied)
     try:
         yield applied
     finally:
         _applied.reset(token)
+
+
+def note_applied(rule: Callable[..., object], node: Apply) -> None:
+    if (applied := _applied.get()) is not None:
+        applied.append((rule.__name__, node))
 
 
 class Rules:
@@ -52,8 +57,7 @@ class Rules:
             for rule in self._rules_for(node.op):
                 result = rule(node)
                 if result is not None:
-                    if (applied := _applied.get()) is not None:
-                        applied.append((rule, node))
+                    note_applied(rule, node)
                     pairs = zip(
                         [result] if isinstance(result, Variable) else result, node.outputs, strict=True
                     )

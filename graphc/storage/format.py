@@ -6,7 +6,7 @@ import pickle
 from typing import Any
 
 from ..control.branches import IfElse
-from ..control.loops import Scan
+from ..control.loops import Ragged, Scan
 from ..debugging.nonfinite import NanGuardMode
 from ..errors import report
 from ..extending import OpFromGraph
@@ -124,6 +124,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "sparse_stack": (primitives.Stack, ("axis", "format", "dtype")),
     "sparse_on_stored": (OnStored, ("function",)),
     "ifelse": (IfElse, ()),
+    "ragged": (Ragged, ()),
     "print": (Print, ("message", "attrs", "global_fn")),  # Pickle stores a `global_fn` by its name.
     "scan": (
         Scan,

@@ -14,6 +14,7 @@ import graphc
 from ..graph.types import FLOATS, TensorType
 from ..graph.variable import Apply, Variable, as_variable
 from ..ops.elemwise import cast
+from ..ops.products import HasSignAndLog
 from ..ops.reduction import reduce
 from ..ops.scalar import EQ, NE, SELECT
 from ..ops.views import Dim, Grads, dims
@@ -113,7 +114,7 @@ class MatrixPinv(LapackOp):
 
 
 @dataclass(frozen=True)
-class Det(LapackOp):
+class Det(LapackOp, HasSignAndLog):
     """The determinant."""
 
     def types(self, *inputs: Variable) -> list[TensorType]:
@@ -125,6 +126,9 @@ class Det(LapackOp):
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
         return [grads[0] * Cofactors()(node.inputs[0])]
+
+    def sign_and_log(self, node: Apply) -> Sequence[Variable]:
+        return SLogDet().make_node(*node.inputs).outputs
 
 
 @dataclass(frozen=True)

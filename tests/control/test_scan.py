@@ -84,7 +84,7 @@ def test_number_of_steps():
     both, _ = graphc.scan(lambda a, b, total: total + a * b, [x, y], ZERO, go_backwards=True)
     assert_array_equal(both.eval({x: [1, 2, 3], y: [10, 100]}), [300, 320])
     mapped, _ = graphc.scan(lambda a: -a, x, n_steps=n)
-    assert_array_equal(mapped.eval({x: [1, 2], n: 5}), [-1, -2])
+    assert_array_equal(mapped.eval({x: [1, 2, 3], n: 2}), [-1, -2])
     totals, _ = graphc.scan(lambda a, total: total + a, x, ZERO, n_steps=n)
     f = graphc.function([x, n], totals)
     assert_array_equal(f([1, 2, 3], 2), [1, 3])

@@ -9,7 +9,7 @@ import numpy as np
 from ...graph.types import FLOATS, dtype_name, upcast
 from ...graph.variable import Variable, as_variable
 from ...ops.composite import LogSoftmax, Softmax
-from ...ops.scalar import EXPM1, SELECT, SIGMOID, SOFTPLUS, like
+from ...ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
 from ...ops.views import with_rank
 from ..arguments import blame, describe, is_literal
 from ..elementwise import as_float, clip
@@ -38,8 +38,8 @@ def relu(x: Any, alpha: Any = 0) -> Any:
     if isinstance(x, np.ndarray) and not isinstance(alpha, Variable):
         return np.maximum(x, 0.0) + (np.minimum(x, 0.0) * alpha if np.any(alpha) else 0)
     value, leak = as_float(x), as_variable(alpha)
-    if is_literal(leak, 0):  # Selected, since -inf * 0 is NaN.
-        return SELECT(value < 0, 0, value * SELECT(value > 0, like(value, 1), like(value, 0.5)))
+    if is_literal(leak, 0):
+        return RELU(value)
     return value * SELECT(value > 0, 1, SELECT(value < 0, leak, 0.5 * leak + 0.5))
 
 

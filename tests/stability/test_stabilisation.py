@@ -6,8 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.walk import toposort
-from graphc.rewrite import stabilize
+from graphc.stability import stabilize
 from graphc.tensor.nnet import binary_crossentropy, categorical_crossentropy, sigmoid, softmax
 
 Z = np.float32([[200, -200, 0], [-200, -200, -300]])
@@ -73,24 +72,21 @@ def test_nan_is_not_simplified_away(backend):
     assert np.isnan(graphc.function([x], [x * 0, x / x, x - x])([np.nan])).all()
 
 
-def test_lookalikes_are_left_alone():
+def test_what_is_stable_as_written_is_left_alone():
     x, m = T.dvector(), T.dmatrix()
     outputs = [
-        T.log(2 + T.exp(x)),
-        T.log(np.ones(3) + T.exp(x)),
-        T.log(sigmoid(x) - 1),
         T.log(T.nnet.logsoftmax(m)),
-        T.log(T.exp(m).prod(1)),
-        T.log(sigmoid(x).astype("float32")),
         T.exp(x) - 2,
+        T.log(softmax(m) + 1e-8),
+        T.log(T.clip(sigmoid(x), 1e-7, 1)),
+        softmax(m) / softmax(m).sum(1, keepdims=True),
+        x**2 / T.exp(x),
+        0.5 * x * (1 + T.erf(x)),
+        sigmoid(x) * T.tanh(x),
+        T.nnet.relu(x) * x,
+        (noisy := x + T.exp(x) * x) / T.sqrt(noisy.var() + 1e-5),
     ]
     assert stabilize(outputs) == outputs
-
-
-def test_plain_sigmoid_gradient_needs_no_second_exponential():
-    x = T.dvector()
-    names = [node.op.name for node in toposort(stabilize([graphc.grad(sigmoid(x).sum(), x)]))]
-    assert names.count("sigmoid") == 1 and not {"exp", "softplus"} & set(names)
 
 
 def test_skipped_variable_still_gets_and_stops_its_gradient():

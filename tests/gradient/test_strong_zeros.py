@@ -1,0 +1,114 @@
+"""What the cost does not use gives no gradient, even if it is NaN. And slopes stay right at the extremes."""
+
+import numpy as np
+from numpy.testing import assert_allclose
+
+import graphc
+import graphc.tensor as T
+from graphc.ifelse import ifelse
+from graphc.tensor.nnet import categorical_crossentropy, conv2d, softmax
+from graphc.tensor.signal.pool import pool_2d
+
+NAN = np.nan
+KEPT = np.array([True, False, True])
+# Each adds up the first and the last element of a vector.
+CHOICES = {
+    "indices": lambda v: v[[0, 2]].sum(),
+    "a slice": lambda v: v[::2].sum(),
+    "a mask": lambda v: v[T.as_tensor_variable(KEPT).nonzero()].sum(),
+    "a switch": lambda v: T.switch(KEPT, v, 0).sum(),
+    "an overwrite": lambda v: T.set_subtensor(v[1], 0).sum(),
+    "an overwrite by indices": lambda v: T.set_subtensor(v[[1]], 0).sum(),
+}
+
+
+def test_unused_elements(backend):
+    w, bad = T.dvector(), np.array([1, NAN, 2])
+    formulas = [
+        lambda w, t: (w - t) ** 2,
+        lambda w, t: T.sqrt(w * t) / t,
+        lambda w, t: T.log(T.tanh(w * t) + 2) * T.nnet.sigmoid(t * w),
+        lambda w, t: T.stack([w * t, w]).prod(0),
+        lambda w, t: T.stack([w * t, w]).cumprod(0)[-1],
+        lambda w, t: softmax(T.stack([w * t, w], 1))[:, 0],
+        lambda w, t: T.log(T.exp(T.stack([w * t, w])).sum(0)),
+    ]
+    choices = [*CHOICES.values(), lambda v: v[0] + v[2], lambda v: T.sort(v)[:2].sum()]
+    got = graphc.function([w], [graphc.grad(c(f(w, bad)), w) for f in formulas for c in choices])([1, 2, 3])
+    clean = [graphc.grad(f(w, np.array([1.0, 1, 2]))[::2].sum(), w).eval({w: [1, 2, 3]}) for f in formulas]
+    assert_allclose(got, np.repeat(clean, len(choices), 0), equal_nan=False)
+
+
+def test_unused_samples_stay_out_of_the_gradients_of_weights(backend):
+    rng, x = np.random.default_rng(0), T.dtensor4()
+    weights = [graphc.shared(rng.normal(size=shape)) for shape in [(2, 1, 2, 2), (8, 5), (5, 3), (8,)]]
+    maps = pool_2d(T.tanh(conv2d(x, weights[0])), (2, 2), ignore_border=True).flatten(2)
+    p = softmax(T.nnet.relu(maps.dot(weights[1]) + 1).dot(weights[2]))
+    losses = categorical_crossentropy(p, T.arange(3)) + maps.dot(weights[3]) ** 2
+    f = graphc.function([x], [g for choose in CHOICES.values() for g in graphc.grad(choose(losses), weights)])
+    images = rng.normal(size=(3, 1, 5, 5))
+    for got, want in zip(f(np.where(KEPT[:, None, None, None], images, NAN)), f(images), strict=True):
+        assert_allclose(got, want, equal_nan=False)
+
+
+def test_unused_steps_and_outputs(backend):
+    w, xs = T.dscalar(), np.array([1, 4, NAN])
+    (states, _), _ = graphc.scan(lambda x, h: [h + T.sqrt(w * x), T.log(-w)], xs, [np.float64(0), None])
+    assert_allclose(graphc.function([w], graphc.grad(states[1], w))(1), 1.5)
+
+
+def test_a_nan_that_is_used_still_shows(backend):
+    w = T.dvector()
+    slope = graphc.grad((w * np.array([NAN, NAN, 1]))[1:].sum(), w)
+    assert_allclose(graphc.function([w], slope)([1, 2, 3]), [0, NAN, 1])
+
+
+def test_second_derivatives_where_the_first_is_zero(backend):
+    x = T.dvector()
+    slope = graphc.grad(T.sqr(T.log(x) * T.exp(x - 1))[::2].sum(), x)
+    assert_allclose(graphc.function([x], graphc.grad(slope.sum(), x))([1, -1, 1]), [2, 0, 2])
+
+
+def test_slopes_at_extremes(backend):
+    x, v = T.fvector(), np.array([2.0, 50, 80])
+    cases = {
+        T.nnet.sigmoid(x): np.exp(-v) / (1 + np.exp(-v)) ** 2,
+        T.nnet.sigmoid(-x): -np.exp(-v) / (1 + np.exp(-v)) ** 2,
+        T.arcsinh(T.exp(x)): np.exp(v) / np.hypot(1, np.exp(v)),
+        T.arcsinh(-T.exp(-x)): np.exp(-v) / np.hypot(1, np.exp(-v)),
+        T.arccosh(T.exp(x)): np.exp(v) / np.sqrt(np.exp(2 * v) - 1),
+        T.arctan2(T.exp(x), np.exp(v).astype("float32")): [0.5] * 3,
+        T.arctan2(T.exp(-x), np.exp(-v).astype("float32")): [-0.5] * 3,
+        T.erfcx(x * 100): -100 / np.sqrt(np.pi) * ((100 * v) ** -2 - 1.5 * (100 * v) ** -4),
+    }
+    got = graphc.function([x], [graphc.grad(y.sum(), x) for y in cases])(v.astype("float32"))
+    assert_allclose(got, list(cases.values()), rtol=1e-5)
+
+
+def test_derivatives_of_a_power_at_zero(backend):
+    x, y = T.dvectors(2)
+    by_x, by_y = graphc.grad((x**y).sum(), [x, y])
+    f = graphc.function([x, y], [by_x, graphc.grad(by_x.sum(), y), graphc.grad(by_y.sum(), x)])
+    b = np.array([0.0, 1, 2])
+    assert_allclose(f(np.full(3, 4.0), b)[1:], [4 ** (b - 1) * (1 + b * np.log(4))] * 2)
+    assert_allclose(f(np.zeros(3), b)[0], [0, 1, 0])
+
+
+def test_forward_mode_moves_a_tied_extreme_by_the_mean_change(backend):
+    x = T.dmatrix()
+    forms = [x.max(), x.min(1), pool_2d(x, (2, 2), ignore_border=True)]
+    changes = graphc.function([x], T.Rop(forms, x, T.constant([[1.0, 3], [5, 7]])))([[7, 7], [2, 7]])
+    for got, want in zip(changes, [11 / 3, [2, 5], [[11 / 3]]], strict=True):
+        assert_allclose(got, want)
+
+
+def test_the_condition_of_ifelse_gets_zeros(backend):
+    w = T.dvector()
+    cost = ifelse(w.sum() > 0, np.float64(2), np.float64(5))
+    assert_allclose(graphc.function([w], graphc.grad(cost, w))([1, 2]), [0, 0])
+
+
+def test_a_float16_gradient_of_many_terms_is_rounded_once():
+    w = graphc.shared(np.float16(0))
+    cost = sum((w * np.float16(k)).astype("float16") for k in [2048] + [1] * 40 + [-2048])
+    assert graphc.grad(cost, w).eval() == 40
