@@ -18,6 +18,7 @@ from numpy.testing import assert_array_equal
 
 from graphc.runtime import extents
 from graphc.runtime.cache import Cache
+from graphc.runtime.cpu import encoding
 from graphc.runtime.cpu.device import CpuDevice
 from graphc.runtime.cpu.loader import driver_text
 from graphc.runtime.device import ArraySpec, Cell
@@ -352,24 +353,31 @@ def test_signal_stops_a_loop_and_its_handler_may_call(build):
     assert seen == [2e6, 2e6] and cell.read() == 0
 
 
-def test_nothing_is_leaked(build):
-    cell, x = Cell(np.zeros(3)), np.ones(3)
+def test_nothing_is_leaked(build, monkeypatch):
+    dtype = np.dtype("float64", metadata={"of": "this test"})  # NumPy's own is counted by the whole process.
+    monkeypatch.setattr(encoding, "_dtype_pointer", lambda name: id(dtype))
+    cell, x = Cell(np.zeros(3)), np.ones(3, dtype)
+    frozen = np.ones(3, dtype)  # The driver must copy it before it overwrites it.
+    frozen.flags.writeable = False
+    overwritten = Cell(frozen)
     outputs = [Output("float64", (3,)), Output("float64", (3,), replaces=1)]
     fail = launch("I(0)[s[0]] = s[1]", [STATUS], [0, equal(N, 2)])
-    runner = build([VECTOR], plan([fail], outputs, [N], checks=(ValueError,)), cells=[cell])
+    steps = plan([fail], outputs, [N], overwrites=(2,), checks=(ValueError,))
+    runner = build([VECTOR], steps, cells=[cell, overwritten])
+    assert runner.try_run(x)[0].dtype is dtype
 
     def exercise():
         for _ in range(500):
-            runner.try_run(x)
-            runner.try_run(x[:0])
+            overwritten.slot[0] = frozen
             with pytest.raises(ValueError, match="0, 0"):
                 runner.try_run(x[:2])
+            runner.try_run(x[:0])
+            runner.try_run(x)
         gc.collect()
-        return sys.getrefcount(x), sys.getrefcount(x.dtype), sys.getallocatedblocks()
+        return sys.getrefcount(x), sys.getrefcount(frozen), sys.getrefcount(dtype), sys.getallocatedblocks()
 
     before, after = exercise(), exercise()
-    # The whole process shares the last two counts. A leak would move them by 500 or more.
-    assert after[0] == before[0] and abs(after[1] - before[1]) < 100 and after[2] - before[2] < 100
+    assert after[:3] == before[:3] and after[3] - before[3] < 100
     storage = weakref.ref(cell.read())
     runner = cell = None
     assert storage() is None
