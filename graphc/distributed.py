@@ -17,10 +17,13 @@ from .graph.values import refuse
 from .graph.variable import as_variable
 from .ops.averaging import MeanOverRanks, joined
 from .ops.elemwise import cast
-from .ranks.lockstep import require_alike
+from .ranks.comparing import require_alike
+from .ranks.lockstep import layout_of
+from .ranks.weights import PER_RANK
 from .runtime.device import aligned_copy
+from .runtime.snapshots import assign
 
-__all__ = ["rank", "size", "shard", "broadcast", "mean"]
+__all__ = ["rank", "size", "shard", "broadcast", "per_rank", "mean"]
 
 joined()
 
@@ -48,21 +51,29 @@ def shard(array: Any) -> Any:
     return array[rows * job.rank // job.size : rows * (job.rank + 1) // job.size]
 
 
-def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable]) -> None:
-    """Give these variables the values that they have on rank 0. Every rank must call it."""
-    given: Any = shared_variables
+def _variables(given: Any, function: str) -> list[SharedVariable]:
     variables = [given] if hasattr(given, "ndim") or not isinstance(given, Iterable) else list(given)
     for x in variables:
         if not isinstance(x, SharedVariable):
-            refuse(f"broadcast is given {x!r}, which is not a shared variable", "give a list of those")
+            refuse(f"{function} is given {x!r}, which is not a shared variable", "give a list of those")
+    return variables
+
+
+def per_rank(shared_variables: SharedVariable | Iterable[SharedVariable]) -> None:
+    """Declare that these weights are meant to differ between the ranks, which then do not compare them."""
+    PER_RANK.update(x.cell for x in _variables(shared_variables, "per_rank"))
+
+
+def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable]) -> None:
+    """Give these variables the values that they have on rank 0. Every rank must call it."""
+    variables = _variables(shared_variables, "broadcast")
     if job := joined():
-        layouts = [f"{x.type}" if is_encoded(x) else f"{x.dtype} {x.cell.shape}" for x in variables]
-        facts = {f"variable {k} of the broadcast": layout for k, layout in enumerate(layouts, start=1)}
+        facts = {f"variable {k} of the broadcast": layout_of(x) for k, x in enumerate(variables, start=1)}
         require_alike(job, facts, "is broadcasting variables")
         for x in variables:
             value = job.broadcast(x.cell.read(), "is broadcasting a value")
             if job.rank:
-                x.cell.slot[0] = aligned_copy(value)
+                assign([x.cell], [aligned_copy(value)])
 
 
 def mean(variables: Any) -> Any:

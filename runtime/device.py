@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -28,10 +29,15 @@ def aligned_copy(array: np.ndarray) -> np.ndarray:
     return copy
 
 
+value_in = operator.itemgetter(0)  # Mapped over slots, it reads them all at one moment.
+
+
 class Cell:
     """A shared variable's value. It lives wherever it was last used, and moves on demand."""
 
     _latest = 0
+    assignments = 0  # How often this process has set cells from outside a function.
+    assigned = 0  # That count, when this cell was last set so.
 
     def __init__(self, value: np.ndarray | DeviceArray, serial: int | None = None) -> None:
         """Serials give the order in which cells were made, for checkpoints. A copy has its original's."""
@@ -49,8 +55,15 @@ class Cell:
         return value if isinstance(value, np.ndarray) else value.to_host()
 
     def to_host(self) -> np.ndarray:
-        value = self.slot[0] = self.read()
+        stored = self.slot[0]
+        value = stored if isinstance(stored, np.ndarray) else stored.to_host()
+        self.move(stored, value)
         return value
+
+    def move(self, old: object, new: np.ndarray | DeviceArray) -> None:
+        """Put `new` in place of `old`, unless another thread or a signal's handler has replaced that."""
+        if self.slot[0] is old:
+            self.slot[0] = new
 
     def __int__(self) -> int:
         return int(self.read())

@@ -1,30 +1,19 @@
-"""Keeps signals and forks from catching a step half done."""
+"""Keeps the handlers of signals from catching a step half done."""
 
 from __future__ import annotations
 
 import importlib
-import operator
-import os
 import signal
 import threading
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from itertools import compress
 from typing import Any
-
-from .device import Cell
 
 # `signal` wraps these functions in conversions to enums, which cost more than a small step does.
 _signals = importlib.import_module("_signal")
-# Ctrl-C, and those with which people time out or save a run.
-_HELD = [int(s) for s in (signal.SIGINT, signal.SIGTERM, signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2)]
-
-
-def assign_together(cells: Iterable[Cell], values: Iterable[Any]) -> None:
-    """No Python code runs between the first assignment and the last, and so no signal's handler does."""
-    slots, new = [cell.slot for cell in cells], list(values)
-    old = [slot[0] for slot in slots]  # Freeing one may run a finaliser.
-    deque(map(operator.setitem, slots, [0] * len(old), new), maxlen=0)
+# Ctrl-C, and those with which people, terminals and batch systems time out, end or save a run.
+_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGXCPU", "SIGUSR1", "SIGUSR2")
+_HELD = [int(signal.Signals[name]) for name in _NAMES]
 
 
 class _HeldSignals:
@@ -37,16 +26,17 @@ class _HeldSignals:
         self._running: set[int] = set()  # A handler that calls a function must not meet its own signal there.
 
     def hold(self) -> None:
-        if not _on_main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return
-        for number in _HELD if self._depth == 0 else ():
-            if callable(handler := _signals.getsignal(number)) and handler != self._receive:
-                self._handlers[number] = handler
-                _signals.signal(number, self._receive)
+        if self._depth == 0:
+            for number in compress(_HELD, map(callable, map(_signals.getsignal, _HELD))):
+                if (handler := _signals.getsignal(number)) != self._receive:
+                    self._handlers[number] = handler
+                    _signals.signal(number, self._receive)
         self._depth += 1
 
     def release(self) -> None:
-        if not _on_main_thread():
+        if threading.get_ident() != threading.main_thread().ident:
             return
         self._depth -= 1
         if self._depth == 0:
@@ -58,14 +48,22 @@ class _HeldSignals:
                         _signals.signal(number, handler)
 
     def deliver(self) -> None:
-        """At a point where the step can still be abandoned."""
-        for number in list(self._pending) if self._pending and _on_main_thread() else ():
-            if number in self._pending and number not in self._running:
+        """Run handlers until none is waiting. Call it only where the step can still be abandoned."""
+        if not self._pending or threading.get_ident() != threading.main_thread().ident:
+            return
+        try:
+            while (number := self._next()) is not None:
                 try:
                     self._running.add(number)
                     self._handlers[number](number, self._pending.pop(number, None))
                 finally:
                     self._running.discard(number)
+        except BaseException:
+            self.deliver()  # Ctrl-C must not cost a handler that saves its turn.
+            raise
+
+    def _next(self) -> int | None:
+        return next((number for number in list(self._pending) if number not in self._running), None)
 
     def _receive(self, number: int, frame: Any) -> None:
         self._pending[number] = frame
@@ -74,13 +72,3 @@ class _HeldSignals:
 
 
 signals = _HeldSignals()
-
-
-def _on_main_thread() -> bool:
-    return threading.get_ident() == threading.main_thread().ident
-
-
-def lock_per_process() -> Callable[[], AbstractContextManager[Any]]:
-    """Gives a re-entrant lock. A forked child gets a new one, since the holder's thread is not in it."""
-    locks: dict[int, AbstractContextManager[Any]] = defaultdict(type(threading.RLock()))
-    return lambda: locks[os.getpid()]

@@ -40,7 +40,9 @@ class OutOfStep(RuntimeError):
 @dataclass(eq=False)
 class _RollCall:
     activity: str
-    extremes: np.ndarray  # Becomes the largest digest of an activity, and minus the smallest.
+    extremes: (
+        np.ndarray
+    )  # Becomes the largest digest of an activity, minus the smallest, and whether any asks.
     request: Any
 
 
@@ -92,6 +94,8 @@ class Job:
         self._turn = threading.RLock()
         self._step = ""
         self._is_awaited = False  # Whether the others know that this rank has begun the step.
+        self._asks = False
+        self.is_asked = False  # Whether any rank has asked, in this step so far.
         self._unagreed: deque[Sum] = deque()
         self._travelling: deque[Sum] = deque()
         self._dispute: str | None = None
@@ -121,6 +125,17 @@ class Job:
             self._data.Bcast(result.reshape(-1).view(f"u{array.itemsize}"))  # MPI need have no float16.
             return result
 
+    def send_to_first(self, array: np.ndarray) -> None:
+        """Send rank 0 an array. The ranks must have agreed that it is about to `receive` it."""
+        with self._turn:
+            self._data.Send(np.ascontiguousarray(array).reshape(-1).view(f"u{array.itemsize}"), 0)
+
+    def receive(self, source: int, dtype: str, shape: tuple[int, ...]) -> np.ndarray:
+        array = np.empty(shape, dtype)
+        with self._turn:
+            self._data.Recv(array.reshape(-1).view(f"u{array.itemsize}"), source)
+        return array
+
     def start(self, array: np.ndarray, activity: str) -> Sum:
         """Begins a sum in place, without waiting for any rank. It moves on only inside our methods."""
         self._unagreed.append(Sum(array, self._announce(activity)))
@@ -146,11 +161,15 @@ class Job:
             self.finish(started)
 
     @contextlib.contextmanager
-    def step(self, name: str) -> Iterator[None]:
-        """One call of a function. A rank that fails halfway would leave the others waiting for the rest."""
+    def step(self, name: str, asks: bool = False) -> Iterator[None]:
+        """Enclose one call of a function. A rank that fails halfway would leave the others waiting.
+
+        A rank that `asks` sets `is_asked` on all. That travels with the step's roll calls, at no cost.
+        """
         with self._turn:
-            outer = self._step, self._is_awaited  # A host callback may call another function.
-            self._step, self._is_awaited = f" in {name}", False
+            # A host callback may call another function.
+            outer = self._step, self._is_awaited, self._asks, self.is_asked
+            self._step, self._is_awaited, self._asks, self.is_asked = f" in {name}", False, asks, False
             try:
                 yield
             except BaseException as error:
@@ -159,7 +178,7 @@ class Job:
                     self._abort("failed in a step that the others have begun")
                 raise
             finally:
-                self._step, self._is_awaited = outer
+                self._step, self._is_awaited, self._asks, self.is_asked = outer
 
     def _announce(self, activity: str) -> _RollCall:
         if self._dispute:
@@ -170,7 +189,7 @@ class Job:
                 "Fix: do that in the process that the launcher started."
             )
         activity, self._is_awaited = activity + self._step, True
-        extremes = np.array([digest := _digest(activity), -digest], np.int64)
+        extremes = np.array([digest := _digest(activity), -digest, self._asks], np.int64)
         request = self._roll_calls.Iallreduce(self._mpi.IN_PLACE, extremes, self._mpi.MAX)
         return _RollCall(activity, extremes, request)
 
@@ -181,7 +200,9 @@ class Job:
                 os.sched_yield()
             else:
                 time.sleep(_NAP_SECONDS)
-        if sum(roll_call.extremes.tolist()):
+        largest, minus_smallest, is_asked = roll_call.extremes.tolist()
+        self.is_asked |= is_asked > 0
+        if largest + minus_smallest:
             self._dispute = self._explain(roll_call.activity)
             raise OutOfStep(self._dispute)
 
@@ -241,7 +262,8 @@ class Job:
 
 
 _job: Job | None = None
-_joining = threading.Lock()
+_joining = threading.RLock()
+on_joining: list[Callable[[Job], None]] = []
 
 
 def current() -> Job | None:
@@ -273,4 +295,6 @@ def join(locate: Callable[[], Site | None]) -> Job | None:
         if MPI.COMM_WORLD.size > 1:
             os.environ[MEMBER] = str(os.getpid())
             _job = Job(MPI, locate)
+            for action in on_joining:
+                action(_job)
         return _job

@@ -218,6 +218,11 @@ class Plan:
     # The int64s that a GPU's kernels read from memory, so that a recorded launch serves any batch index.
     parameters: tuple[Extent, ...] = ()
 
+    @property
+    def updated(self) -> set[int]:
+        """The inputs that a call overwrites or replaces."""
+        return {*self.overwrites, *(out.replaces for out in self.outputs if out.replaces is not None)}
+
 
 # Times plans that have no inputs, at some sizes, and gives the place of the quickest.
 Judge: TypeAlias = Callable[[Sequence[Plan], Sizes], int]

@@ -1,7 +1,9 @@
 """Checkpoints hold all of a run's state, are written atomically, and load wholly or not at all."""
 
+import contextlib
 import copy
 import errno
+import itertools
 import json
 import os
 import pickle
@@ -85,6 +87,57 @@ def test_the_sample_of_version_1_opens():
         assert_same(variable.get_value(), expected[key].get_value(), 1e-5, key)
 
 
+def test_the_sample_of_version_2_gives_a_plain_run_the_values_of_rank_0():
+    state = {"w": graphc.shared(np.zeros(2)), "seen": graphc.shared(0)}
+    graphc.load(SAMPLES / "checkpoint_2.safetensors", state)
+    assert [x.get_value().tolist() for x in state.values()] == [[1, 2], 10]
+
+
+def namesakes(name="W"):
+    return [graphc.shared(np.full(2, fill), name) for fill in (1.0, 2.0)]
+
+
+@pytest.mark.parametrize("name", ["W", None])
+@pytest.mark.parametrize("wrap", [lambda state: state, lambda state: {"model": state}])
+def test_variables_of_one_name_never_load_crosswise(path, name, wrap):
+    first, second = namesakes(name)
+    f = graphc.function([], second - first)
+    for saved, loaded in itertools.product([f, [first, second], [second, first], [second, f]], repeat=2):
+        graphc.save(path, wrap(saved))
+        agree = len({state is f or state[0] is first for state in (saved, loaded)}) == 1
+        with contextlib.nullcontext() if agree else pytest.raises(CheckpointError, match="another order"):
+            graphc.load(path, wrap(loaded))
+        assert f().tolist() == [1, 1]
+
+
+def test_keys_or_shapes_settle_which_namesake_is_which(path):
+    graphc.save(path, namesakes())
+    first, second = namesakes()
+    graphc.load(path, {"W#1": second, "W#2": first})
+    assert (first.get_value()[0], second.get_value()[0]) == (2, 1)
+    graphc.save(path, [graphc.shared(np.ones(2)), graphc.shared(np.ones(3))])
+    longer, shorter = graphc.shared(np.zeros(3)), graphc.shared(np.zeros(2))
+    graphc.load(path, [shorter, longer])
+    assert longer.get_value().all() and shorter.get_value().all()
+
+
+def test_a_file_that_does_not_give_the_order_of_making_loads_by_number(path):
+    tensors, (first, second) = {"W#1": np.zeros(2), "W#2": np.ones(2)}, namesakes()
+    safetensors.numpy.save_file(tensors, path)
+    graphc.load(path, [second, first])
+    assert (first.get_value()[0], second.get_value()[0]) == (1, 0)
+    safetensors.numpy.save_file(tensors, path, {"graphc.made": '[["W#1", "W#2"]]'})
+    with pytest.raises(CheckpointError, match="'W#2' .* may be the file's 'W#1'"):
+        graphc.load(path, [second, first])
+
+
+def test_only_loading_needs_safetensors(path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "safetensors", None)
+    graphc.save(path, pair())
+    with pytest.raises(ImportError, match="pip install safetensors"):
+        graphc.load(path, pair())
+
+
 @pytest.mark.parametrize("twin", [copy.copy, copy.deepcopy, lambda step: pickle.loads(pickle.dumps(step))])
 def test_keys_follow_names_and_the_order_of_creation(path, twin):
     step, variables = trained(3)
@@ -121,7 +174,17 @@ def test_lists_dicts_and_exclusions(path):
 
 
 @pytest.mark.parametrize(
-    "state", [np.zeros(3), [1.0], {1: graphc.shared(0)}, "W", None, [], graphc.tensor.vector()]
+    "state",
+    [
+        np.zeros(3),
+        [1.0],
+        {1: graphc.shared(0)},
+        graphc.shared(0, "\udcff"),
+        "W",
+        None,
+        [],
+        graphc.tensor.vector(),
+    ],
 )
 def test_what_is_not_state_is_refused(path, state):
     with pytest.raises((TypeError, ValueError), match=r"(?s)test_checkpoints\.py.*Fix: "):
@@ -167,11 +230,13 @@ def test_any_cut_or_changed_byte_is_reported_and_loads_nothing(path):
 @pytest.mark.parametrize(
     ("header", "message"),
     [
-        ({"__metadata__": {"graphc.version": "2"}}, "version 2"),
+        ({"__metadata__": {"graphc.version": "3"}}, "version 3"),
         ({"W": {"dtype": "BF16", "shape": [0], "data_offsets": [0, 0]}}, "'BF16', a dtype that graphc lacks"),
         ({"W": {"dtype": "U8", "shape": [2**60], "data_offsets": [0, 2**60]}}, "cut short"),
         ({"W": {"dtype": "U8", "shape": [-1], "data_offsets": [0, -1]}}, "damaged header"),
         ({"W": []}, "damaged header"),
+        ({"__metadata__": {"graphc.made": "[1]"}}, "damaged header"),
+        ({"__metadata__": {"graphc.ranks": '[[], ["W"]]'}}, "damaged header"),
     ],
 )
 def test_headers_that_cannot_be_followed(path, header, message):

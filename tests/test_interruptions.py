@@ -128,9 +128,23 @@ def test_held_signals_merge_and_no_handler_runs_inside_itself():
         signal.raise_signal(signal.SIGUSR1)
     assert depths == []
     signals.deliver()
-    assert depths == [1]
+    assert depths == [1, 1]  # The one that came during its own handler too.
     signals.release()
     assert depths == [1, 1] and signal.signal(signal.SIGUSR1, before) is handler
+
+
+def test_a_handler_that_raises_does_not_cost_the_next_its_turn():
+    seen = []
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGHUP: lambda *_: seen.append(True)}
+    before = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    signals.hold()
+    for number in handlers:
+        signal.raise_signal(number)
+    assert seen == []
+    with pytest.raises(KeyboardInterrupt):
+        signals.release()
+    assert seen == [True]
+    assert {number: signal.signal(number, handler) for number, handler in before.items()} == handlers
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")

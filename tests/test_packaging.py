@@ -44,10 +44,10 @@ def test_wheel_holds_every_source_file_and_nothing_else(copy, wheel):
     assert {name for name in wheel.namelist() if ".dist-info/" not in name} == expected
 
 
-def test_only_numpy_and_networkx_are_required(wheel):
+def test_only_three_packages_are_required(wheel):
     metadata = message_from_bytes(wheel.read(next(n for n in wheel.namelist() if n.endswith("/METADATA"))))
     required = [line for line in metadata.get_all("Requires-Dist") if "extra ==" not in line]
-    assert sorted(line.partition(">")[0] for line in required) == ["networkx", "numpy"]
+    assert sorted(line.partition(">")[0] for line in required) == ["networkx", "numpy", "safetensors"]
 
 
 def test_installed_layout_imports_away_from_the_checkout(wheel, tmp_path):

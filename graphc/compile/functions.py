@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
+from weakref import WeakSet
 
 from ..configuration import config
 from ..configuration.pinning import pinned
@@ -18,9 +19,11 @@ from ..graph.sites import user_site
 from ..graph.variable import Variable
 from ..limits import LIMITS, limits_explained, retold
 from ..printing.pictures import notebook_view
+from ..ranks.adapting import draws
 from ..ranks.lockstep import Lockstep
 from ..rehearsal import hooks
 from ..runtime import job
+from ..runtime.launchers import launcher
 from .definition import Definition, check_inputs, define
 from .devices import is_gpu, open_device
 from .options import Options
@@ -77,6 +80,8 @@ class Function:
             self._lockstep = Lockstep.of(definition, name)
         if self._lockstep:  # It may just have joined the job, which decides the device.
             options = replace(options, job=job.current())
+        elif not options.job and launcher():
+            _made_before_joining.add(self)
         self.compile_options = options
         device = hooks.watched(self, open_device(options) if options.mode == "FAST_RUN" else None)
         self.profile = profile_for(options.profile if profile is None else profile, name)
@@ -135,6 +140,20 @@ class Function:
     def __repr__(self) -> str:
         inputs = ", ".join(str(entry.name or entry.variable) for entry in self.definition.inputs)
         return f"<graphc function {self.name or ''}({inputs})>"
+
+
+_made_before_joining: WeakSet[Function] = WeakSet()
+
+
+def _remake_for_this_rank(ranks: job.Job) -> None:
+    """Compile again the functions that would draw rank 0's random numbers on every rank."""
+    for f in list(_made_before_joining):
+        if hasattr(f, "_try_run") and draws(f.definition.roots):  # Its making may have failed.
+            options = replace(f.compile_options, job=ranks)
+            Function.__init__(f, f.definition, f.mode, f.name, bool(f.profile), options)
+
+
+job.on_joining.append(_remake_for_this_rank)
 
 
 def function(

@@ -17,9 +17,10 @@ from ..interpreter import Interpreter
 from ..native import NativeProgram
 from ..precision import at_precision
 from ..ranks.adapting import for_this_rank
-from ..runtime.device import Cell, Device
+from ..runtime.device import Cell, Device, value_in
 from ..runtime.headroom import require_memory
-from ..runtime.interrupts import assign_together, lock_per_process
+from ..runtime.snapshots import replace_together
+from ..runtime.turns import Turn
 from .definition import Definition
 from .options import Options
 
@@ -43,20 +44,22 @@ class InterpretedProgram:
         interpreter: Compiler,
     ) -> None:
         self._interpreter = interpreter([*arguments, *shared], [*outputs, *updates.values()])
-        self._cells, self._output_count = cells, len(outputs)
+        self._slots, self._output_count = [cell.slot for cell in cells], len(outputs)
         cell_of = dict(zip(shared, cells, strict=True))
         self._updated = [cell_of[target] for target in updates]
-        self._turn = lock_per_process()
+        self._turn = Turn(cells if updates else ())
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
         return None  # Checking the arguments costs less than interpreting one node.
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         with self._turn() if self._updated else nullcontext():  # Or a thread could lose another's update.
-            values = self._interpreter([*arguments, *(cell.read() for cell in self._cells)])
+            stored = [x if isinstance(x, np.ndarray) else x.to_host() for x in [*map(value_in, self._slots)]]
+            values = self._interpreter([*arguments, *stored])
             require_memory(sum(value.nbytes for value in values))
             results = [np.array(value, order="C") for value in values]
-            assign_together(self._updated, results[self._output_count :])
+            if self._updated:
+                replace_together(self._updated, results[self._output_count :])
         return results[: self._output_count]
 
 

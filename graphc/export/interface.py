@@ -21,6 +21,7 @@ from ..graph.walk import leaves
 from ..precision import at_precision
 from ..runtime.device import Cell
 from ..runtime.extents import Extent
+from ..runtime.snapshots import Snapshot
 from . import refusals
 from .biases import fuse_biases
 from .files import write_model
@@ -51,13 +52,18 @@ def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bo
     if find_spec("onnx") is None:
         fix = "run `pip install onnx`, or install graphc with its [onnx] extra"
         raise ImportError(report(user_site(), "export_onnx needs the onnx package", fix))
-    model = _translated(function.definition, str(function.name or "graphc"), float32)
+    cells = [x.cell for x in leaves(function.definition.roots) if isinstance(x, SharedVariable)]
+    with Snapshot(cells) as snapshot:  # Another thread may be training.
+        _write(_translated(function.definition, str(function.name or "graphc"), float32, snapshot), path)
+
+
+def _write(model: Model, path: str | os.PathLike[str]) -> None:
     values = [value for body in model.body.with_inner() for value in body.values()]
     for value in values:
         if value.node and value.node.refusal:
             raise value.node.refusal
     for caution in dict.fromkeys(value.caution for value in values if value.caution):
-        warnings.warn(caution, stacklevel=2)
+        warnings.warn(caution, stacklevel=3)
     fuse_biases(model.body)
     try:
         write_model(*as_message(model), Path(path))
@@ -83,7 +89,7 @@ def _check(definition: Definition) -> None:
             raise refusals.of_sparse(x)
 
 
-def _bind_shared(scope: Scope, definition: Definition, roots: Sequence[Variable]) -> None:
+def _bind_shared(scope: Scope, definition: Definition, roots: Sequence[Variable], snapshot: Snapshot) -> None:
     values: dict[Cell, Value] = {}
     for target, update in definition.updates:
         [values[target.cell]] = refused(refusals.of_update(target, update), [target.dtype])
@@ -93,7 +99,7 @@ def _bind_shared(scope: Scope, definition: Definition, roots: Sequence[Variable]
         if is_encoded(x):
             [values[x.cell]] = refused(refusals.of_sparse(x), [x.dtype])
         elif x.cell not in values:
-            value = values[x.cell] = scope.constant(x.cell.read(), x)
+            value = values[x.cell] = scope.constant(snapshot.read(x.cell), x)
             value.name, value.source = x.name, value
         scope.bind(x, values[x.cell])
 
@@ -102,7 +108,7 @@ def _dims(scope: Scope, x: Variable, free: Mapping[Extent, str]) -> Dims:
     return [n if isinstance(n, int) else scope.required.get(n, free.get(n)) for n in scope.shapes[x]]
 
 
-def _translated(definition: Definition, title: str, float32: bool) -> Model:
+def _translated(definition: Definition, title: str, float32: bool, snapshot: Snapshot) -> Model:
     _check(definition)
     roots = at_precision(prepare(definition.outputs), "float32")
     scope = Scope(RULES, float32)
@@ -117,7 +123,7 @@ def _translated(definition: Definition, title: str, float32: bool) -> Model:
             free[extent] = axis_names.take(f"{entry.name or 'input'}_axis{axis}", "")
         if entry.value is not None:
             defaults[value] = entry.value.astype(value.dtype)
-    _bind_shared(scope, definition, roots)
+    _bind_shared(scope, definition, roots, snapshot)
     results = scope.translate(roots)
     inputs = [entry.variable for entry in definition.inputs]
     body = Body(

@@ -11,6 +11,7 @@ import numpy as np
 from ..compile.substitution import as_stand_in
 from ..errors import DisconnectedInputError, NullTypeGradError, report
 from ..graph.encoded import as_tensor, is_encoded
+from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
 from ..graph.types import FLOATS, dtype_name
 from ..graph.variable import Constant, Variable, as_variable
@@ -116,6 +117,8 @@ def grad(
 
     results: list[Variable | None] = []
     for x in targets:
+        if isinstance(x, SharedVariable):
+            x._has_gradient = True
         try:
             g = walk.gradient(x)
         except NullTypeGradError as error:

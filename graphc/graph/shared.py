@@ -9,7 +9,8 @@ import numpy as np
 
 import graphc
 
-from ..runtime.device import Cell, aligned_copy
+from ..runtime.device import Cell, DeviceArray, aligned_copy
+from ..runtime.snapshots import assign, whole_copy
 from .types import TensorType
 from .values import as_numbers, check_gpu_array, convert, gpu_layout, is_on_gpu, refuse
 from .variable import Variable
@@ -17,6 +18,8 @@ from .variable import Variable
 
 class SharedVariable(Variable):
     """A function that reads this variable also applies its `default_update`, if it has been given one."""
+
+    _has_gradient = False  # Set by `grad`, and kept in pickles. By it the ranks of a job know a weight.
 
     def __init__(
         self,
@@ -39,18 +42,20 @@ class SharedVariable(Variable):
         """
         stored = self.cell.slot[0]
         if isinstance(stored, np.ndarray):
-            return stored if borrow else stored.copy()
+            return stored if borrow else whole_copy(stored)
         return stored if borrow and return_internal_type else stored.to_host()
 
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value, with one of any shape. With `borrow`, the array may become the storage."""
+        assign([self.cell], [self._storage_for(new_value, borrow)])
+
+    def _storage_for(self, value: Any, borrow: bool) -> np.ndarray | DeviceArray:
         what = "the value of " + ("a shared variable" if self.name is None else str(self.name))
-        if is_on_gpu(new_value) and (gpu := graphc.compile.devices.configured_gpu()):
-            check_gpu_array(new_value, self.type, what)
-            self.cell.slot[0] = gpu.adopt(new_value, not borrow)
-        else:
-            array = convert(new_value, self.type, what, self.strict, self.allow_downcast)
-            self.cell.slot[0] = array if borrow else aligned_copy(array)
+        if is_on_gpu(value) and (gpu := graphc.compile.devices.configured_gpu()):
+            check_gpu_array(value, self.type, what)
+            return gpu.adopt(value, not borrow)
+        array = convert(value, self.type, what, self.strict, self.allow_downcast)
+        return array if borrow else aligned_copy(array)
 
 
 def shared(
@@ -80,5 +85,5 @@ def shared(
         dtype, shape = value.dtype, value.shape
     type = TensorType(dtype, [False] * len(shape) if broadcastable is None else broadcastable)
     variable = SharedVariable(type, Cell(np.empty(0)), name, strict, allow_downcast)
-    variable.set_value(value, borrow)
+    variable.cell.slot[0] = variable._storage_for(value, borrow)
     return variable

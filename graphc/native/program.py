@@ -21,7 +21,7 @@ from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, rebuild, toposort
 from ..ops.host import NeedsHost
 from ..runtime.device import Cell, Device
-from ..runtime.interrupts import lock_per_process
+from ..runtime.turns import Turn
 from .hosted import HostedStage, Operands
 from .stage import Stage
 
@@ -87,7 +87,7 @@ class NativeProgram:
         self._updated = list(updates)
         self._results = index_by_data([*outputs, *updates.values()], [*arguments, *shared])
         self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node, options)}
-        self._running = lock_per_process()
+        self._running = Turn(cells)
         self._running_in: int | None = None  # A process.
         self._cut()
 

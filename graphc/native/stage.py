@@ -22,8 +22,8 @@ from ..lowering.specialise import Seen, Specialiser
 from ..rehearsal.hooks import Watching
 from ..runtime.device import ArraySpec, Cell, Device
 from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
-from ..runtime.interrupts import lock_per_process
 from ..runtime.plan import Plan
+from ..runtime.turns import Turn
 from .budget import budget_explained
 from .float64 import float64_explained
 
@@ -55,7 +55,7 @@ class Stage:
         self.plans: list[Plan] = []
         self.sizes: list[Sizes] = []  # Of the call that each plan was built for. They hold on to no array.
         self._seen: list[Seen] = []
-        self._compiling = lock_per_process()
+        self._compiling = Turn()
         if isinstance(device, Watching):
             self.runner = device.watch(self)
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..control.bodies import Enclosing
+from ..control.bodies import Enclosing, nodes_within
+from ..control.pipeline import prepare
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Variable
 from ..graph.walk import rebuild, toposort
@@ -26,6 +27,10 @@ def is_arithmetic(node: Apply) -> bool:
     """What is left out may depend on the rank, through the bounds of a shard or the dtype of a literal."""
     is_idle = isinstance(node.op, Cast | DimShuffle | Rebroadcast | Slice)
     return not is_idle and any(x.dtype in FLOATS for x in node.outputs)
+
+
+def draws(outputs: Sequence[Variable]) -> bool:
+    return any(isinstance(node.op, RandomBits) for node in nodes_within(toposort(prepare(outputs))))
 
 
 def for_this_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Variable]:

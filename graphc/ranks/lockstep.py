@@ -1,98 +1,66 @@
-"""Calls of a function that averages over ranks. Before the first, the ranks compare their models."""
+"""Calls of a function that averages over ranks. The ranks compare their models now and again."""
 
 from __future__ import annotations
 
 import functools
-import zlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
-import numpy as np
-
-from ..control.bodies import Run, averages, downstream, nodes_within
-from ..control.inlining import inline
+from ..control.bodies import Run, averages, nodes_within
 from ..control.pipeline import prepare
 from ..errors import report
+from ..graph.encoded import is_encoded
 from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
-from ..graph.variable import Constant, Variable
-from ..graph.walk import leaves, toposort
-from ..ops.averaging import MeanOverRanks, joined
+from ..graph.variable import Variable
+from ..graph.walk import toposort
+from ..ops.averaging import joined
 from ..rehearsal import hooks
 from ..runtime import job
+from ..runtime.device import Cell
 from ..runtime.launchers import launcher
 from .adapting import is_arithmetic
+from .comparing import digest, require_alike, require_equal
+from .weights import PER_RANK, Weights, weights_of
 
 if TYPE_CHECKING:
     from ..compile.definition import Definition
 
-_LISTED_FACTS = 8
-_SAME_MODEL = "build the same model on every rank"
-_SAME_VALUES = "seed the weights alike on every rank, or call distributed.broadcast on them before this step"
-
-
-def require_alike(ranks: job.Job, facts: Mapping[str, str], activity: str, fix: str = _SAME_MODEL) -> None:
-    """Raises on every rank, unless all have the same facts."""
-    if len(set(ranks.gather(_digest(facts), activity))) == 1:
-        return
-    gathered, lines = ranks.gather(dict(facts), activity), []
-    for subject in dict.fromkeys(subject for each in gathered for subject in each):
-        holders: dict[str, list[int]] = defaultdict(list)
-        for rank, each in enumerate(gathered):
-            holders[each.get(subject, "none")].append(rank)
-        if len(holders) > 1:
-            sides = (f"{fact} on {job.ranks_text(who)}" for fact, who in holders.items())
-            lines.append(f"\n  {subject}: {'; '.join(sides)}")
-    more = f"\n  and {len(lines) - _LISTED_FACTS} more" * (len(lines) > _LISTED_FACTS)
-    raise ValueError(
-        report(user_site(), f"the ranks' models differ:{''.join(lines[:_LISTED_FACTS])}{more}", fix)
-    )
-
-
-def _digest(facts: Mapping[str, str]) -> str:
-    return f"{zlib.crc32(ascii(sorted(facts.items())).encode()):08x}"
-
-
-def _replicated(updates: Sequence[tuple[SharedVariable, Variable]]) -> list[SharedVariable]:
-    """The variables that learn from data only through means, as weights and an optimiser's state do.
-
-    Nothing would bring them together if they began apart.
-    """
-    values, updated = inline([value for _, value in updates]), {target.cell for target, _ in updates}
-
-    means = {node.output for node in toposort(values) if isinstance(node.op, MeanOverRanks)}
-    averaged = set(leaves(means))
-
-    def is_data(x: Variable) -> bool:
-        if isinstance(x, SharedVariable) and (x.cell in updated or x not in averaged):
-            return False  # State, or something like a mask over the gradients.
-        return x.owner is None and x.ndim > 0 and not isinstance(x, Constant)
-
-    learnt = means & downstream(filter(is_data, leaves(values)), values)
-    found = []
-    for (target, _), value in zip(updates, values, strict=True):
-        sources = leaves([value], means)
-        if target in sources and learnt.intersection(sources) and not any(map(is_data, sources)):
-            found.append(target)
-    return found
+# Weights are compared after steps 1, 2, 4 and so on, and then this often. A comparison reads them all.
+_STEPS_BETWEEN_CHECKS = 1024
+_QUIET_STEPS = 16  # A program that sets its weights at every step has them compared this often.
+_UNLESS_MEANT = "If they are meant to differ, give them to distributed.per_rank"
+_START_ALIKE = (
+    "seed the weights alike on every rank, or call distributed.broadcast on them before this step. "
+    + _UNLESS_MEANT
+)
+_STAY_ALIKE = (
+    "update them from distributed.mean(T.grad(cost, weights)) and from nothing that a rank has for itself, "
+    f"such as noise or a rate of its own, and set or load them on every rank alike. {_UNLESS_MEANT}"
+)
 
 
 def _operations(prepared: Sequence[Variable]) -> dict[str, str]:
-    """Those that lead to a mean. Constants are not compared, since a rank may weigh its own share."""
+    """Count those that lead to a mean. Constants are not compared, since a rank may weigh its own share."""
     averaged = [x for node in toposort(prepared) if averages(node) for x in node.outputs]
     counts = Counter(node.op.name for node in nodes_within(toposort(averaged)) if is_arithmetic(node))
     return {f"{name} operations": str(count) for name, count in counts.items()}
 
 
 class Lockstep:
-    def __init__(
-        self, ranks: job.Job, name: str, operations: dict[str, str], weights: Sequence[SharedVariable]
-    ) -> None:
-        self._job, self._name, self._operations = ranks, name, operations
-        self._weights = {f"weight {k}" + f" ({x.name})" * bool(x.name): x for k, x in enumerate(weights, 1)}
-        self._steps = 0
+    def __init__(self, ranks: job.Job, name: str, operations: dict[str, str], weights: Weights) -> None:
+        self._job, self._name, self._operations, self._weights = ranks, name, operations, weights
+        variables = dict.fromkeys([*weights.at_start, *weights.after_steps])
+        self._subjects = {
+            x: f"weight {k}" + f" ({x.name})" * bool(x.name) for k, x in enumerate(variables, 1)
+        }
+        self._steps = self._quiet_until = 0
+        # `Cell.assignments`, when the weights were last known not to have been set, and at the last step.
+        self._unset_at = self._stepped_at = -1
         self._model: str | None = None  # A digest, once the ranks have compared theirs.
+        _locksteps.add(self)
 
     @staticmethod
     def of(definition: Definition, name: str | None) -> Lockstep | None:
@@ -103,25 +71,65 @@ class Lockstep:
         if hooks.ACTIVE:
             fix = "rehearse it without mpiexec or srun, with the batch of one rank"
             raise RuntimeError(report(user_site(), "a rehearsal cannot run on several ranks", fix))
-        return Lockstep(ranks, name or "a function", operations, _replicated(definition.updates))
+        return Lockstep(ranks, name or "a function", operations, weights_of(definition))
 
     def around(self, run: Run) -> Run:
         return functools.partial(self._run, run)
 
     def _run(self, run: Run, arguments: Sequence[Any]) -> list[Any]:
-        self._model = self._model or self._compare()
-        with self._job.step(f"step {self._steps + 1} of {self._name} (model {self._model})"):
+        self._model = self._model or self._compare_models()
+        asks = Cell.assignments != self._unset_at and self._steps >= self._quiet_until and self._were_set()
+        with self._job.step(f"step {self._steps + 1} of {self._name} (model {self._model})", asks):
             results = run(arguments)
-            self._steps += 1
+            steps = self._steps = self._steps + 1
+            is_asked, self._stepped_at = self._job.is_asked, Cell.assignments
+        if is_asked or not steps & (steps - 1) or not steps % _STEPS_BETWEEN_CHECKS:
+            self._compare_weights(is_asked)
         return results
 
-    def _compare(self) -> str:
-        activity = "is at the first step of a function"
-        structure = {subject: f"{x.dtype} {x.cell.shape}" for subject, x in self._weights.items()}
-        require_alike(self._job, structure | self._operations, activity)
-        values = {
-            subject: f"values with checksum {zlib.crc32(np.ascontiguousarray(x.cell.read()).data):08x}"
-            for subject, x in self._weights.items()
-        }
-        require_alike(self._job, values, activity, _SAME_VALUES)
-        return _digest(structure | self._operations)
+    def _were_set(self) -> bool:
+        if any(x.cell.assigned > self._unset_at for x in self._compared(self._weights.after_steps).values()):
+            return True
+        self._unset_at = Cell.assignments
+        return False
+
+    def _compared(self, weights: Sequence[SharedVariable]) -> dict[str, SharedVariable]:
+        return {self._subjects[x]: x for x in weights if x.cell not in PER_RANK}
+
+    def _compare_models(self) -> str:
+        activity, weights = "is at the first step of a function", self._compared(self._weights.at_start)
+        facts = {subject: layout_of(x) for subject, x in self._compared([*self._subjects]).items()}
+        require_alike(self._job, facts | self._operations, activity)
+        require_equal(self._job, weights, activity, "the ranks' weights differ", _START_ALIKE)
+        self._unset_at = Cell.assignments
+        return digest(facts | self._operations)
+
+    def _compare_weights(self, is_asked: bool) -> None:
+        if not self._weights.after_steps:
+            return
+        step, weights = f"step {self._steps} of {self._name}", self._compared(self._weights.after_steps)
+        cause = f"the ranks' weights have come apart by {step}, which has been applied"
+        require_equal(self._job, weights, f"is comparing weights after {step}", cause, _STAY_ALIKE)
+        self._unset_at = Cell.assignments
+        if is_asked:
+            self._quiet_until = self._steps + _QUIET_STEPS
+
+    def trained(self) -> list[Cell]:
+        """Give the weights that are still as its last step left them."""
+        weights = self._compared(self._weights.after_steps).values()
+        return [x.cell for x in weights if x.cell.assigned <= self._stepped_at]
+
+
+_locksteps: WeakSet[Lockstep] = WeakSet()
+
+
+def layout_of(x: SharedVariable) -> str:
+    return f"{x.type}" if is_encoded(x) else f"{x.dtype} {x.cell.shape}"
+
+
+def require_saved_alike(ranks: job.Job, variables: Mapping[str, SharedVariable]) -> None:
+    """Raise on every rank, if steps since the last comparison have pulled any of these apart."""
+    trained = {cell for lockstep in list(_locksteps) for cell in lockstep.trained()}
+    weights = {repr(key): x for key, x in variables.items() if x.cell in trained}
+    cause = "the checkpoint has been saved, but the ranks' weights have come apart"
+    require_equal(ranks, weights, "is comparing the weights that it has saved", cause, _STAY_ALIKE)

@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from ..compile.functions import Function
 from ..errors import CheckpointError, os_error, report
 from ..graph.shared import SharedVariable
 from ..graph.sites import user_site
-from ..graph.values import refuse
-from ..graph.walk import leaves
+from ..ranks.lockstep import require_saved_alike
 from ..runtime import job
-from ..runtime.device import Cell
-from ..runtime.interrupts import assign_together
+from ..runtime.snapshots import Snapshot, assign
+from ..runtime.turns import InsideCall, between_calls
 from ..sparse.types import is_sparse
 from . import matrices, tensor_files
 from .atomic import replacing
-from .tensor_files import Layout, Unreadable
+from .keys import by_order_of_making, keyed, require_distinct
+from .tensor_files import Layout, Reader, Unreadable, checksum, name_on_rank
 
 _LISTED_FAULTS = 8
 
@@ -30,7 +29,8 @@ _LISTED_FAULTS = 8
 def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
     """Write the values of shared variables to a safetensors file. If this fails, the old file stays whole.
 
-    In a job of several ranks, every rank calls it, and rank 0 writes its values.
+    All values are from one step, even while another thread trains. In a job of several ranks, every rank
+    calls it, and rank 0 writes.
 
     Args:
         state: A function, which stands for each shared variable that it reads or updates: weights, the
@@ -40,68 +40,123 @@ def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
     Example:
         >>> graphc.save("run.safetensors", train)
     """
-    variables = _by_key(state, exclude)
+    variables, namesakes = keyed(state, exclude)
+    cells = [variable.cell for variable in variables.values()]
     if ranks := job.current():
-        _save_on_rank_0(ranks, path, variables)
-    else:
-        _write(path, variables)
+        with Snapshot(cells) as snapshot:
+            _save_together(ranks, path, _Contents(variables, namesakes, snapshot))
+    else:  # The draft comes first, so that a save which overtakes this one cannot have older values.
+        with _draft_of(path) as file, Snapshot(cells) as snapshot:
+            _Contents(variables, namesakes, snapshot).write(file)
 
 
-def _save_on_rank_0(
-    ranks: job.Job, path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]
-) -> None:
-    """No rank sees the file change before it calls this, and all see the new one, or the error, after."""
-    failure = None
-    try:
-        ranks.agree(f"is saving {os.fspath(path)}")
-    finally:  # A program that saves only `if rank() == 0` is in error, but should not lose its model by that.
-        if ranks.rank == 0:
-            try:
-                _write(path, variables)
-            except OSError as error:
-                failure = error.errno, str(error)
-    if failure := ranks.gather(failure, f"has saved {os.fspath(path)}")[0]:
-        raise os_error(*failure)
-
-
-def _write(path: str | os.PathLike[str], variables: Mapping[str, SharedVariable]) -> None:
-    layouts: dict[str, Layout] = {}
-    parts: dict[str, np.ndarray] = {}
-    for key, variable in variables.items():
-        layouts |= _layouts(key, variable, {})
-        parts |= matrices.parts(key, variable) if is_sparse(variable) else {}
+@contextlib.contextmanager
+def _draft_of(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         with replacing(Path(path)) as file:
-            tensor_files.write(
-                file, layouts, lambda key: parts[key] if key in parts else variables[key].cell.read()
-            )
+            yield file
     except OSError as error:
         cause = f"{path} cannot be saved: {error.strerror}. Any earlier file there is unchanged"
-        fix = "name a file in a folder that exists, that you can write and that has room"
+        fix = "name a file that you may write, in a folder that exists, that you can write and that has room"
         raise os_error(error.errno, report(user_site(), cause, fix)) from None
+
+
+class _Contents:
+    """The tensors that this process has to save. A dense one is not fetched until it is read."""
+
+    def __init__(
+        self, variables: Mapping[str, SharedVariable], namesakes: Sequence[Sequence[str]], snapshot: Snapshot
+    ) -> None:
+        self.variables, self.namesakes, self._snapshot = variables, namesakes, snapshot
+        self._parts: dict[str, np.ndarray] = {}
+        self.layouts: dict[str, Layout] = {}
+        for key, variable in self.variables.items():
+            if is_sparse(variable):
+                parts = matrices.parts(key, variable, snapshot.read(variable.cell))
+                self._parts |= parts
+                self.layouts |= {name: Layout(part.dtype.name, part.shape) for name, part in parts.items()}
+            else:
+                self.layouts[key] = Layout(variable.dtype, snapshot.shape(variable.cell))
+
+    def read(self, name: str) -> np.ndarray:
+        return self._parts[name] if name in self._parts else self._snapshot.read(self.variables[name].cell)
+
+    def write(self, file: BinaryIO) -> None:
+        tensor_files.write(file, self.layouts, self.read, self.namesakes)
+
+
+def _save_together(ranks: job.Job, path: str | os.PathLike[str], contents: _Contents) -> None:
+    """Have rank 0 write its tensors, and each of another rank's that differs, which it asks for in turn.
+
+    No rank sees the file change before it calls this, and all see the new one, or the error, after.
+    """
+    activity = f"is saving {os.fspath(path)}"
+    summary = {name: (layout, checksum(contents.read(name))) for name, layout in contents.layouts.items()}
+    try:
+        summaries = ranks.gather(summary, activity)
+    except BaseException:  # A program that saves only on rank 0 is in error, but should not lose its model.
+        if ranks.rank == 0:
+            with _draft_of(path) as file:
+                contents.write(file)
+        raise
+    first = summaries[0]
+    apart = [[name for name in first if each.get(name, first[name]) != first[name]] for each in summaries]
+    sources = {name_on_rank(name, k): (name, k) for k, names in enumerate(apart) for name in names}
+    require_distinct([*first, *sources])
+    layouts = contents.layouts | {stored: summaries[k][name][0] for stored, (name, k) in sources.items()}
+
+    def fetch(stored: str) -> np.ndarray:
+        if stored not in sources:
+            return contents.read(stored)
+        ranks.gather(stored, activity)
+        return ranks.receive(sources[stored][1], *layouts[stored])
+
+    failure = None
+    if ranks.rank == 0:
+        try:
+            with _draft_of(path) as file:
+                tensor_files.write(file, layouts, fetch, contents.namesakes, apart)
+        except OSError as error:
+            failure = error.errno, str(error)
+    while isinstance(word := ranks.gather(failure, activity)[0], str):
+        name, source = sources[word]
+        if source == ranks.rank:
+            ranks.send_to_first(contents.read(name))
+    if word:
+        raise os_error(*word)
+    if differing := {name for name, _ in sources.values()}:
+        require_saved_alike(ranks, {key: x for key, x in contents.variables.items() if key in differing})
 
 
 def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
     """Give shared variables the values that `save` wrote: all of them, or after an error none.
 
-    `state` and `exclude` are as they were for `save`. Loading runs no code from the file.
+    `state` and `exclude` are as they were for `save`. Loading runs no code from the file. If another thread
+    is training, the values arrive between two of its steps.
     """
-    variables = _by_key(state, exclude)
+    variables, namesakes = keyed(state, exclude)
     try:
-        with open(path, "rb") as file:
-            reader = tensor_files.Reader(file)
+        with tensor_files.reading(path, ranks.rank if (ranks := job.current()) else 0) as reader:
             _require_match(variables, reader.layouts)
+            _require_one_pairing(variables, namesakes, reader)
             tensors = {key: reader.read(key) for key in reader.layouts}
-        values = {
-            key: matrices.assembled(key, variable, tensors) if is_sparse(variable) else tensors[key]
+        values = [
+            matrices.assembled(key, variable, tensors) if is_sparse(variable) else tensors[key]
             for key, variable in variables.items()
-        }
+        ]
     except Unreadable as error:
         raise CheckpointError(report(user_site(), f"{path} {error}. Nothing was loaded", error.fix)) from None
     except OSError as error:
-        cause, fix = f"{path} cannot be read: {error.strerror}", "name a file that graphc.save wrote"
+        cause, fix = f"{path} cannot be read: {error.strerror or error}", "name a file that graphc.save wrote"
         raise os_error(error.errno, report(user_site(), cause, fix)) from None
-    assign_together((variables[key].cell for key in values), values.values())
+    cells = [variable.cell for variable in variables.values()]
+    try:
+        with between_calls(cells):
+            assign(cells, values)
+    except InsideCall:
+        cause = "graphc.load is called in the middle of a call that uses these variables. Nothing was loaded"
+        fix = "have the signal's handler or the callback set a flag, and load between calls"
+        raise RuntimeError(report(user_site(), cause, fix)) from None
 
 
 def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:
@@ -110,59 +165,13 @@ def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -
     return {key: Layout(variable.dtype, variable.cell.shape)}
 
 
-def _shared_in(item: Any) -> list[SharedVariable]:
-    """A function's come in the order in which the program made them, which no change to graphc can alter."""
-    if isinstance(item, Function):
-        found = [*(target for target, _ in item.definition.updates), *leaves(item.definition.roots)]
-        return sorted((v for v in found if isinstance(v, SharedVariable)), key=lambda v: v.cell.serial)
-    if not isinstance(item, SharedVariable):
-        fix = "give a function, or a list or dict of shared variables and functions"
-        refuse(f"a checkpoint cannot hold {item!r}, which is not a shared variable", fix)
-    return [item]
+def _described(key: str, variable: SharedVariable) -> str:
+    return repr(key) + (f" (made at {variable.site.file}:{variable.site.line})" if variable.site else "")
 
 
-def _keyed(items: Sequence[Any], left_out: set[Cell]) -> dict[str, SharedVariable]:
-    """By name. Those that share one, or have none, are numbered: `W#1`, `W#2`, `#1`."""
-    groups: dict[str, list[SharedVariable]] = defaultdict(list)
-    seen = set(left_out)
-    for variable in (variable for item in items for variable in _shared_in(item)):
-        if variable.cell not in seen:
-            seen.add(variable.cell)
-            groups[str(variable.name or "")].append(variable)
-    keyed: dict[str, SharedVariable] = {}
-    for name, group in groups.items():
-        plain = len(group) == 1 and "#" not in name and name not in ("", tensor_files.METADATA)
-        keyed |= {name if plain else f"{name}#{n}": variable for n, variable in enumerate(group, start=1)}
-    return keyed
-
-
-def _by_key(state: Any, exclude: Iterable[SharedVariable]) -> dict[str, SharedVariable]:
-    left_out = {variable.cell for item in _as_list(exclude) for variable in _shared_in(item)}
-    if isinstance(state, Mapping):
-        pairs = []
-        for key, item in state.items():
-            if not isinstance(key, str) or key == tensor_files.METADATA:
-                refuse(f"{key!r} cannot be a key in a checkpoint", "use a string of your own")
-            inside = _keyed(_as_list(item), left_out).items()
-            pairs += [(key if v is item else f"{key}/{name}", v) for name, v in inside]
-    else:
-        pairs = list(_keyed(_as_list(state), left_out).items())
-    if not pairs:
-        cause = "there is no shared variable to save or load"
-        raise ValueError(report(user_site(), cause, "give the training function, or the model's variables"))
-    keys = [key for key, _ in pairs]
-    keys += [part for key, variable in pairs if is_sparse(variable) for part in matrices.keys(key, variable)]
-    [(key, count)] = Counter(keys).most_common(1)
-    if count > 1:
-        raise ValueError(report(user_site(), f"two variables would have the key {key!r}", "rename one"))
-    return dict(pairs)
-
-
-def _as_list(items: Any) -> list[Any]:
-    if isinstance(items, set | frozenset):
-        return sorted(items, key=lambda item: [variable.cell.serial for variable in _shared_in(item)])
-    one = isinstance(items, str | os.PathLike) or hasattr(items, "ndim") or not isinstance(items, Iterable)
-    return [items] if one else list(items)
+def _listed(faults: Sequence[str]) -> str:
+    more = [f"and {len(faults) - _LISTED_FAULTS} more"] if len(faults) > _LISTED_FAULTS else []
+    return "".join(f"\n  {fault}" for fault in [*faults[:_LISTED_FAULTS], *more])
 
 
 def _require_match(variables: Mapping[str, SharedVariable], stored: Mapping[str, Layout]) -> None:
@@ -173,14 +182,26 @@ def _require_match(variables: Mapping[str, SharedVariable], stored: Mapping[str,
         for name, layout in _layouts(key, variable, stored).items()
     }
     for key, (variable, here) in wanted.items():
-        what = repr(key) + (f" (made at {variable.site.file}:{variable.site.line})" if variable.site else "")
         if key not in stored:
-            faults.append(f"{what}, {here}, is not in the file")
+            faults.append(f"{_described(key, variable)}, {here}, is not in the file")
         elif stored[key] != here:
-            faults.append(f"{what} is {here}, but in the file it is {stored[key]}")
+            faults.append(f"{_described(key, variable)} is {here}, but in the file it is {stored[key]}")
     faults += [f"{key!r}, {stored[key]}, is only in the file" for key in stored if key not in wanted]
     if faults:
-        more = [f"and {len(faults) - _LISTED_FAULTS} more"] if len(faults) > _LISTED_FAULTS else []
-        lines = "".join(f"\n  {fault}" for fault in faults[:_LISTED_FAULTS] + more)
         fix = "build the model and its optimiser as they were when it was saved, with the same floatX"
-        raise Unreadable(f"does not match the variables:{lines}", fix)
+        raise Unreadable(f"does not match the variables:{_listed(faults)}", fix)
+
+
+def _require_one_pairing(
+    variables: Mapping[str, SharedVariable], namesakes: Sequence[Sequence[str]], reader: Reader
+) -> None:
+    """Refuse to guess, if variables of one name fit the file both by their numbers and by their ages."""
+    others = by_order_of_making(namesakes, reader.namesakes)
+    stored = reader.layouts.items()
+    if others and all(
+        _layouts(other, variables[key], reader.layouts).items() <= stored for key, other in others.items()
+    ):
+        faults = [f"{_described(key, variables[key])} may be the file's {others[key]!r}" for key in others]
+        fix = "list them in the order that save had, or give each its key in a dict, as in {'W#1': first}"
+        fault = "has variables that share a name, or have none, in another order than they are given here"
+        raise Unreadable(f"{fault}:{_listed(faults)}", fix)

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from ..graph.shared import SharedVariable
+from ..runtime.snapshots import whole_copy
 from ..sparse.types import matrix_class, type_of
 from .tensor_files import Layout, Unreadable
 
@@ -15,15 +16,16 @@ def keys(key: str, variable: SharedVariable) -> list[str]:
     return [f"{key}/{type_of(variable).format}/{part}" for part in ("data", "indices", "indptr", "shape")]
 
 
-def parts(key: str, variable: SharedVariable) -> dict[str, np.ndarray]:
-    matrix = variable.get_value()
+def parts(key: str, variable: SharedVariable, storage: np.ndarray) -> dict[str, np.ndarray]:
+    matrix = type_of(variable).decode(storage)
     integers = [np.asarray(part, "int64") for part in (matrix.indices, matrix.indptr, matrix.shape)]
     return dict(zip(keys(key, variable), [matrix.data, *integers], strict=True))
 
 
 def layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:
     """What a file must hold. It is the file that says how many elements are stored."""
-    wanted = {name: Layout(part.dtype.name, part.shape) for name, part in parts(key, variable).items()}
+    present = parts(key, variable, whole_copy(variable.cell.read()))
+    wanted = {name: Layout(part.dtype.name, part.shape) for name, part in present.items()}
     data, indices, _, _ = wanted
     if data in stored and len(stored[data].shape) == 1:
         wanted |= {name: wanted[name]._replace(shape=stored[data].shape) for name in (data, indices)}

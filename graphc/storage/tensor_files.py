@@ -1,22 +1,29 @@
-"""The safetensors format: the header's length in 8 bytes, the header as JSON, then each tensor's bytes."""
+"""The safetensors format: the header's length in 8 bytes, the header as JSON, then each tensor's bytes.
+
+The `safetensors` package reads it. The writer is our own, because that package's takes the addresses of all
+tensors at once: the host would have to hold all that a GPU does, and rank 0 what every other rank does.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import os
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..runtime.plan import ALIGNMENT
+from ..runtime.device import aligned_copy
 
-VERSION = 1
+VERSION = 2  # Only a file that holds values of several ranks needs it. Others are written as version 1.
 METADATA = "__metadata__"
 _VERSION_KEY, _CHECKSUMS_KEY = "graphc.version", "graphc.crc32"
+_NAMESAKES_KEY, _RANKS_KEY = "graphc.made", "graphc.ranks"
 _LONGEST_HEADER = 100_000_000  # The format's own limit.
+_HEADER_ERRORS = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _CODES = {
     "bool": "BOOL",
     **{f"int{bits}": f"I{bits}" for bits in (8, 16, 32, 64)},
@@ -46,8 +53,26 @@ class Layout(NamedTuple):
         return f"{self.dtype} {self.shape}"
 
 
-def write(file: BinaryIO, layouts: Mapping[str, Layout], fetch: Callable[[str], np.ndarray]) -> None:
-    """Tensors are fetched one at a time, so the host need not hold all that a GPU does."""
+def name_on_rank(name: str, rank: int) -> str:
+    return f"{name}@rank{rank}"
+
+
+def checksum(array: np.ndarray) -> str:
+    return f"{zlib.crc32(_bytes_of(array)):08x}"
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def write(
+    file: BinaryIO,
+    layouts: Mapping[str, Layout],
+    fetch: Callable[[str], np.ndarray],
+    namesakes: Sequence[Sequence[str]],
+    apart: Sequence[Sequence[str]] = (),
+) -> None:
+    """Fetch and write one tensor at a time. `apart` names, for each rank, those that differ from rank 0's."""
     names = sorted(layouts, key=lambda name: -np.dtype(layouts[name].dtype).itemsize)  # Keeps each aligned.
     entries, end = {}, 0
     for name in names:
@@ -57,80 +82,101 @@ def write(file: BinaryIO, layouts: Mapping[str, Layout], fetch: Callable[[str], 
     checksums = dict.fromkeys(names, "0" * 8)
 
     def header() -> bytes:
-        metadata = {_VERSION_KEY: str(VERSION), _CHECKSUMS_KEY: json.dumps(checksums)}
+        metadata = {_VERSION_KEY: "2" if any(apart) else "1", _CHECKSUMS_KEY: json.dumps(checksums)}
+        lists = {_NAMESAKES_KEY: namesakes, _RANKS_KEY: apart}
+        metadata |= {key: json.dumps(groups) for key, groups in lists.items() if any(groups)}
         text = json.dumps({METADATA: metadata, **entries}).encode()
         text += b" " * (-len(text) % 8)
         return len(text).to_bytes(8, "little") + text
 
     file.write(header())
     for name in names:
-        array = fetch(name)
-        if Layout(array.dtype.name, array.shape) != layouts[name]:
-            raise RuntimeError(f"{name} changed its shape while it was being saved")
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-        checksums[name] = f"{zlib.crc32(data):08x}"
-        file.write(data)
+        array = np.asarray(fetch(name), order="C")
+        checksums[name] = checksum(array)
+        file.write(_bytes_of(array))
     file.seek(0)
     file.write(header())
 
 
-class Reader:
-    """Checks the header against the file's size before it trusts any number in it."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, size = file, os.fstat(file.fileno()).st_size
-        opening = file.read(9)
-        length = int.from_bytes(opening[:8], "little")
-        if size < 9:
-            raise Unreadable(f"is cut short: it has only {size} bytes")
-        if opening[8:] != b"{" or not 2 <= length <= _LONGEST_HEADER:
-            fix = "name a file that graphc.save wrote; a pickle is opened by pickle.load"
-            raise Unreadable("is not a safetensors file, or is damaged at its start", fix)
-        if size < 8 + length:
-            raise Unreadable(f"is cut short: it has {size} bytes, and its header alone needs {8 + length}")
-        self.layouts: dict[str, Layout] = {}
-        self._starts: dict[str, int] = {}
+@contextlib.contextmanager
+def reading(path: str | os.PathLike[str], rank: int) -> Iterator[Reader]:
+    try:
+        import safetensors
+    except ImportError:
+        cause = "graphc.load needs the package safetensors, which is not installed"
+        raise ImportError(f"{cause}.\nFix: pip install safetensors.") from None
+    with open(path, "rb") as file:  # The package's own errors have no number, and some no cause.
         try:
-            header = json.loads(b"{" + file.read(length - 1))
-            self._checksums = _checksums_in(header.pop(METADATA, None) or {}, header)
-            end = self._place(header, 8 + length)
-        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise Unreadable(f"has a damaged header ({type(error).__name__}: {error})") from None
-        if size != end:
-            fault = "is cut short" if size < end else "is damaged"
-            raise Unreadable(f"{fault}: it has {size} bytes, and should have {end}")
+            # Not mapped: a file that is copied over meanwhile would kill the process with SIGBUS.
+            with safetensors.safe_open(os.fsdecode(path), "np", backend="pread") as opened:
+                yield Reader(opened, rank)
+        except safetensors.SafetensorError as error:
+            raise _diagnosis(file, error) from None
 
-    def _place(self, entries: Mapping[str, Any], origin: int) -> int:
-        """Gives the end of the last tensor."""
-        end = 0
-        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            if entry["dtype"] not in _DTYPES:
-                fault = f"holds {name!r} as {entry['dtype']!r}, a dtype that graphc lacks"
-                raise Unreadable(fault, "convert it to float32 or another of graphc's dtypes")
-            layout = Layout(_DTYPES[entry["dtype"]], tuple(entry["shape"]))
-            if not all(type(extent) is int and extent >= 0 for extent in layout.shape):
-                raise ValueError(f"{name!r} has the shape {layout.shape}")
-            if entry["data_offsets"] != [end, end + layout.nbytes]:
-                raise ValueError(f"the offsets of {name!r} do not fit its shape, or its neighbour's")
-            self.layouts[name], self._starts[name] = layout, origin + end
-            end += layout.nbytes
-        return origin + end
+
+def _diagnosis(file: BinaryIO, error: Exception) -> Unreadable:
+    """Say why the package has refused a file. Its words do not tell one that is cut short from a pickle."""
+    size, opening = os.fstat(file.fileno()).st_size, file.read(9)
+    length = int.from_bytes(opening[:8], "little")
+    if size < 9:
+        return Unreadable(f"is cut short: it has only {size} bytes")
+    if opening[8:] != b"{" or not 2 <= length <= _LONGEST_HEADER:
+        fix = "name a file that graphc.save wrote; a pickle is opened by pickle.load"
+        return Unreadable("is not a safetensors file, or is damaged at its start", fix)
+    if size < 8 + length:
+        return Unreadable(f"is cut short: it has {size} bytes, and its header alone needs {8 + length}")
+    with contextlib.suppress(*_HEADER_ERRORS):
+        entries = json.loads(b"{" + file.read(length - 1))
+        ends = [entry["data_offsets"][1] for name, entry in entries.items() if name != METADATA]
+        if min(ends) >= 0 and size != (end := 8 + length + max(ends)):
+            fault = "is cut short" if size < end else "is damaged"
+            return Unreadable(f"{fault}: it has {size} bytes, and should have {end}")
+    return Unreadable(f"has a damaged header ({error})")
+
+
+class Reader:
+    """The tensors of a file as one rank is to see them. A rank that it lacks takes another's in rotation."""
+
+    def __init__(self, opened: Any, rank: int) -> None:
+        self._opened, metadata, names = opened, opened.metadata() or {}, opened.offset_keys()
+        try:
+            self._checksums = _checksums_in(metadata, names)
+            self.namesakes = _lists_in(metadata.get(_NAMESAKES_KEY, "[]"))
+            apart = _lists_in(metadata.get(_RANKS_KEY, "[[]]"))
+            extra = {name_on_rank(name, k) for k, own in enumerate(apart) for name in own}
+            if not (apart and extra.issubset(names)):
+                raise ValueError("its tensors are not those that it lists for its ranks")
+        except _HEADER_ERRORS as error:
+            raise Unreadable(f"has a damaged header ({type(error).__name__}: {error})") from None
+        rank %= len(apart)
+        self._stored = {name: name for name in names if name not in extra}
+        self._stored |= {name: name_on_rank(name, rank) for name in apart[rank]}
+        self.layouts = {name: self._layout(stored) for name, stored in self._stored.items()}
+
+    def _layout(self, name: str) -> Layout:
+        entry = self._opened.get_slice(name)
+        if (code := entry.get_dtype()) not in _DTYPES:
+            fault = f"holds {name!r} as {code!r}, a dtype that graphc lacks"
+            raise Unreadable(fault, "convert it to float32 or another of graphc's dtypes")
+        return Layout(_DTYPES[code], tuple(entry.get_shape()))
 
     def read(self, name: str) -> np.ndarray:
-        layout = self.layouts[name]
-        block = np.empty(layout.nbytes + ALIGNMENT, np.uint8)
-        data = block[-block.ctypes.data % ALIGNMENT :][: layout.nbytes]
-        self._file.seek(self._starts[name])
-        if self._file.readinto(data) != layout.nbytes:  # type: ignore[attr-defined]
-            raise Unreadable(f"was cut short while {name!r} was being read")
-        if self._checksums and self._checksums[name] != f"{zlib.crc32(data.data):08x}":
-            raise Unreadable(f"is damaged: the values of {name!r} do not match their checksum")
-        if layout.dtype == "bool" and data.max(initial=0) > 1:
-            raise Unreadable(f"is damaged: {name!r} holds bools that are neither 0 nor 1")
-        return data.view(layout.dtype).reshape(layout.shape)
+        array = self._opened.get_tensor(stored := self._stored[name])
+        if self._checksums and self._checksums[stored] != checksum(array):
+            raise Unreadable(f"is damaged: the values of {stored!r} do not match their checksum")
+        if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
+            raise Unreadable(f"is damaged: {stored!r} holds bools that are neither 0 nor 1")
+        return aligned_copy(array)
 
 
-def _checksums_in(metadata: Mapping[str, str], entries: Mapping[str, Any]) -> dict[str, str]:
+def _lists_in(text: str) -> list[list[str]]:
+    lists = [list(names) for names in json.loads(text)]
+    if any(len(set(names)) < len(names) for names in lists):
+        raise ValueError("it lists a key twice")
+    return lists
+
+
+def _checksums_in(metadata: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
     """A file that another program wrote has none."""
     if _VERSION_KEY not in metadata and _CHECKSUMS_KEY not in metadata:
         return {}
@@ -138,6 +184,6 @@ def _checksums_in(metadata: Mapping[str, str], entries: Mapping[str, Any]) -> di
         fault = f"is in version {version} of the format, and this graphc reads up to version {VERSION}"
         raise Unreadable(fault, "upgrade graphc")
     checksums = dict(json.loads(metadata[_CHECKSUMS_KEY]))
-    if checksums.keys() != entries.keys():
+    if checksums.keys() != set(names):
         raise ValueError("its tensors are not those that it has checksums for")
     return checksums

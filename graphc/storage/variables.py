@@ -12,9 +12,13 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from ..graph.shared import SharedVariable
 from ..graph.types import TensorType
 from ..graph.variable import Apply, Constant, Variable
+from ..runtime.device import Cell
+from ..runtime.snapshots import Snapshot
 from .format import OP_NAMES, VARIABLES, op_record
 from .records import Nested, Reduction, record
 
@@ -36,12 +40,19 @@ class _Ledger:
     def __init__(self) -> None:
         self.variables: set[Variable] = set()
         self.picklers = 0
+        self._snapshot: Snapshot | None = None
         self._latest.reference = weakref.ref(self)
 
     @classmethod
     def latest(cls) -> _Ledger:
         reference = getattr(cls._latest, "reference", None)
         return (reference and reference()) or cls()
+
+    def read(self, cell: Cell) -> np.ndarray:
+        """Give the cell's value at the step from which this pickler has all its values."""
+        if not (self._snapshot and self._snapshot.is_open):
+            self._snapshot = Snapshot(until_own_write=True)
+        return self._snapshot.read(cell)
 
     def __reduce__(self) -> Reduction:
         self.picklers += 1
@@ -70,6 +81,10 @@ def reduce_variable(variable: Variable) -> Reduction:
     ledger = _Ledger.latest()
     kind = _KINDS.get(type(variable), type(variable))  # A user's own subclass is stored by its name.
     return (*record("variable", kind, ledger), _Contents(variable, ledger))
+
+
+def reduce_cell(cell: Cell) -> Reduction:
+    return record("cell", _Ledger.latest().read(cell), cell.serial)
 
 
 def _claim(root: Variable, claimed: set[Variable]) -> list[Variable]:

@@ -15,6 +15,7 @@ from ..runtime.device import Cell
 from ..sparse import SparseType
 from .format import IN_OPTIONS, OBJECTS, OP_NAMES, op_record
 from .records import Nested, Reduction, record
+from .variables import reduce_cell
 
 
 def _reduce_function(function: Function) -> Reduction:
@@ -43,7 +44,7 @@ def register() -> None:
         Apply: lambda node: record("node", node.outputs[0]),
         TensorType: lambda type: record("type", type.dtype, type.broadcastable, type.name),
         SparseType: lambda type: record("sparse_type", type.format, type.dtype),
-        Cell: lambda cell: record("cell", cell.read(), cell.serial),
+        Cell: reduce_cell,
         In: lambda entry: record("in", {name: getattr(entry, name) for name in IN_OPTIONS}),
         Out: lambda entry: record("out", entry.variable, entry.borrow),
         **dict.fromkeys(OP_NAMES, lambda op: record("op", *op_record(op))),

@@ -13,6 +13,7 @@ from ..cache import Cache
 from ..device import ArraySpec, Cell
 from ..interrupts import signals
 from ..plan import Launch, Plan, launches_in
+from ..snapshots import before_updates
 from ..target import CpuTarget
 from ..toolchain import Compiler
 from .encoding import EncodedPlan, encode_plan, encode_signature
@@ -45,6 +46,7 @@ class CpuRunner:
         values = (cell.read() for cell in cells)
         self._specs = [*arguments, *(ArraySpec(value.dtype.name, value.ndim) for value in values)]
         self._plans: list[EncodedPlan] = []
+        self._updated: set[Cell] = set()
 
     @functools.cached_property
     def try_run(self) -> Callable[..., list[Any] | None]:
@@ -56,6 +58,7 @@ class CpuRunner:
         if any(output.replaces is not None and output.replaces not in cells for output in plan.outputs):
             raise ValueError("A plan can replace only a shared variable")
         kernels = self._loader.load(launch.source for launch in launches_in(plan.steps))
+        self._updated.update([self._cells[k - cells.start] for k in plan.updated if k in cells])
         self._plans.append(encode_plan(plan, len(self._specs), kernels))
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
@@ -82,16 +85,17 @@ class CpuRunner:
     def _bind(self, plans: list[EncodedPlan], profile: np.ndarray | None) -> Callable[..., list[Any] | None]:
         signature = encode_signature(self._specs, self._cells, self._threads, profile)
         slots = [cell.slot for cell in self._cells]
-        return self._loader.driver().bind((signature, plans, slots, profile))
+        spare = functools.partial(before_updates, self._updated)
+        return self._loader.driver().bind((signature, plans, spare, slots, profile))
 
     def _prepare(self, arguments: Sequence[Any]) -> list[np.ndarray]:
         """Put the cells in a form that the driver accepts, and return the arguments in one."""
         argument_specs = self._specs[: len(self._specs) - len(self._cells)]
         for cell, spec in zip(self._cells, self._specs[len(argument_specs) :], strict=True):
-            value = _dense(host := cell.read(), spec)
-            # Store nothing needlessly: that could undo an update which another thread has just made.
-            if value is not host or not isinstance(cell.slot[0], np.ndarray):
-                cell.slot[0] = value
+            stored = cell.slot[0]
+            value = _dense(stored if isinstance(stored, np.ndarray) else stored.to_host(), spec)
+            if value is not stored:
+                cell.move(stored, value)
         return [_dense(value, spec) for value, spec in zip(arguments, argument_specs, strict=True)]
 
 

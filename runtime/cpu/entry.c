@@ -28,32 +28,50 @@ typedef struct {
 // One call runs at a time. It is re-entrant, since a signal handler or a finaliser may make another.
 static struct {
     pthread_mutex_t mutex;
-    pthread_t owner; // Guarded by the GIL, as is `depth`.
+    pthread_mutex_t queue; // Held by the thread that is next.
+    pthread_t owner;       // Guarded by the GIL, as are the counts.
     int depth;
-} turn = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    int claims; // While there are any, a thread that calls in a loop must queue like the others.
+} turn = {.mutex = PTHREAD_MUTEX_INITIALIZER, .queue = PTHREAD_MUTEX_INITIALIZER};
 
 static Arena idle_arena;
 static PyObject *require_memory; // See `headroom.py`.
+static PyObject *open_snapshots; // See `snapshots.py`.
 
 static bool has_turn(void) { return turn.depth && pthread_equal(turn.owner, pthread_self()); }
 
-void graphc_take_turn(void) {
-    if (!has_turn() && pthread_mutex_trylock(&turn.mutex)) {
+static void take_turn(bool claims) {
+    if (!has_turn() && (turn.claims || pthread_mutex_trylock(&turn.mutex))) {
+        turn.claims += claims;
         void *suspended = PyEval_SaveThread(); // The owner needs the GIL in order to finish.
+        pthread_mutex_lock(&turn.queue);
         pthread_mutex_lock(&turn.mutex);
+        pthread_mutex_unlock(&turn.queue);
         PyEval_RestoreThread(suspended);
+        turn.claims -= claims;
     }
     turn.owner = pthread_self();
     turn.depth++;
 }
 
+void graphc_claim_turn(void) { take_turn(true); }
+
 void graphc_end_turn(void) {
     if (has_turn() && --turn.depth == 0) pthread_mutex_unlock(&turn.mutex);
+}
+
+PyObject *graphc_in_turn(PyObject *action) {
+    graphc_claim_turn();
+    PyObject *result = PyObject_CallNoArgs(action);
+    graphc_end_turn();
+    return result;
 }
 
 static void after_fork_in_child(void) {
     pool_reset();
     pthread_mutex_init(&turn.mutex, NULL);
+    pthread_mutex_init(&turn.queue, NULL);
+    turn.claims = 0;
     if (has_turn()) pthread_mutex_lock(&turn.mutex);
     else turn.depth = 0;
 }
@@ -105,8 +123,7 @@ static bool make_private(Input *input) {
     if (!copy) return false;
     input->array = copy;
     input->data = copy->data;
-    input->copied = true;
-    Py_DecRef(&original->head);
+    input->original = original;
     return true;
 }
 
@@ -217,17 +234,25 @@ static bool allocate_outputs(Call *call, Array **arrays, int64_t *pointers) {
     return true;
 }
 
-// Cannot fail, so a step applies wholly. Takes over the references in `arrays`.
+static bool still_holds(PyObject *slot, const Input *input) {
+    return PyList_GetItem(slot, 0) == (PyObject *)(input->original ? input->original : input->array);
+}
+
+// Cannot fail, so a step applies wholly. Takes over the references in `arrays`. A cell that was set while the
+// call ran keeps that value, as it does where the call has overwritten its old storage.
 static void commit(const Call *call, const Signature *signature, Array **arrays, PyObject *results) {
     for (int64_t i = signature->argument_count; i < signature->input_count; i++) {
-        if (!call->inputs[i].copied) continue;
+        if (!call->inputs[i].original || !still_holds(signature->specs[i].slot, &call->inputs[i])) continue;
         Py_IncRef(&call->inputs[i].array->head);
         PyList_SetItem(signature->specs[i].slot, 0, &call->inputs[i].array->head);
     }
     const Output *outputs = ITEMS(Output, call->plan, call->plan->outputs);
     for (int64_t i = 0, returned = 0; i < call->plan->outputs.count; i++) {
-        if (outputs[i].replaces < 0) PyList_SetItem(results, returned++, &arrays[i]->head);
-        else PyList_SetItem(signature->specs[outputs[i].replaces].slot, 0, &arrays[i]->head);
+        int64_t position = outputs[i].replaces;
+        PyObject *array = &arrays[i]->head, *slot = position < 0 ? NULL : signature->specs[position].slot;
+        if (!slot) PyList_SetItem(results, returned++, array);
+        else if (still_holds(slot, &call->inputs[position])) PyList_SetItem(slot, 0, array);
+        else Py_DecRef(array);
     }
 }
 
@@ -297,13 +322,26 @@ static PyObject *run_first_fit(Signature *signature, Input *inputs, PyObject *pl
     return none();
 }
 
-// `self` is (Signature, [(Plan, checks, exchange, ...), ...], ...), with each structure in a NumPy array.
+static bool spare_snapshots(PyObject *self) {
+    if (!PyList_Size(open_snapshots)) return true;
+    PyObject *result = PyObject_CallNoArgs(PyTuple_GetItem(self, 2));
+    Py_DecRef(result);
+    return result != NULL;
+}
+
+// `self` is (Signature, [(Plan, checks, exchange, ...), ...], before_updates, ...), with each structure in a
+// NumPy array.
 static PyObject *try_run(PyObject *self, PyObject *const *arguments, intptr_t count) {
     Signature *signature = data_of_first(self);
     if (count != signature->argument_count) return none();
     Input *inputs = malloc((signature->input_count + 1) * sizeof(Input));
     if (!inputs) return PyErr_NoMemory();
-    graphc_take_turn(); // Before the cells are read, so that no thread's update is lost.
+    take_turn(false); // Before the cells are read, so that no thread's update is lost.
+    if (!spare_snapshots(self)) {
+        graphc_end_turn();
+        free(inputs);
+        return NULL;
+    }
     int64_t accepted = 0;
     for (; accepted < signature->input_count; accepted++) {
         const Spec *spec = &signature->specs[accepted];
@@ -313,14 +351,18 @@ static PyObject *try_run(PyObject *self, PyObject *const *arguments, intptr_t co
     bool in_order = accepted == signature->input_count;
     PyObject *results = in_order ? run_first_fit(signature, inputs, PyTuple_GetItem(self, 1)) : none();
     graphc_end_turn();
-    for (int64_t i = 0; i < accepted; i++) Py_DecRef((PyObject *)inputs[i].array);
+    for (int64_t i = 0; i < accepted; i++) {
+        Py_DecRef((PyObject *)inputs[i].array);
+        if (inputs[i].original) Py_DecRef(&inputs[i].original->head);
+    }
     free(inputs);
     return results;
 }
 
-void graphc_start(PyObject *array_api, PyObject *memory_check) {
+void graphc_start(PyObject *array_api, PyObject *memory_check, PyObject *snapshots) {
     if (numpy.ndarray) return;
     Py_IncRef(require_memory = memory_check);
+    Py_IncRef(open_snapshots = snapshots);
     bind_numpy(array_api);
     pool_reset();
     pthread_atfork(NULL, NULL, after_fork_in_child);

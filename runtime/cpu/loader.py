@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-from .. import system
+from .. import snapshots, system
 from ..cache import Cache, keep_loaded
 from ..headroom import require_memory
 from ..plan import Source
@@ -43,10 +43,11 @@ class Driver:
             return ctypes.PYFUNCTYPE(*types)((name, library))  # These are called with the GIL held.
 
         array_api = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
-        function("graphc_start", None, ctypes.py_object, ctypes.py_object)(array_api, require_memory)
+        function("graphc_start", None, *[ctypes.py_object] * 3)(array_api, require_memory, snapshots.OPEN)
+        snapshots.cpu_turns.append(function("graphc_in_turn", ctypes.py_object, ctypes.py_object))
         keep_loaded(library)  # It has threads, and a hook for forks.
         # A fork waits for the running call, or the child could inherit half of an update.
-        take_turn, end_turn = function("graphc_take_turn", None), function("graphc_end_turn", None)
+        take_turn, end_turn = function("graphc_claim_turn", None), function("graphc_end_turn", None)
         os.register_at_fork(before=take_turn, after_in_parent=end_turn, after_in_child=end_turn)
         self.bind: Callable[[tuple[Any, ...]], Callable[..., list[Any] | None]]
         self.bind = function("graphc_bind", ctypes.py_object, ctypes.py_object)

@@ -39,6 +39,7 @@ int PyList_SetItem(PyObject *, intptr_t, PyObject *stolen);
 intptr_t PyList_Size(PyObject *);
 long long PyLong_AsLongLongAndOverflow(PyObject *, int *overflow);
 PyObject *PyObject_CallFunction(PyObject *, const char *format, ...);
+PyObject *PyObject_CallNoArgs(PyObject *);
 PyObject *PyTuple_GetItem(PyObject *, intptr_t);
 
 typedef struct {

@@ -71,7 +71,7 @@ typedef struct {
     const Dtype *dtype;
     char *data, *end;
     int64_t value[2];
-    bool copied;
+    Array *original; // Owned. Set if `array` is a private copy of it.
 } Input;
 
 typedef struct {

@@ -7,13 +7,15 @@ import heapq
 import math
 import operator
 import os
-import threading
+import weakref
 from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
 
+from .. import snapshots
 from ..interrupts import signals
+from ..turns import Turn
 from .driver import Driver, forked_error
 from .recordings import Recordings
 
@@ -98,21 +100,22 @@ class Memory:
         self._idle: defaultdict[int, list[int]] = defaultdict(list)  # Heaps of addresses, by block size.
         self._arena: list[GpuArray] = []
         self._process = os.getpid()
-        self._lock = threading.RLock()
+        self._turn = Turn()
         self._staged = 0  # The staging bytes that queued copies may still be using.
         self._arriving: list[tuple[np.ndarray, np.ndarray]] = []  # Destinations, and their staged bytes.
         with self:
             self._staging = driver.pinned(_STAGING_BYTES)
+        snapshots.gpu_waits.append(weakref.WeakMethod(self._wait_for_call, snapshots.gpu_waits.remove))
 
     def __enter__(self) -> Memory:
         if os.getpid() != self._process:
             raise forked_error()
         signals.hold()  # Or Ctrl-C could come between two updates, or leave the lock taken.
-        self._lock.acquire()
+        self._turn.take()
         try:
             self.driver.push()
         except BaseException:
-            self._lock.release()
+            self._turn.release()
             signals.release()
             raise
         return self
@@ -121,13 +124,20 @@ class Memory:
         try:
             self.driver.pop()
         finally:
-            self._lock.release()
+            self._turn.release()
             signals.release()
+
+    def _wait_for_call(self) -> None:
+        """Return once the call that is running has ended. It needs no context, so a forked child may too."""
+        signals.hold()
+        self._turn.take()
+        self._turn.release()
+        signals.release()
 
     def stop_other_threads(self) -> None:
         """For the program's end: PyCUDA aborts if a daemon thread is ended in the middle of a call."""
         if os.getpid() == self._process:
-            self._lock.acquire(timeout=_EXIT_SECONDS)
+            self._turn.take(_EXIT_SECONDS)
 
     def finish(self) -> None:
         """For the program's end too: a driver that works in this process's threads crashes if cut short."""

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from .. import snapshots
 from ..cache import Cache
-from ..device import ArraySpec, Cell
+from ..device import ArraySpec, Cell, value_in
 from ..extents import Sizes
 from ..plan import Judge, Launch, LibraryCall, Plan, launches_in
 from ..target import GpuTarget
@@ -86,11 +87,14 @@ class GpuRunner:
     def __init__(self, device: GpuDevice, arguments: Sequence[ArraySpec], cells: Sequence[Cell]) -> None:
         self._device = device
         self._specs = [(np.dtype(spec.dtype), spec.ndim) for spec in arguments]
-        self._cells = list(cells)
+        self._cells, self._slots = list(cells), [cell.slot for cell in cells]
+        self._updated: set[Cell] = set()
         self._programs: list[Program] = []
 
     def add(self, plan: Plan) -> None:
+        first = len(self._specs)
         with self._device.memory:
+            self._updated.update([self._cells[k - first] for k in plan.updated if k >= first])
             self._programs.append(Program(plan, self._device.load(plan), len(self._specs) + len(self._cells)))
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
@@ -113,7 +117,9 @@ class GpuRunner:
                 cell.to_host()
         with device.memory:
             inputs = [self._accept(position, value) for position, value in enumerate(arguments)]
-            inputs += [cell.slot[0] for cell in self._cells]
+            if snapshots.OPEN:
+                snapshots.before_updates(self._updated)
+            inputs += map(value_in, self._slots)
             shapes = tuple([value.shape for value in inputs])
             values: dict[int, int] = {}  # Each is read once: on the card, that means a wait.
             for program in self._programs:
@@ -189,9 +195,10 @@ class GpuRunner:
         return results
 
     def _store(self, inputs: list[Any], position: int, array: GpuArray) -> None:
+        """A cell that was set while the call ran keeps that value."""
+        if (k := position - len(self._specs)) >= 0 and self._slots[k][0] is inputs[position]:
+            self._slots[k][0] = array
         inputs[position] = array
-        if position >= len(self._specs):
-            self._cells[position - len(self._specs)].slot[0] = array
 
     def _separate(self, inputs: list[Any], overwrites: Sequence[int]) -> None:
         """Gives a private copy to each overwritten input that is read-only, or overlaps another."""

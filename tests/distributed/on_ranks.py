@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import scipy.sparse
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
@@ -243,6 +244,115 @@ def models_that_differ_are_told_so():
     distributed.broadcast(w)
     step()
     assert_allclose(w.get_value(), [-1, -1])
+
+
+def regression(alike=True):
+    """Gives a batch that differs by rank, its variable, a weight and a cost."""
+    x, w = T.dmatrix(), graphc.shared(np.random.default_rng(0 if alike else RANK).normal(size=3), "w")
+    return np.random.default_rng(RANK).normal(size=(2, 3)), x, w, T.sqr(x.dot(w) - 1).mean()
+
+
+def interpreted(x, updates, outputs=None):
+    return graphc.function([x], outputs, "FAST_COMPILE", updates, on_unused_input="ignore")
+
+
+def weights_that_start_apart_are_found_in_any_form():
+    batch, x, w, cost = regression(alike=False)
+    g, mask, slope = graphc.shared(np.zeros(3)), graphc.shared(np.ones(3)), T.grad(cost, w)
+    by_hand = graphc.shared(w.get_value())
+    steps = [
+        interpreted(x, {w: w - distributed.mean(g), g: 0 * g}),
+        interpreted(x, {g: distributed.mean(slope)}),
+        interpreted(x, {}, distributed.mean(slope)),
+        interpreted(x, {w: (w - distributed.mean(T.grad(T.sqr(x.dot(w * mask)).sum(), w))) * mask}),
+        interpreted(x, {by_hand: by_hand - distributed.mean(g), g: 0 * g}),
+    ]
+    for step in [*steps, *pickle.loads(pickle.dumps(steps))]:
+        raises(ValueError, "has other values on rank 1", step, batch)
+    interpreted(x, {}, distributed.mean(cost))(batch)  # As for an ensemble.
+
+
+def weights_that_come_apart_are_found():
+    noise = graphc.random.RandomStreams(0).normal((3,))
+    mistakes = [
+        lambda w, cost: w - T.grad(distributed.mean(cost), w),
+        lambda w, cost: w - T.grad(cost, w),
+        lambda w, cost: w - distributed.mean(T.grad(cost, w)) + 0.01 * noise,
+        lambda w, cost: w - distributed.mean(T.grad(cost, w)) / T.grad(cost, w).norm(2),
+        lambda w, cost: w - (RANK + 2) / 8 * distributed.mean(T.grad(cost, w)),
+    ]
+    for mistake in mistakes:
+        batch, x, w, cost = regression()
+        step = interpreted(x, {w: mistake(w, cost)}, distributed.mean(cost))
+        raises(ValueError, "come apart by step 1 of", step, batch)
+
+
+def weights_that_come_apart_late_are_found():
+    batch, x, w, cost = regression()
+    rate = graphc.shared(0.001)
+    step = graphc.function([x], [], updates={w: w - rate * distributed.mean(T.grad(cost, w))})
+
+    def train(steps):
+        for _ in range(steps):
+            step(batch)
+
+    train(33)
+    if RANK == 1:  # To try other values out, and to put the old ones back, is no fault.
+        kept = w.get_value()
+        w.set_value(0 * kept), w.set_value(kept)
+    train(20)
+    if RANK == 1:
+        w.set_value(np.nextafter(w.get_value(), 9))  # Nor is rounding.
+    train(20)
+    if RANK == 1:
+        w.set_value(np.zeros(3))
+    graphc.save("set.safetensors", w)
+    raises(ValueError, "come apart by step 74 of", train, 1)
+    distributed.broadcast(w)
+    train(20)
+    rate.set_value(0.001 * (RANK + 1))
+    train(1)
+    raises(ValueError, "has been saved, but", graphc.save, "apart.safetensors", step)
+    assert os.path.exists("apart.safetensors")
+    raises(ValueError, "come apart by step 128 of", train, 40)
+
+
+def weights_may_be_meant_to_differ():
+    for declare in distributed.per_rank, lambda w: interpreted(T.dmatrix(), {w: distributed.mean(w)}):
+        batch, x, w, cost = regression(alike=False)
+        step = interpreted(x, {w: w - 0.1 * T.grad(cost, w)}, distributed.mean(cost))
+        declare(w)
+        step(batch), step(batch)
+        graphc.save("local.safetensors", step)
+        assert len(set(gathered(w.get_value().tobytes()))) == SIZE
+    batch, x, w, cost = regression()
+    state, cursor = graphc.shared(np.full(3, float(RANK))), graphc.shared(RANK)
+    centred = x[0] - distributed.mean(x[0])
+    updates = {state: T.tanh(state + centred), cursor: (cursor + 1) * (distributed.mean(cursor + 1) < 9)}
+    step = interpreted(x, updates | {w: w - distributed.mean(T.grad(cost + state.dot(w), w))})
+    step(batch), step(batch)
+
+
+def each_rank_resumes_from_its_own_values():
+    def state(fill):
+        return {
+            "w": graphc.shared(np.full(2, float(fill))),
+            "shard": graphc.shared(np.full((RANK + 1, 2), fill * (RANK + 1), "float16")),
+            "cursor": graphc.shared(fill * (RANK // 2)),
+            "S": graphc.shared(scipy.sparse.csr_matrix(fill * np.eye(4, k=RANK))),
+        }
+
+    graphc.save("own.safetensors", saved := state(3))
+    graphc.load("own.safetensors", loaded := state(0))
+    for key, x in saved.items():
+        assert_array_equal(loaded[key].cell.read(), x.cell.read(), strict=True)
+    written = Path("own.safetensors").read_bytes()
+    assert b"cursor@rank2" in written and b"cursor@rank1" not in written and b"w@rank" not in written
+    raises(FileNotFoundError, "cannot be saved", graphc.save, "absent/own.safetensors", saved)
+
+    sample = Path(__file__).parents[1] / "samples" / "checkpoint_2.safetensors"
+    graphc.load(sample, loaded := {"w": graphc.shared(np.zeros(2)), "seen": graphc.shared(0)})
+    assert [x.get_value().tolist() for x in loaded.values()] == [[1, 2], 10 + RANK % 2]
 
 
 def a_handler_sees_whole_steps():

@@ -39,6 +39,7 @@ def test_a_mean_costs_nothing_in_a_plain_run():
         (distributed.shard, T.dscalar(), "has no rows"),
         (distributed.broadcast, [T.dvector()], "not a shared variable"),
         (distributed.broadcast, np.ones(2), "not a shared variable"),
+        (distributed.per_rank, [T.dvector()], "not a shared variable"),
         (distributed.mean, graphc.sparse.csr_matrix("m"), "needs a dense tensor"),
     ],
 )

@@ -51,6 +51,11 @@ def test_three_ranks(tmp_path):
         "a_pickle_from_a_plain_run_averages",
         "broadcasts",
         "models_that_differ_are_told_so",
+        "weights_that_start_apart_are_found_in_any_form",
+        "weights_that_come_apart_are_found",
+        "weights_that_come_apart_late_are_found",
+        "weights_may_be_meant_to_differ",
+        "each_rank_resumes_from_its_own_values",
         "a_failed_save_raises_on_every_rank",
         "a_handler_sees_whole_steps",
         "a_handler_gets_its_turn_in_a_long_loop",
@@ -103,6 +108,15 @@ def test_a_job_resumes_with_any_number_of_ranks(tmp_path):
     assert_array_equal(np.concatenate([run[0, :, 1] for run in runs]), [alone() for _ in range(6)])
     shutil.copy(tmp_path / "kept", tmp_path / "run.safetensors")
     assert_array_equal(two_steps(2)[:, :, 1], runs[1][:2, :, 1])
+
+
+def test_a_function_that_was_made_before_the_import_draws_its_ranks_numbers():
+    program = (
+        "import graphc; make = lambda: graphc.function([], graphc.random.RandomStreams(0).uniform(())); "
+        "early = make(); import graphc.distributed; "
+        "assert early() == (draw := make()()); print(f'{draw}\\n', end='')"
+    )
+    assert len(set(jobs.succeed(2, "-c", program, flags="mode=FAST_COMPILE").split())) == 2
 
 
 def test_lenet_trains_on_two_ranks_as_on_one(tmp_path):

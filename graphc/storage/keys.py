@@ -1,0 +1,99 @@
+"""The key under which a checkpoint holds each shared variable."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..compile.functions import Function
+from ..errors import report
+from ..graph.shared import SharedVariable
+from ..graph.sites import user_site
+from ..graph.values import refuse
+from ..graph.walk import leaves
+from ..runtime.device import Cell
+from ..sparse.types import is_sparse
+from . import matrices
+from .tensor_files import METADATA
+
+
+class Keyed(NamedTuple):
+    variables: dict[str, SharedVariable]
+    # For each name that several variables share, their keys in the order in which the variables were made.
+    namesakes: list[list[str]]
+
+
+def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
+    """Read the arguments of `save` or `load`."""
+    left_out = {variable.cell for item in _as_list(exclude) for variable in _shared_in(item)}
+    groups: list[dict[str, SharedVariable]] = []
+    if isinstance(state, Mapping):
+        for key, item in state.items():
+            if not isinstance(key, str) or key == METADATA:
+                refuse(f"{key!r} cannot be a key in a checkpoint", "use a string of your own")
+            for group in _by_name(_as_list(item), left_out):
+                groups.append({key if v is item else f"{key}/{name}": v for name, v in group.items()})
+    else:
+        groups = _by_name(_as_list(state), left_out)
+    if not groups:
+        cause = "there is no shared variable to save or load"
+        raise ValueError(report(user_site(), cause, "give the training function, or the model's variables"))
+    pairs = [pair for group in groups for pair in group.items()]
+    parts = [part for key, variable in pairs if is_sparse(variable) for part in matrices.keys(key, variable)]
+    require_distinct([*(key for key, _ in pairs), *parts])
+    variables = dict(pairs)
+    for key in variables:
+        if key.encode(errors="replace").decode() != key:  # The format is UTF-8, so the file would not open.
+            raise ValueError(report(user_site(), f"the key {key!r} is not valid Unicode", "rename it"))
+    made = [sorted(group, key=lambda key: variables[key].cell.serial) for group in groups if len(group) > 1]
+    return Keyed(variables, made)
+
+
+def require_distinct(keys: Iterable[str]) -> None:
+    [(key, count)] = Counter(keys).most_common(1)
+    if count > 1:
+        raise ValueError(report(user_site(), f"two variables would have the key {key!r}", "rename one"))
+
+
+def by_order_of_making(here: Sequence[Sequence[str]], stored: Sequence[Sequence[str]]) -> dict[str, str]:
+    """Pair namesakes with the file's in the order of their making, and give the keys that this changes."""
+    in_file = {frozenset(group): group for group in stored}
+    pairs = (pair for group in here for pair in zip(group, in_file.get(frozenset(group), group), strict=True))
+    return {key: other for key, other in pairs if key != other}
+
+
+def _shared_in(item: Any) -> list[SharedVariable]:
+    """A function's come in the order in which the program made them, which no change to graphc can alter."""
+    if isinstance(item, Function):
+        found = [*(target for target, _ in item.definition.updates), *leaves(item.definition.roots)]
+        return sorted((v for v in found if isinstance(v, SharedVariable)), key=lambda v: v.cell.serial)
+    if not isinstance(item, SharedVariable):
+        fix = "give a function, or a list or dict of shared variables and functions"
+        refuse(f"a checkpoint cannot hold {item!r}, which is not a shared variable", fix)
+    return [item]
+
+
+def _by_name(items: Sequence[Any], left_out: set[Cell]) -> list[dict[str, SharedVariable]]:
+    """Give a group for each name. Those that share one, or have none, are numbered: `W#1`, `W#2`, `#1`."""
+    groups: dict[str, list[SharedVariable]] = defaultdict(list)
+    seen = set(left_out)
+    for variable in (variable for item in items for variable in _shared_in(item)):
+        if variable.cell not in seen:
+            seen.add(variable.cell)
+            groups[str(variable.name or "")].append(variable)
+    keyed = []
+    for name, group in groups.items():
+        plain = len(group) == 1 and "#" not in name and name not in ("", METADATA)
+        keyed.append(
+            {name if plain else f"{name}#{n}": variable for n, variable in enumerate(group, start=1)}
+        )
+    return keyed
+
+
+def _as_list(items: Any) -> list[Any]:
+    if isinstance(items, set | frozenset):
+        return sorted(items, key=lambda item: [variable.cell.serial for variable in _shared_in(item)])
+    one = isinstance(items, str | os.PathLike) or hasattr(items, "ndim") or not isinstance(items, Iterable)
+    return [items] if one else list(items)
