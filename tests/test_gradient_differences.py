@@ -28,6 +28,7 @@ from graphc.ops.slicing import WHOLE, SetSlice, take_slice
 from graphc.ops.views import Dim, as_size, broadcast, dimshuffle, iota, rebroadcast, reshape
 from graphc.ops.windows import Placing, Sliding, overlap_add, pad, windows
 from graphc.rewrite import optimize
+from graphc.sparse.elementwise import OnStored
 from graphc.storage.format import OP_NAMES
 from graphc.tensor.nnet import conv1d, conv2d, conv2d_transpose, conv3d
 from graphc.tensor.signal.pool import pool_2d, pool_3d
@@ -229,5 +230,7 @@ def test_forward_mode_matches_finite_differences(name):
 def test_every_scalar_row_and_primitive_has_a_case():
     used = {node.op for name in CASES for node in toposort([prepared(name)[2]])}
     assert set(scalar.BY_NAME.values()) - used == set()
-    primitives = {kind for kind in OP_NAMES if not issubclass(kind, HostOp | IfElse | Scan)}  # Tested apart.
+    primitives = {
+        kind for kind in OP_NAMES if not issubclass(kind, HostOp | IfElse | Scan | OnStored)
+    }  # Tested apart.
     assert primitives - {type(op) for op in used} == set()

@@ -264,7 +264,6 @@ def test_the_stored_sample_opens():
     assert_same(results["slogdet"], np.array(L.slogdet(A)), 1e-12)
     assert_same(results["cofactors"], minors(A), 1e-12)
     assert_same(results["second"], np.pad(minors(A[1:, 1:]), (1, 0)), 1e-12)
-    assert_same(results["quotient"], A / A[0])
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,7 @@ from ..printing import Print
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primitives
 from ..sparse.elementwise import OnStored
-from ..tensor import cofactors, lapack, nlinalg, slinalg
+from ..tensor import cofactors, nlinalg, slinalg
 from ..tensor.nnet import abstract_conv
 
 VERSION = 1
@@ -99,7 +99,6 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "slogdet": (nlinalg.SLogDet, ()),
     "cofactors": (cofactors.Cofactors, ()),
     "cofactor_change": (cofactors.CofactorChange, ()),
-    "strong_divide": (lapack.StrongDivide, ()),
     "eig": (nlinalg.Eig, ()),
     "eigh": (nlinalg.Eigh, ("UPLO",)),
     "qr": (nlinalg.QR, ("mode",)),

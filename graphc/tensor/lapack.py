@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ..control.inlining import Inlined
 from ..errors import ShapeError
 from ..graph.encoded import is_encoded
 from ..graph.types import TensorType, upcast
 from ..graph.variable import Apply, Variable, as_variable
 from ..ops.elemwise import cast
 from ..ops.host import HostOp
-from ..ops.reduction import sum_like
-from ..ops.scalar import AND, DIV, EQ, ISNAN, SELECT
-from ..ops.views import Grads, with_rank
+from ..ops.scalar import AND, EQ, ISNAN, SELECT
+from ..ops.views import Grads
 from .arguments import blame, describe
 from .creation import identity_like, tril, triu
 
@@ -57,27 +54,6 @@ class LapackOp(HostOp):
         unused = functools.reduce(AND, [EQ(g, 0).all() for g in grads if g is not None])
         # Finite terms are left alone, since their own derivatives need not vanish.
         return [None if x is None else SELECT(unused & ISNAN(x), 0, x) for x in self.terms(node, grads)]
-
-
-@dataclass(frozen=True)
-class StrongDivide(Inlined):
-    """`x / y`, but 0 wherever x is 0, in its derivatives too. y broadcasts to x."""
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [DIV(*inputs).type]
-
-    def inlined(self, node: Apply) -> Sequence[Variable]:
-        x, y = node.inputs
-        return [x / SELECT(EQ(x, 0), 1, y)]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        (x, y), g = node.inputs, as_variable(grads[0])
-        return [sum_like(self(g, y), x), sum_like(-self(g * node.output, y), y)]
-
-
-def strong_divide(g: Variable, y: Variable) -> Variable:
-    """Divide a matrix of gradients, whose zeros mark what nothing uses, by what may be zero."""
-    return StrongDivide()(g, with_rank(y, 2))
 
 
 def of_ranks(x: Variable, *ranks: int) -> list[TensorType]:

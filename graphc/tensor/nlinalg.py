@@ -16,7 +16,7 @@ from ..graph.variable import Apply, Variable, as_variable
 from ..ops.elemwise import cast
 from ..ops.products import HasSignAndLog
 from ..ops.reduction import reduce
-from ..ops.scalar import EQ, NE, SELECT
+from ..ops.scalar import EQ, NE, SELECT, STRONG_DIV
 from ..ops.views import Dim, Grads, dims
 from . import reductions
 from .arguments import as_axes, as_int, blame, product
@@ -25,7 +25,7 @@ from .creation import identity_like, tril, triu, zeros_like
 from .indexing import diag as diag
 from .indexing import diagonal
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square, strong_divide
+from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square
 from .products import dot
 
 __all__ = [
@@ -74,7 +74,7 @@ def _turning(along: Variable, values: Variable, for_values: Variable | None, sig
     cancels = abs(along - along.T) < 16 * epsilon * (sizes[None, :] + sizes[:, None])
     if for_values is not None:
         cancels &= EQ(for_values, 0)[None, :] & EQ(for_values, 0)[:, None]
-    quotients = strong_divide(_off_diagonal(SELECT(tied & cancels, 0, along)), gaps)
+    quotients = STRONG_DIV(_off_diagonal(SELECT(tied & cancels, 0, along)), gaps)
     return (quotients + sign * quotients.T) / 2
 
 
@@ -164,7 +164,7 @@ class Eig(LapackOp):
         w, v = node.outputs
         inner = diag(_filled(node, grads)[0])
         if (g := grads[1]) is not None:  # Less its part along each vector, whose length is fixed.
-            inner += strong_divide(_off_diagonal(dot(v.T, g - v * (v * g).sum(0))), _gaps(w))
+            inner += STRONG_DIV(_off_diagonal(dot(v.T, g - v * (v * g).sum(0))), _gaps(w))
         return [matrix_dot(matrix_inverse(v).T, inner, v.T)]
 
 
@@ -215,7 +215,7 @@ class QR(LapackOp):
         # A column that depends on those before it leaves a zero on the diagonal, which matters if it is used.
         dependent = cast(EQ(diagonal(r), 0), r.dtype)
         moving = graphc.tensor.slinalg.solve_upper_triangular(r[:, :k] + diag(dependent), moving.T).T
-        return [concatenate([direct[:, :k] + strong_divide(moving, 1 - dependent), direct[:, k:]], 1)]
+        return [concatenate([direct[:, :k] + STRONG_DIV(moving, 1 - dependent), direct[:, k:]], 1)]
 
 
 @dataclass(frozen=True)
@@ -247,8 +247,8 @@ class SVD(LapackOp):
         inner = _turning(left + right, s, for_s) + _turning(left - right, s, for_s, -1)
         if for_s is not None:
             inner += diag(for_s)
-        term = dot(dot(u, inner) + strong_divide(_outside(u, for_u, left), s), vt)
-        return [term + dot(u, strong_divide(_outside(vt.T, for_vt.T, right), s).T)]
+        term = dot(dot(u, inner) + STRONG_DIV(_outside(u, for_u, left), s), vt)
+        return [term + dot(u, STRONG_DIV(_outside(vt.T, for_vt.T, right), s).T)]
 
 
 @dataclass(frozen=True)

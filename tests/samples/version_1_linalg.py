@@ -7,7 +7,7 @@ import graphc
 import graphc.tensor as T
 from graphc.graph.sites import on_behalf_of
 from graphc.runtime.plan import Site
-from graphc.tensor import lapack, nlinalg
+from graphc.tensor import nlinalg
 
 with on_behalf_of(Site("model.py", 1)):
     x = T.dmatrix("x")
@@ -16,7 +16,6 @@ with on_behalf_of(Site("model.py", 1)):
         "slogdet": T.stack(nlinalg.slogdet(x)),
         "cofactors": cofactors,
         "second": T.grad(cofactors[0, 0], x),
-        "quotient": lapack.strong_divide(x, x[0]),
     }
     f = graphc.function([x], outputs, mode="FAST_COMPILE")
 
