@@ -6,12 +6,13 @@ from ..graph.variable import Apply, Variable
 from ..ops import scalar
 from ..ops.elemwise import Cast
 from ..ops.views import DimShuffle
+from . import functions
 from .scope import Scope
 from .values import Value, apply, only_element
 
 
 def as_activation(scope: Scope, node: Apply) -> Value | None:
-    """ONNX's own operator for what ends in this node. Each gives what the formula does, for NaN too."""
+    """The fewest operators for what ends in this node. They give what the formula does, for NaN too."""
     dtype = scope.dtype(node.output.dtype)
     if dtype not in ("float32", "float64"):
         return None
@@ -76,7 +77,7 @@ def _leaky_relu(scope: Scope, node: Apply) -> Value | None:
                     and _compares(scope, below, scalar.LT, x)
                     and x.type == node.output.type
                 ):
-                    if (alpha := _numbers(scope, leak)[0]) is None:
+                    if not (alpha := _numbers(scope, leak)[0]):
                         return apply("PRelu", scope.values[x], scope.values[leak])
                     return apply("LeakyRelu", scope.values[x], alpha=alpha)
     return None
@@ -89,7 +90,7 @@ def _elu(scope: Scope, node: Apply) -> Value | None:
             [above, x, Variable(Apply(scalar.MUL, [scale, Variable(Apply(scalar.EXPM1, [y]))]))],
         ) if y is x and _compares(scope, above, scalar.GT, x):
             if (alpha := _numbers(scope, scale)[0]) is not None:
-                return apply("Elu", scope.values[x], alpha=alpha)
+                return functions.elu(scope.values[x], alpha)
     return None
 
 
@@ -115,6 +116,6 @@ def _hard_sigmoid(scope: Scope, x: Variable, low: float, high: float) -> Value:
     match x.owner:
         case Apply(scalar.ADD, [Variable(Apply(scalar.MUL, [inner, slope])), shift]):
             alpha, beta = _numbers(scope, slope, shift)
-            if (low, high) == (0, 1) and None not in (alpha, beta):
+            if (low, high) == (0, 1) and alpha and beta:  # OpenVINO takes a 0 for the default.
                 return apply("HardSigmoid", scope.values[inner], alpha=alpha, beta=beta)
     return apply("Clip", scope.values[x], low, high)

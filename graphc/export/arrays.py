@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .dtypes import computed_in
+from .dtypes import LONGEST_SHORT_SUM, computed_in
 from .values import Size, Value, as_value, constant, convert, emit
 
 # Bounds beyond either end of any axis.
@@ -111,6 +111,12 @@ def pad(x: Value, margins: Sequence[tuple[Size, Size]], filler: Any = 0) -> Valu
     wide = computed_in("Pad", x.dtype)
     amounts = vector([pair[side] for side in (0, 1) for pair in margins])
     return convert(emit("Pad", convert(x, wide), amounts, constant(filler, wide)), x.dtype)
+
+
+def accumulating(x: Value, terms: Size | None) -> Value:
+    """Return x in the dtype in which to add up that many of its elements. None stands for any number."""
+    is_short = isinstance(terms, int) and terms <= LONGEST_SHORT_SUM
+    return convert(x, "float64") if x.dtype == "float32" and not is_short else x
 
 
 def product(sizes: Sequence[Size]) -> Size:

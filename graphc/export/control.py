@@ -7,25 +7,20 @@ from collections.abc import Mapping, Sequence
 from ..control.branches import Cond
 from ..control.loops import Scan
 from ..graph.variable import Apply, Variable
-from ..runtime.extents import Extent
+from ..runtime.extents import Extent, Shape, Symbol, equal, less
 from .arrays import flip, length_of, reshape
+from .checks import Misfit, after, all_hold, assertion
+from .lengths import is_negative_length
 from .scope import Scope
 from .values import Body, Dims, Value, constant, convert, emit, emit_many, only_element, serials
 
 
-def _entered(scope: Scope, inputs: Sequence[Variable], given: Sequence[Variable]) -> Scope:
-    inner = scope.inner()
-    for x, outer in zip(inputs, given, strict=True):
-        inner.bind(x, scope.values[outer], scope.shapes[outer])
-    return inner
-
-
 def _results(scope: Scope, outputs: Sequence[Variable]) -> list[tuple[Value, Dims]]:
-    return list(zip(scope.translate(outputs), map(scope.declared, outputs), strict=True))
+    return list(zip(scope.checked(scope.translate(outputs)), map(scope.declared, outputs), strict=True))
 
 
 def _seen_from(scope: Scope, extent: Extent) -> Extent | None:
-    return None if scope.size(extent) is None else extent
+    return None if scope.formulas.evaluate(extent) is None else extent
 
 
 def translate_cond(scope: Scope, node: Apply, read: Sequence[int]) -> None:
@@ -37,7 +32,7 @@ def translate_cond(scope: Scope, node: Apply, read: Sequence[int]) -> None:
         sides = [sides[0 if known else 1]]
     bodies, shapes = [], []
     for side in sides:
-        start, inner = next(serials), _entered(scope, op.inputs, node.inputs[1:])
+        start, inner = next(serials), scope.entered(op.inputs, node.inputs[1:])
         bodies.append(Body([], _results(inner, side), start))
         shapes.append([inner.shapes[x] for x in side])
     results = [value for value, _ in bodies[0].outputs]
@@ -60,6 +55,30 @@ def _live(wanted: Sequence[Value], following: Mapping[Value, Value], start: int)
     return live
 
 
+def _hoist_checks(scope: Scope, step: Scope, steps: Extent) -> Extent:
+    """Move out of a loop the checks that are the same at each step. Return how many of them fail."""
+    if not isinstance(negative := less(steps, 0), Symbol) or not is_negative_length(negative):
+        scope.misfits.append(Misfit(((negative, True),), "scan: n_steps is negative"))
+    failing: list[Extent] = []
+    misfits, step.misfits = step.open_misfits(), []
+    for misfit in misfits:
+        if scope.formulas.evaluate(all_hold(misfit.answers)) is None:
+            step.misfits.append(misfit)
+        else:
+            scope.misfits.append(Misfit(((less(0, steps), True), *misfit.answers), misfit.cause))
+            failing.append(all_hold(misfit.answers))
+    return sum(failing)
+
+
+def _with_lengths(scope: Scope, stack: Value, rows: Value, shape: Shape) -> Value:
+    """Give a loop's output the lengths of a step's result, which engines make 0 if there is no step."""
+    sizes = [scope.formulas.evaluate(extent) for extent in shape]
+    if any(size is None for size in sizes):
+        cause = "scan: there are no steps, and only a step can tell the shape of an output"
+        stack = after(stack, [assertion(convert(rows < 1, "int64"), cause)])
+    return reshape(stack, [rows, *(length_of(stack, k) if n is None else n for k, n in enumerate(sizes, 1))])
+
+
 def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
     op = node.op
     assert isinstance(op, Scan)
@@ -67,7 +86,7 @@ def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
     steps, count = scope.values[node.inputs[-1]], len(op.carry)
     stacked = [k for k in read if count <= k < count + len(op.stacked)]
 
-    start, inner = next(serials), _entered(scope, op.constants, [outer[x] for x in op.constants])
+    start, inner = next(serials), scope.entered(op.constants, [outer[x] for x in op.constants])
     turn, going = Value("int64"), Value("bool")
     row = steps - 1 - turn if op.reverse else turn
     for x in op.sequences:
@@ -75,7 +94,11 @@ def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
     for x in op.carry:
         inner.bind(x, Value(scope.dtype(x.dtype)), scope.shapes[outer[x]])
     results = inner.translate(op.results)
-    again = going if op.stop is None else ~convert(results[-1], "bool")
+    for x, new in zip(op.carry, op.following, strict=True):
+        for before, now in zip(inner.shapes[x], inner.shapes[new], strict=True):
+            inner.require_equal(before, now, "scan: a step changes the shape of a state")
+    is_unworkable = _hoist_checks(scope, inner, scope.integer(node.inputs[-1]))
+    [again] = inner.checked([going if op.stop is None else ~convert(results[-1], "bool")])
     following = {inner.values[x]: new for x, new in zip(op.carry, results, strict=False)}
     wanted = [inner.values[op.carry[k]] for k in read if k < count] + [results[k] for k in stacked]
     live = _live([again, *wanted], following, start)
@@ -96,10 +119,11 @@ def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
         scope.bind(node.outputs[k], value, scope.shapes[node.inputs[k]])
     for k, value in zip(stacked, results[len(carried) :], strict=False):
         shape = inner.shapes[op.results[k]]
-        if not all(isinstance(extent, int) for extent in shape):  # With no steps, engines make these 0.
-            sizes = [scope.size(extent) for extent in shape]
-            lengths = [length_of(value, axis) if n is None else n for axis, n in enumerate(sizes, 1)]
-            value = reshape(value, [made, *lengths])
+        if op.results[k] not in op.carry + op.following:  # As in `Scan`, if the step cannot be worked out.
+            pairs = zip(shape, op.results[k].broadcastable, strict=True)
+            shape = tuple(n if is_one else n * equal(is_unworkable, 0) for n, is_one in pairs)
+        if not all(isinstance(extent, int) for extent in shape):
+            value = _with_lengths(scope, value, made, shape)
         rows = None if counted else scope.integer(node.inputs[-1])
         seen = [_seen_from(scope, extent) for extent in shape]
         scope.bind(node.outputs[k], flip(value, [0] * op.reverse), [rows, *seen])

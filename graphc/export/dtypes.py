@@ -11,6 +11,8 @@ _KERNELS = {
     **dict.fromkeys(["Less", "LessOrEqual", "Greater", "GreaterOrEqual"], _ORDERED),
     **dict.fromkeys(["Max", "Min", "Clip", "Div", "Mod", "Abs", "Sign"], _ORDERED),
 }
+# A float32 sum of this many terms is right to about 1e-5, in whatever order an engine adds them.
+LONGEST_SHORT_SUM = 1024
 _WIDER = {"float16": "float32", "uint32": "int64", "uint64": "int64"}
 
 

@@ -46,6 +46,18 @@ def expm1(x: Value) -> Value:
     return where(equal(u, 1), x, where(abs(x) > 0.5, u - 1, (u - 1) * (x / log(u))))
 
 
+def sigmoid(x: Value) -> Value:
+    """Engines' own is accurate only relative to 1. Beyond 40 the result rounds to 1 in any dtype."""
+    odds = exp(apply("Min", x, 40))
+    return odds / (odds + 1)
+
+
+def elu(x: Value, alpha: float) -> Value:
+    """Engines' own takes 1 from exp(x), which leaves nothing of a small x."""
+    half = apply("Tanh", apply("Min", x, 0) * 0.5)
+    return apply("Relu", x) + half * (2 * alpha) / (1 - half)
+
+
 def softplus(x: Value) -> Value:
     return apply("Max", x, 0) + log1p(exp(-abs(x)))
 

@@ -16,6 +16,7 @@ from ..rewrite.constants import is_zeros
 from .arrays import (
     FIRST,
     LAST,
+    accumulating,
     filled,
     flat,
     flip,
@@ -126,7 +127,8 @@ def translate_gather(scope: Scope, node: Apply, x: Value, *indices: Value) -> Va
 def translate_scatter(scope: Scope, node: Apply, x: Value, new: Value, *indices: Value) -> Value:
     assert isinstance(node.op, Scatter)
     places = _gathered(numbered(x), node.op.axis, indices, scope.lengths(node.inputs[0]))
-    return _written(x, places, new, node.op.accumulate, distinct=False)
+    wide = accumulating(x, None) if node.op.accumulate else x
+    return convert(_written(wide, places, new, node.op.accumulate, distinct=False), x.dtype)
 
 
 def translate_nonzero(scope: Scope, node: Apply, mask: Value, count: Value) -> Value:

@@ -126,6 +126,9 @@ def _translated(definition: Definition, title: str, float32: bool, snapshot: Sna
     _bind_shared(scope, definition, roots, snapshot)
     results = scope.translate(roots)
     inputs = [entry.variable for entry in definition.inputs]
+    for extent in free.keys() & scope.required.keys():  # Engines check the lengths that inputs declare.
+        scope.settle(extent, scope.required[extent])
+    results = scope.checked(results)
     body = Body(
         [(scope.values[x], _dims(scope, x, free)) for x in inputs],
         [(value, _dims(scope, x, free)) for value, x in zip(results, roots, strict=True)],

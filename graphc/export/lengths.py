@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..control.bodies import SIZE_ERRORS
 from ..errors import ShapeError
 from ..graph.op import Facts
 from ..graph.variable import Apply
 from ..runtime.extents import Extent, Shape, Sizes, Symbol, equal, input_dim, input_value, less
+from .checks import Misfit, all_hold
 
 FAILURES = (*SIZE_ERRORS, AssertionError)  # Of a call, whose fault an export cannot judge.
-_MOST_ATTEMPTS = 64
+_MOST_OUTCOMES = 64
 _unknowns = itertools.count()
 
 
@@ -43,7 +46,7 @@ class _Supposing(Facts):
     def holds(self, condition: Extent) -> bool:
         if isinstance(condition, int):
             return bool(condition)
-        if _is_negative_length(condition):
+        if is_negative_length(condition):
             return False
         asked = len(self.answers)
         return self.answers.setdefault(condition, asked < len(self.script) and self.script[asked])
@@ -54,7 +57,7 @@ class _Supposing(Facts):
         return answer
 
 
-def _is_negative_length(condition: Symbol) -> bool:
+def is_negative_length(condition: Symbol) -> bool:
     """Whether it asks if sums and products of lengths are below 0."""
     atom = next(atom for atoms in condition.terms for atom in atoms)
     if atom.op != "less" or not isinstance(size := atom.args[0], Symbol) or condition != less(size, 0):
@@ -62,29 +65,42 @@ def _is_negative_length(condition: Symbol) -> bool:
     return all(factor > 0 and all(a.op == "dim" for a in atoms) for atoms, factor in size.terms.items())
 
 
-def infer(
-    node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent]
-) -> tuple[list[Extent | None], list[tuple[Extent, Extent]]]:
-    """The lengths of a node's one output in every call that succeeds, and the pairs that must be equal then.
+class Inference(NamedTuple):
+    """A node's lengths in every call that succeeds, the pairs that are equal then, and how a call fails."""
 
-    The operation's own shape rule is tried with each answer to each question that it asks. Raises a
-    `ShapeError` if no answers will do.
+    shape: list[Extent | None]
+    equalities: list[tuple[Extent, Extent]]
+    misfits: list[Misfit]
+
+
+def infer(node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent]) -> Inference:
+    """Try the shape rule of a node with one output, with each answer to each question that it asks.
+
+    Raises a `ShapeError` if no answers will do.
     """
     scripts: list[list[bool]] = [[]]
-    outcomes, errors = [], []
-    for script in itertools.islice(scripts, _MOST_ATTEMPTS):
+    outcomes, errors, misfits = [], [], []
+    for script in scripts:
         facts = _Supposing(script)
         try:
-            outcomes.append((node.op.shapes(node, shapes, sizes, facts)[0], facts.equalities))
+            outcomes.append((node.op.shapes(node, shapes, sizes, facts)[0], facts))
         except FAILURES as error:
             errors.append(error)
-        finally:
-            answers = list(facts.answers.values())
-            scripts += [[*answers[:k], True] for k in range(len(script), len(answers))]
-    if len(errors) == len(scripts) and all(isinstance(error, ShapeError) for error in errors):
+            misfits.append(Misfit(tuple(facts.answers.items()), f"{node.op.name}: the sizes do not fit"))
+        answers = list(facts.answers.values())
+        scripts += [[*answers[:k], True] for k in range(len(script), len(answers))]
+        if len(outcomes) > _MOST_OUTCOMES:
+            return Inference([None] * node.output.ndim, [], misfits)
+    if not outcomes and all(isinstance(error, ShapeError) for error in errors):
         raise errors[0]
-    if not outcomes or len(scripts) > _MOST_ATTEMPTS:
-        return [None] * node.output.ndim, []
-    axes = zip(*(shape for shape, _ in outcomes), strict=True)
-    agreed = [lengths[0] if len(set(lengths)) == 1 else None for lengths in axes]
-    return agreed, [pair for pair in outcomes[0][1] if all(pair in pairs for _, pairs in outcomes)]
+    if not outcomes:
+        return Inference([None] * node.output.ndim, [], misfits)
+    cases = [all_hold(facts.answers.items()) for _, facts in outcomes]
+    shape: list[Extent | None] = [
+        lengths[0] if len(set(lengths)) == 1 else sum(map(operator.mul, cases, lengths))
+        for lengths in zip(*(shape for shape, _ in outcomes), strict=True)
+    ]
+    equalities = [
+        pair for pair in outcomes[0][1].equalities if all(pair in f.equalities for _, f in outcomes)
+    ]
+    return Inference(shape, equalities, misfits)

@@ -8,9 +8,9 @@ from typing import Any
 from ..graph.types import FLOATS
 from ..graph.variable import Apply
 from ..ops.contraction import Contract
-from .arrays import product, reshape, squeeze, transpose, unsqueeze
+from .arrays import accumulating, product, reshape, squeeze, transpose, unsqueeze
 from .scope import Scope
-from .values import Size, Value, apply
+from .values import Size, Value, apply, convert
 
 
 def _grouped(
@@ -44,6 +44,7 @@ def translate_contract(scope: Scope, node: Apply, a: Value, b: Value) -> Value:
     op = node.op
     assert isinstance(op, Contract)
     lengths = op.by_label(*map(scope.lengths, node.inputs))
+    extents = op.by_label(*(scope.shapes[x] for x in node.inputs))
     batch = [[label] for label in op.result if label in op.left and label in op.right]
     rows = [label for label in op.result if label not in op.right]
     columns = [label for label in op.result if label not in op.left]
@@ -54,7 +55,11 @@ def translate_contract(scope: Scope, node: Apply, a: Value, b: Value) -> Value:
         _grouped(a, op.left, [*outer, summed], lengths),
         _grouped(b, op.right, [*batch, summed, columns], lengths),
     )
-    result = _gemm(a, b) if len(outer) == 1 and a.dtype in FLOATS else apply("MatMul", a, b)
+    dtype = a.dtype
+    if not rows or not columns:  # A product with a vector accumulates as a sum does.
+        known = [scope.required.get(extents[label], lengths[label]) for label in summed]
+        a, b = (accumulating(x, product(known)) for x in (a, b))
+    result = convert(_gemm(a, b) if len(outer) == 1 and dtype in FLOATS else apply("MatMul", a, b), dtype)
     groups = [*outer, columns]
     labels = [label for group in groups for label in group]
     if any(len(group) > 1 for group in groups):

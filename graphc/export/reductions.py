@@ -9,7 +9,7 @@ from ..graph.types import FLOATS
 from ..graph.variable import Apply
 from ..ops.composite import LogSoftmax
 from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
-from .arrays import crop, filled, pad, reshape, shape_of, transpose, vector
+from .arrays import accumulating, crop, filled, pad, product, reshape, shape_of, transpose, vector
 from .dtypes import computed_in
 from .integers import in_signed_order
 from .scope import Scope
@@ -75,14 +75,21 @@ def translate_reduce(scope: Scope, node: Apply, x: Value) -> Value:
         return _any(x, axes) if kind in ("sum", "max", "top") else ~_any(~x, axes)
     if kind not in ("sum", "prod"):
         return _extreme("ReduceMin" if kind == "min" else "ReduceMax", x, axes)
-    if x.dtype in FLOATS:
-        return _over("ReduceSum" if kind == "sum" else "ReduceProd", x, axes)
-    return _exact_total(kind, x, axes, scope.lengths(node.inputs[0]))
+    lengths = scope.lengths(node.inputs[0])
+    if x.dtype not in FLOATS:
+        return _exact_total(kind, x, axes, lengths)
+    if kind == "prod":  # However few the factors, a product of some of them may overflow.
+        return convert(_over("ReduceProd", accumulating(x, None), axes), x.dtype)
+    terms = product([lengths[axis] for axis in axes])
+    return convert(_over("ReduceSum", accumulating(x, terms), axes), x.dtype)
 
 
 def translate_cumulative(scope: Scope, node: Apply, x: Value) -> Value:
     assert isinstance(node.op, Cumulative)
-    return _running(node.op.kind, x, node.op.axis, scope.lengths(node.inputs[0]))
+    kind, axis, lengths = node.op.kind, node.op.axis, scope.lengths(node.inputs[0])
+    return convert(
+        _running(kind, accumulating(x, lengths[axis] if kind == "sum" else None), axis, lengths), x.dtype
+    )
 
 
 def translate_arg_extreme(scope: Scope, node: Apply, x: Value) -> Value:

@@ -17,7 +17,7 @@ from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
 from ..ops.slicing import SetSlice, Slice
 from ..ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape
 from ..ops.windows import OverlapAdd, Pad, Windows
-from . import control, images, indexing, products, reductions, scalars, views
+from . import control, images, indexing, pooling, products, reductions, scalars, views
 from .scope import Rule
 
 RULES: dict[type[Op], Rule] = {
@@ -50,7 +50,7 @@ RULES: dict[type[Op], Rule] = {
     LogSumExp: reductions.translate_log_sum_exp,
     Contract: products.translate_contract,
     Convolution: images.translate_convolution,
-    Pool: images.translate_pool,
+    Pool: pooling.translate_pool,
     Scan: control.translate_scan,
     Cond: control.translate_cond,
 }

@@ -71,7 +71,7 @@ _BOOL: Table = {
 _FLOAT64: Table = {
     **_ANY,
     **_operators(pow="Pow", sqrt="Sqrt", floor="Floor", ceil="Ceil", rint="Round"),
-    **_operators(exp="Exp", log="Log", sin="Sin", cos="Cos", tanh="Tanh", sigmoid="Sigmoid"),
+    **_operators(exp="Exp", log="Log", sin="Sin", cos="Cos", tanh="Tanh"),
     **_operators(isnan="IsNaN", isinf="IsInf"),
     **{name: partial(_special, name) for name in special.NAMES},
     "div": _divide,
@@ -84,6 +84,7 @@ _FLOAT64: Table = {
     "log2": lambda x: functions.log(x) / math.log(2),
     "log10": lambda x: functions.log(x) / math.log(10),
     "log1p": functions.log1p,
+    "sigmoid": functions.sigmoid,
     "softplus": functions.softplus,
     "tan": lambda x: apply("Sin", x) / apply("Cos", x),
     "arcsin": functions.arcsin,

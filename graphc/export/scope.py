@@ -20,11 +20,13 @@ from ..graph.walk import toposort
 from ..interpreter import evaluate_node
 from ..ops import scalar
 from ..ops.composite import Composite
+from ..ops.elemwise import Elemwise
 from ..ops.views import Dim
-from ..runtime.extents import Extent, Shape, Symbol
-from . import lengths, refusals
+from ..runtime.extents import Extent, Shape, Symbol, equal, larger, smaller
+from . import checks, lengths, refusals
 from .arrays import length_of
-from .values import Dims, Size, Value, as_value, constant, only_element, refused
+from .formulas import Formulas
+from .values import Dims, Size, Value, as_value, constant, convert, only_element, refused
 
 # From the scope, the node and its inputs' values: its output's value. The rule of a loop or a branch is
 # given the positions of the outputs that are read instead, and binds those itself.
@@ -35,6 +37,9 @@ _POLYNOMIAL: dict[Op, Callable[[Extent, Extent], Extent]] = {
     scalar.ADD: operator.add,
     scalar.SUB: operator.sub,
     scalar.MUL: operator.mul,
+    scalar.FLOORDIV: operator.floordiv,
+    scalar.MAXIMUM: larger,
+    scalar.MINIMUM: smaller,
 }
 _MOST_FACTORS = 16  # In a size that is followed, so that long arithmetic takes linear time.
 
@@ -45,14 +50,25 @@ class Scope:
         self.values: dict[Variable, Value] = {}
         self.shapes: dict[Variable, Shape] = {}
         self.required: dict[Extent, int] = {}  # Lengths without which a call fails.
+        self.misfits: list[checks.Misfit] = []  # Those that no engine would notice.
+        # Conditions that hold, or else an engine stops.
+        self.settled: ChainMap[Extent, Extent] = outer.settled.new_child() if outer else ChainMap()
+        self.formulas: Formulas = Formulas(self.size, outer.formulas if outer else None)
         self._integers: dict[Variable, Extent] = {}
+        self._scalars: ChainMap[Extent, Value] = outer._scalars.new_child() if outer else ChainMap()
         # Each length that is worked out gets a symbol of its own, which keeps expressions small.
         self._symbols: ChainMap[Extent, Extent] = outer._symbols.new_child() if outer else ChainMap()
         # The first place of each, so that a tensor is not computed just for its shape.
         self._places: ChainMap[Extent, tuple[Value, int]] = outer._places.new_child() if outer else ChainMap()
 
-    def inner(self) -> Scope:
-        return Scope(self.rules, self.float32, self)
+    def entered(self, inputs: Sequence[Variable], given: Sequence[Variable]) -> Scope:
+        """Return a scope within this one, in which `inputs` stand for the `given` variables."""
+        inner = Scope(self.rules, self.float32, self)
+        for x, outer in zip(inputs, given, strict=True):
+            inner.bind(x, self.values[outer], self.shapes[outer])
+            if (x.dtype, x.ndim) == ("int64", 0):
+                inner._integers[x] = self.integer(outer)
+        return inner
 
     def dtype(self, dtype: str) -> str:
         return "float32" if self.float32 and dtype == "float64" else dtype
@@ -83,6 +99,8 @@ class Scope:
         if extent is None or extent not in self._symbols:
             symbol = lengths.unknown_length()
             self._symbols.update({symbol: symbol, symbol if extent is None else extent: symbol})
+            if extent is not None:
+                self.formulas.define(symbol, extent)
             return symbol
         return self._symbols[extent]
 
@@ -92,7 +110,13 @@ class Scope:
         """None for a length that only a scope within this one has."""
         if isinstance(extent, int):
             return extent
-        return length_of(*self._places[extent]) if extent in self._places else None
+        return length_of(*self._places[extent]) if extent in self._places else self._scalars.get(extent)
+
+    def computed(self, extent: Extent) -> Size:
+        """Return an extent of this scope, without asking a tensor for its shape if that can be helped."""
+        size = self.formulas.evaluate(extent)
+        assert size is not None
+        return size
 
     def lengths(self, x: Variable) -> list[Size]:
         return [n if isinstance(n, int) else length_of(*self._places[n]) for n in self.shapes[x]]
@@ -111,6 +135,33 @@ class Scope:
 
     def refuse(self, node: Apply) -> list[Value]:
         return refused(refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])
+
+    # Checks
+
+    def settle(self, a: Extent, b: Extent) -> None:
+        """Note that an engine stops unless two lengths are equal."""
+        self.settled.update({test: 1 for test in (equal(a, b), equal(b, a)) if isinstance(test, Symbol)})
+
+    def require_equal(self, a: Extent, b: Extent, cause: str) -> None:
+        self.misfits.append(checks.Misfit(((equal(a, b), False),), cause))
+
+    def open_misfits(self) -> list[checks.Misfit]:
+        """List once each the misfits that can happen, for all that is settled by now."""
+        found: dict[Extent, checks.Misfit] = {}
+        for answers, cause in self.misfits:
+            answers = tuple((self.settled.get(test, test), answer) for test, answer in answers)
+            found.setdefault(checks.all_hold(answers), checks.Misfit(answers, cause))
+        return [misfit for happens, misfit in found.items() if happens != 0]
+
+    def checked(self, results: Sequence[Value]) -> list[Value]:
+        """Return the scope's results, behind its checks. At the end they are in the way of no fusion."""
+        assertions = [
+            checks.assertion(self.computed(checks.all_hold(answers)), cause)
+            for answers, cause in self.open_misfits()
+        ]
+        # A check of what cannot be exported belongs to a part that is not needed, or is refused anyway.
+        usable = [zero for zero in assertions if not zero.is_refused]
+        return [checks.after(value, usable) for value in results]
 
     # The walk
 
@@ -135,13 +186,18 @@ class Scope:
         x, operands = node.output, [self.values[source] for source in node.inputs]
         sizes = [self.integer(size) for size in node.op.size_inputs(node)]
         try:
-            shape, equalities = lengths.infer(node, [self.shapes[source] for source in node.inputs], sizes)
+            shape, equalities, misfits = lengths.infer(
+                node, [self.shapes[source] for source in node.inputs], sizes
+            )
         except ShapeError:
             error = refusals.of_misfit(node, [self.declared(source) for source in node.inputs])
             self.bind(x, refused(error, [self.dtype(x.dtype)])[0])
             return
         for pair in equalities:
             self.required.update({a: b for a, b in (pair, pair[::-1]) if isinstance(b, int)})
+            if checks.engine_checks(node):
+                self.settle(*pair)
+        self.misfits += [] if checks.engine_checks(node) else misfits
         self._follow_integer(node)
         value = self._folded(node, operands, shape)
         if isinstance(known := self._integers.get(x), int):
@@ -159,18 +215,23 @@ class Scope:
         if x not in self._integers:
             known = only_element(self.values[x])
             self._integers[x] = lengths.unknown_integer() if known is None else int(known)
+            self._scalars[self._integers[x]] = convert(self.values[x], "int64")
         return self._integers[x]
 
     def _follow_integer(self, node: Apply) -> None:
         if isinstance(node.op, Dim):
             self._integers[node.output] = self.shapes[node.inputs[0]][node.op.axis]
         elif node.op in _POLYNOMIAL and node.output.dtype == "int64" and node.output.ndim == 0:
-            result = _POLYNOMIAL[node.op](*map(self.integer, node.inputs))
+            a, b = map(self.integer, node.inputs)
+            result = None if isinstance(a, int) and isinstance(b, int) else _POLYNOMIAL[node.op](a, b)
             if isinstance(result, Symbol) and sum(map(len, result.terms)) <= _MOST_FACTORS:
                 self._integers[node.output] = result
 
     def _folded(self, node: Apply, operands: Sequence[Value], shape: Sequence[Extent | None]) -> Value | None:
-        """Shared variables are folded only into flags and counts, so that weights keep their names."""
+        """Shared variables are folded only into flags and counts, so that weights keep their names.
+
+        Arithmetic on one float64 is folded too, since `apply` must see the number that an engine would.
+        """
         data = [operand.data for operand in operands if operand.data is not None]
         if len(data) < len(operands):
             return None
@@ -178,7 +239,8 @@ class Scope:
         for extent in shape:
             count *= extent if isinstance(extent, int) else _LARGEST_FOLD + 1
         from_shared = any(operand.source is not None for operand in operands)
-        if count > (node.output.dtype not in FLOATS if from_shared else _LARGEST_FOLD):
+        is_double = isinstance(node.op, Elemwise) and self.dtype(node.output.dtype) == "float64"
+        if count > (is_double or node.output.dtype not in FLOATS if from_shared else _LARGEST_FOLD):
             return None
         try:
             return self.constant(evaluate_node(node, data)[0], node.output)

@@ -12,6 +12,7 @@ import numpy as np
 from .dtypes import PREDICATES, computed_in
 
 serials = itertools.count()
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
 
 
 def _operator(op: str, reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -26,6 +27,7 @@ class Value:
         self.name: str | None = None  # The user's, which may be taken.
         self.source: Value | None = None  # For a shared variable's value in any layout: that value itself.
         self.caution: str | None = None  # What to warn of, if the model turns out to need this value.
+        self.is_refused: bool = node is not None and node.is_refused  # It, or something that it needs.
         self.serial = next(serials)
 
     __add__, __radd__ = _operator("Add"), _operator("Add", reflected=True)
@@ -60,6 +62,11 @@ class Node:
     attributes: dict[str, Any]
     outputs: list[Value] = field(default_factory=list)
     refusal: Exception | None = None  # Raised only if the model turns out to need this node.
+
+    @property
+    def is_refused(self) -> bool:
+        inside = [value for body in self.bodies for value, _ in body.outputs]
+        return self.refusal is not None or any(value.is_refused for value in self.inputs + inside)
 
     @property
     def bodies(self) -> list[Body]:
@@ -161,7 +168,20 @@ def apply(op: str, *operands: Any, given: Sequence[Any] = (), **attributes: Any)
     inputs = [convert(as_value(operand, dtype), wide) for operand in operands]
     if op in PREDICATES:
         return emit(op, *inputs, dtype="bool")
+    if dtype == "float64" and op in _NEUTRAL and any(_passes_for(_NEUTRAL[op], x) for x in inputs):
+        a, b = inputs
+        if op in ("Add", "Sub"):
+            return emit("Sum", a, b if op == "Add" else -b)
+        return emit(op, -a, -b)
     return convert(emit(op, *inputs, *given, **attributes), dtype)
+
+
+def _passes_for(neutral: int, x: Value) -> bool:
+    """ONNX Runtime drops an operand that rounds to 0 or 1 in float32, such as an epsilon of 1e-100."""
+    number = only_element(x)
+    return bool(
+        number is not None and number != neutral and abs(number) < 2 and np.float32(number) == neutral
+    )
 
 
 def equal(a: Any, b: Any) -> Value:

@@ -8,9 +8,10 @@ from ..ops.markers import Ensure, Require
 from ..ops.reduction import reduce
 from ..ops.views import Dim, DimShuffle
 from ..runtime.extents import product
-from .arrays import iota, reshape, shape_of, squeeze, transpose, unsqueeze, vector
+from .arrays import iota, reshape, squeeze, transpose, unsqueeze, vector
+from .checks import after, assertion
 from .scope import Scope
-from .values import Value, as_value, constant, convert, emit, equal
+from .values import Value, as_value, convert, emit, equal
 
 
 def translate_identity(scope: Scope, node: Apply, x: Value) -> Value:
@@ -18,10 +19,7 @@ def translate_identity(scope: Scope, node: Apply, x: Value) -> Value:
 
 
 def _unless(x: Value, failed: Value, cause: str) -> Value:
-    """ONNX has no assertion, so a failure becomes an index that is out of range."""
-    zero = emit("Gather", constant([0]), convert(failed, "int64"))
-    zero.name = cause  # Engines name the node that fails.
-    return reshape(x, shape_of(x) + zero)
+    return after(x, [assertion(convert(failed, "int64"), cause)])
 
 
 def translate_require(scope: Scope, node: Apply, x: Value, *flags: Value) -> Value:
@@ -61,7 +59,8 @@ def translate_reshape(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     if old and new in ((old[0], -1), (old[0], product(old[1:]))):
         return emit("Flatten", x, axis=1)
     sizes = [max(size, -1) if isinstance(size, int) else size for size in sizes]
-    if sum(not isinstance(size, int) or size <= 0 for size in sizes) == 1:  # A constant shape costs no nodes.
+    is_one_unknown = sum(not isinstance(size, int) or size <= 0 for size in sizes) == 1
+    if is_one_unknown and product(old) == product(new):  # A constant shape costs no nodes.
         sizes = [size if isinstance(size, int) else -1 for size in sizes]
     return reshape(x, sizes)
 

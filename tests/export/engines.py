@@ -1,6 +1,7 @@
 """Runs exported models in ONNX Runtime and OpenVINO, on one thread and with no telemetry."""
 
 import os
+import re
 from importlib.util import find_spec
 
 import backends
@@ -44,6 +45,11 @@ def interpreted(inputs, outputs, **options):
 
 def operators(path):
     return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def checks(path):
+    """The checks of sizes anywhere in a model."""
+    return re.findall(r'name: "(.*(?:do not fit|scan:|smaller than).*)"', str(onnx.load(path).graph))
 
 
 def check(function, path, *calls, engine=in_onnx_runtime, tolerance=None, notes=None):

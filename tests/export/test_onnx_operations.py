@@ -66,6 +66,55 @@ def test_formulas_keep_their_digits_near_zero(name, path):
     np.testing.assert_allclose(engines.in_onnx_runtime(path)(values)[0], function(values), rtol=1e-14)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_tails_keep_their_digits(dtype, path):
+    x, limits = T.vector("x", dtype), np.finfo(dtype)
+    sizes = np.concatenate([np.logspace(-30, 3, 300), np.linspace(0, 760, 3000), [np.inf, np.nan]])
+    values = np.outer([1, -1], sizes).ravel().astype(dtype)
+    function = interpreted([x], [T.nnet.sigmoid(x), T.nnet.elu(x, 0.5), T.nnet.softplus(x), T.i0(x), T.i1(x)])
+    graphc.export_onnx(function, path)
+    for got, want in zip(engines.in_onnx_runtime(path)(values), function(values), strict=True):
+        np.testing.assert_allclose(got, want, rtol=16 * limits.eps, atol=2 * limits.smallest_subnormal)
+
+
+def test_float64_numbers_that_float32_would_round_to_0_or_1(path):
+    lines = """
+        T.log(T.sin(x) + 1e-100); T.log(1e-70 - T.sin(x)); T.log(-(T.sin(x) - 1e-70))
+        T.log(T.sin(x) + tiny**2)
+        T.exp(T.exp(x) * (1 + 1e-9)); T.exp((1 - 1e-9) * T.exp(x)); T.exp(T.exp(x) / (1 + 1e-9))
+    """
+    check_lines(lines, path, {"x": np.array([0, 1e-80, 1])}, tiny=graphc.shared(1e-50))
+
+
+def test_long_float32_sums_do_not_drift(path):
+    x, data = T.fmatrix("x"), (1000 + normal(300_000, 2))
+    ones, first = T.ones_like(x[:, 0]), T.zeros_like(x[:, 0], "int64")
+    outputs = [
+        x.var(0),
+        x.mean(0),
+        x.cumsum(0)[-1],
+        ones.dot(x),
+        x.T.dot(ones),
+        T.inc_subtensor(x[first], x)[0],
+    ]
+    outputs.append(pool_2d(x, (len(data), 1), True, mode="sum")[0])
+    outputs.append(T.cumprod(x[:4, 0] * np.float32([1e27, 1e27, 1e-33, 1e-33]))[-1])
+    graphc.export_onnx(interpreted([x], outputs), path)
+    wide = data.astype("float64")
+    wanted = [wide.var(0), wide.mean(0), *[wide.sum(0)] * 3, wide.sum(0) + wide[0], wide.sum(0)]
+    for got, want in zip(
+        engines.in_onnx_runtime(path)(data), [*wanted, wide[:4, 0].prod() / 1e12], strict=True
+    ):
+        np.testing.assert_allclose(got, want, rtol=1e-6)
+
+
+def test_a_short_sum_stays_in_float32(path):
+    x = T.fmatrix("x")
+    hidden = x.dot(normal(5, 768))
+    check(interpreted([x], [hidden.sum(1) / 99, x.dot(normal(5))]), path, [normal(3, 5)])
+    assert "Cast" not in operators(path)
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_reductions_and_sorting_on_edge_values(dtype, path):
     lines = "x.max(1); x.min(0); x.max(); x.argmax(1); x.argmin(1); x.argmax(); T.argsort(x); T.sort(x, 0); "
@@ -128,11 +177,9 @@ def test_the_rest_of_the_vocabulary(path):
         (lambda x: T.maximum(0, x), "Relu"),
         (lambda x: T.nnet.relu(x, 0.25), "LeakyRelu"),
         (lambda x: T.nnet.relu(x, graphc.shared(np.float32([[0.5]]), broadcastable=[1, 1])), "PRelu"),
-        (T.nnet.elu, "Elu"),
         (T.nnet.softsign, "Softsign"),
         (T.nnet.hard_sigmoid, "HardSigmoid"),
         (lambda x: T.clip(x, 0, 6), "Clip"),
-        (T.nnet.sigmoid, "Sigmoid"),
         (T.nnet.softplus, "Softplus"),
         (T.tanh, "Tanh"),
         (T.nnet.softmax, "Softmax"),
@@ -189,6 +236,70 @@ def test_pooling_at_every_border(dtype, mode, path):
     partial = [pool_2d(x, window, False, stride, mode=mode) for window, stride in windows]
     tiny = ([rng.integers(-9, 9, (1, 1, *shape)).astype(dtype)] for shape in [(1, 1), (2, 3)])
     check(interpreted([x], partial), path, *tiny)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_pooling_of_extreme_values_and_of_too_few(dtype, path):
+    lines = """
+        pool_2d(x, (2, 2), True, pad=(1, 1)); pool_2d(x, (2, 3), True); pool_2d(T.nnet.relu(x), (2, 2), False)
+        pool_2d(x, (3, 3), False, (2, 2)); pool_2d(x[0], (1, 2), True); pool_2d(x[None], (2, 2), True)
+        pool_2d(T.sgn(x), (3, 3), True, pad=(1, 2), mode='sum'); pool_2d(T.sgn(x), (2, 2), False, mode='sum')
+        graphc.grad(pool_2d(x, (2, 2), True).sum(), x)
+    """
+    limits = np.finfo(dtype)
+    numbers = [np.nan, np.inf, limits.max, limits.smallest_subnormal, -1, *[-np.inf, limits.min] * 4]
+    shapes = [(2, 16, 9, 11), (1, 2, 1, 2), (1, 2, 2, 1), (1, 0, 4, 4), (1, 2, 0, 4), (2, 1, 4, 0)]
+    check_lines(
+        lines, path, *({"x": rng.choice(numbers, shape).astype(dtype)} for shape in shapes), pool_2d=pool_2d
+    )
+
+
+def test_pooling_after_a_convolution_keeps_nan_and_refuses_too_small_an_image(path):
+    x, images = T.ftensor4("x"), normal(2, 16, 9, 9)
+    images[0, 0, 3, 3] = np.nan
+    maps = T.nnet.conv2d(x, normal(16, 16, 2, 2) / 8)
+    check(interpreted([x], [pool_2d(f(maps), (3, 3), True) for f in (T.nnet.relu, T.tanh)]), path, [images])
+    assert "If" not in operators(path)
+    with pytest.raises(Exception, match="smaller than the window"):
+        engines.in_onnx_runtime(path)(images[:, :, :3])
+
+
+def test_a_loop_of_no_steps_knows_its_shapes(path):
+    lines = """
+        graphc.map(lambda row: T.concatenate([row, row])[1:], x)[0]
+        graphc.map(lambda row: row + x.max(0), x)[0]
+        graphc.map(lambda row: T.outer(row[: row.size // 2], T.ones(row.size * 2)), x)[0]
+        graphc.map(lambda row: graphc.map(lambda a: a * row[::2], row)[0], x)[0]
+    """
+    check_lines(lines, path, *({"x": normal(*shape)} for shape in [(2, 5), (0, 5)]))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x * y",
+        "T.switch(x > 0, x, y)",
+        "T.set_subtensor(x[:], y)",
+        "T.inc_subtensor(x[[0, 1]], y)",
+        "T.alloc(y, 2, 3)",
+        "T.batched_dot(x, y)",
+        "T.specify_shape(y, x.shape)",
+        "y[1:].max(0)",
+        "x.reshape((y.shape[0], 3))",
+        "T.concatenate([x[:, :1], y[:, :0]], 1)",
+        "graphc.map(lambda column: column + y[:, 0], x.T)[0]",
+        "graphc.scan(lambda h: y[:, 0] + h.sum(), None, x[:, 0], n_steps=2)[0]",
+        "graphc.ifelse.ifelse(x[0, 0] > 0, x + y, x)",
+    ],
+)
+def test_sizes_that_do_not_fit_fail_in_the_engine(line, path):
+    x, y, ones = T.fmatrix("x"), T.fmatrix("y"), np.ones((2, 3), "float32")
+    function = interpreted([x, y], eval(line, {"T": T, "graphc": graphc, "x": x, "y": y}))
+    check(function, path, [ones, ones])
+    with pytest.raises(graphc.errors.ShapeError):
+        function(ones, ones[:1])
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        engines.in_onnx_runtime(path)(ones, ones[:1])
 
 
 def test_loops(path):

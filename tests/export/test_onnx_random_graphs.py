@@ -5,17 +5,19 @@ import os
 import backends
 import engines
 import pytest
-from random_graphs import generate
+import random_graphs
+from fuzzing import wild_graphs
 
 import graphc
 
-SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "150").split(":")))
+SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "80").split(":")))
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*no float64")
 @pytest.mark.parametrize("seed", SEEDS)
-def test_an_exported_graph_matches_the_interpreter(seed, tmp_path):
-    program, names = generate(seed), {}
+@pytest.mark.parametrize("writer", [random_graphs, wild_graphs], ids=["tame", "wild"])
+def test_an_exported_graph_matches_the_interpreter(writer, seed, tmp_path):
+    program, names = writer.generate(seed), {}
     print(program)  # Shown if the test fails, for whatever reason.
     graphc.config.mode = "FAST_COMPILE"
     expected = program.run()
