@@ -198,14 +198,13 @@ def test_zeros_and_repeated_indices_have_the_derivatives_of_the_dense_formula(na
 def test_a_matrix_made_outside_a_loop_has_a_gradient_at_its_zeros(backend):
     d = T.dmatrix()
 
-    def slope(m, dot):
+    def slope(m, dot, scale):
         closed = graphc.scan(lambda h: T.tanh(dot(m, h)), None, D, n_steps=2)[0]
-        passed = graphc.scan(lambda h, m: T.tanh(dot(m, h)), None, D, m, n_steps=2)[0]
+        passed = graphc.scan(lambda h, m: T.tanh(dot(scale(m, h[:, 0]), h)), None, D, m, n_steps=2)[0]
         return T.grad(closed.sum() + passed.sum(), d)
 
-    assert_same(
-        *graphc.function([d], [slope(S.csr_from_dense(d), S.structured_dot), slope(d, T.dot)])(HOLES), 1e-12
-    )
+    slopes = [slope(S.csr_from_dense(d), S.structured_dot, S.col_scale), slope(d, T.dot, T.mul)]
+    assert_same(*graphc.function([d], slopes)(HOLES), 1e-12)
 
 
 def test_the_gradient_for_a_place_that_is_stored_twice():

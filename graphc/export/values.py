@@ -155,6 +155,10 @@ def convert(value: Value, dtype: str) -> Value:
         return value
     if value.data is not None and value.source is None:
         return constant(value.data, dtype)
+    if (
+        value.node and value.node.op == "Transpose"
+    ):  # The other order, before a MatMul, can crash ONNX Runtime.
+        return emit("Transpose", convert(value.node.inputs[0], dtype), **value.node.attributes)
     return emit("Cast", value, dtype=dtype, to=np.dtype(dtype))
 
 

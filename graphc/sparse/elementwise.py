@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import graphc
 
@@ -27,6 +28,11 @@ class OnStored(Inlined):
     """Takes a sparse matrix and dense operands. `function` is a case of `_data`, or a name in `tensor`."""
 
     function: str
+    is_full: bool = False  # The result needs its whole gradient: see `patterns.is_full`.
+
+    def __call__(self, *inputs: Any) -> Variable:
+        is_full = self.is_dense_formula and graphc.sparse.patterns.is_full(inputs[0])
+        return replace(self, is_full=is_full).make_node(*inputs).output
 
     @property
     def is_dense_formula(self) -> bool:
@@ -56,8 +62,10 @@ class OnStored(Inlined):
         return [with_data(x, self._data(x, stored(x), *node.inputs[1:]))]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        widen = self.is_dense_formula and wanted[0]
-        x = graphc.sparse.patterns.widened(node.inputs[0]) if widen else distinct(node.inputs[0])
+        x, patterns = node.inputs[0], graphc.sparse.patterns
+        if self.is_dense_formula and wanted[0]:
+            x = patterns.widened(x, None if self.is_full else patterns.support(x))
+        x = distinct(x)
         operands = [Identity()(y) for y in (stored(x), *node.inputs[1:])]  # One may be given twice.
         g, data = elements(grads[0], *coordinates(x)), self._data(x, *operands)
         first, *others = backpropagate([(data, g)], operands, [x, *operands])

@@ -41,13 +41,12 @@ def pattern(x: Variable) -> Variable:
     return P.distinct(_like(support(x), x))
 
 
-def widened(x: Variable) -> Variable:
-    """Return x with each place stored once, and zeros stored in the rest of its support."""
-    if (places := support(x)) is x:
-        return P.distinct(x)
+def widened(x: Variable, places: Variable | None) -> Variable:
+    """Return x with zeros stored in the rest of a support."""
+    if places is x:
+        return x
     places = _like(places, x)
-    zeros = P.with_data(places, Identity("disconnected")(P.stored(places).zeros_like()))
-    return P.distinct(P.Combine("add")(x, zeros))
+    return P.Combine("add")(x, P.with_data(places, Identity("disconnected")(P.stored(places).zeros_like())))
 
 
 def is_full(x: Variable) -> bool:
@@ -59,6 +58,8 @@ def _support_of(x: Variable, node: Apply, operands: list[Variable | None]) -> Va
     match node.op:
         case P.Convert() | P.Dot() if not all(map(is_sparse, node.inputs)):
             return None
+        case OnStored(is_full=True):
+            return None
         case P.Convert(prune=True):
             return operands[0]
         case _ if all(new is old for new, old in zip(operands, node.inputs, strict=True)):
@@ -67,7 +68,7 @@ def _support_of(x: Variable, node: Apply, operands: list[Variable | None]) -> Va
             return operands[0] if node.op.is_dense_formula else x
         case P.Convert() | P.SumDuplicates() | Identity():
             return operands[0]
-        case P.Transpose() | P.Take() if operands[0] is None:
+        case P.Transpose() | P.Take() | P.Combine("add") if any(places is None for places in operands):
             return None
         case P.Transpose() | P.Take() | P.Stack() | P.Dot() | P.Combine("add" | "mul") | IfElse():
             pairs = zip(operands, node.inputs, strict=True)

@@ -121,7 +121,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "sparse_combine": (primitives.Combine, ("kind",)),
     "sparse_dot": (primitives.Dot, ("format", "structured")),
     "sparse_stack": (primitives.Stack, ("axis", "format", "dtype")),
-    "sparse_on_stored": (OnStored, ("function",)),
+    "sparse_on_stored": (OnStored, ("function", "is_full")),
     "ifelse": (IfElse, ()),
     "ragged": (Ragged, ()),
     "print": (Print, ("message", "attrs", "global_fn")),  # Pickle stores a `global_fn` by its name.

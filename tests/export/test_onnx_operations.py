@@ -152,6 +152,7 @@ def test_chains_that_onnx_runtime_rewrites(dtype, path):
         T.alloc(T.sin(x.reshape((2, 2, 5, 5))), 2, 2, 5, 5) * (1 / T.exp(x))
         x.astype('float16').astype(x.dtype); (x * 300).astype('int64').astype('int8').astype('int64')
         pool_2d(T.set_subtensor(T.zeros((2, 2, 7, 7), x.dtype)[..., 1:6, 1:6], x - 5), (3, 3), True)
+        T.tensordot(x[0], x[0, :, 0, 0], [[0], [0]]); T.dot(x[0].dimshuffle(1, 2, 0).astype('d'), x[0, :, 0])
     """
     check_lines(lines, path, {"x": normal(2, 2, 5, 5, dtype=dtype)}, pool_2d=pool_2d)
 

@@ -13,6 +13,15 @@ import graphc
 SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "80").split(":")))
 
 
+def export(function, path):
+    try:
+        graphc.export_onnx(function, path)
+    except graphc.errors.ExportError as error:
+        if "fails whatever the inputs are" not in str(error):
+            raise
+        pytest.skip("a line that never runs has sizes that cannot fit, which is refused")
+
+
 @pytest.mark.filterwarnings("ignore:(?s).*no float64")
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("writer", [random_graphs, wild_graphs], ids=["tame", "wild"])
@@ -27,13 +36,13 @@ def test_an_exported_graph_matches_the_interpreter(writer, seed, tmp_path):
 
     # The state is first a further input, so that one model serves every size, and then an initialiser.
     given = {x: x.type(x.name) for x in state}
-    graphc.export_onnx(engines.interpreted([*inputs, *given.values()], outputs, givens=given), tmp_path / "a")
+    export(engines.interpreted([*inputs, *given.values()], outputs, givens=given), tmp_path / "a")
     model = engines.in_onnx_runtime(tmp_path / "a")
     results = [model(*call.arguments, *call.state) for call in program.calls]
     chosen = seed % len(program.calls)
     for x, value in zip(state, program.calls[chosen].state, strict=True):
         x.set_value(value)
-    graphc.export_onnx(engines.interpreted(inputs, outputs), tmp_path / "b")
+    export(engines.interpreted(inputs, outputs), tmp_path / "b")
     results.append(engines.in_onnx_runtime(tmp_path / "b")(*program.calls[chosen].arguments))
 
     for call, (found, wanted) in enumerate(zip(results, [*expected, expected[chosen]], strict=True)):
