@@ -56,6 +56,8 @@ class Program:
 
 
 class Scheduler(Protocol):
+    guards: list[Extent]  # What the choices made so far assume.
+
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         """The kernel in the form that suits the target: one, or several with new buffers between them.
 
@@ -202,7 +204,7 @@ def build_plan(
     addresses.update({b: Address("arena", offset, b.nbytes) for b, offset in offsets.items()})
 
     steps = _Steps(scheduler, addresses)
-    assumed = [guard for guard in dict.fromkeys(gpu.guards if gpu else ()) if guard != 1]
+    assumed = [guard for guard in dict.fromkeys(scheduler.guards) if guard != 1]
     return Plan(
         guards=(*program.guards, *budget_guards, *assumed),
         steps=steps.of(tasks),

@@ -4,13 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..runtime.extents import Extent, ceil_div, larger, product, smaller
+from ..runtime.extents import Extent, ceil_div, larger, less, product, smaller
 from .axes import dense_index, with_axes
 from .expressions import Buffer, Expr, Fold, Index, load, move_axes, rebuild
 from .kernel import Kernel, Store
 
 PART_POINTS = 32768  # A reduction of no more points than this is never cut.
 MAX_PARTS = 64
+LONGEST_CHAIN = 8192  # So many float32 additions in a row are off by about 1e-4 at most.
+_LONG_PRODUCT = 8 * LONGEST_CHAIN  # Only a longer sum is cut for accuracy, which spares ordinary layers.
+
+
+def is_long_product(kernel: Kernel) -> Extent:
+    """Give the condition under which a product is cut into parts of at most `LONGEST_CHAIN` terms."""
+    assert kernel.dot
+    return less(_LONG_PRODUCT, product(kernel.shape[kernel.outer :])) if kernel.dot.dtype == "float32" else 0
+
+
+def may_pile_up(kernel: Kernel) -> bool:
+    """Whether it is a float32 scatter-add in which any number of points may meet in one element.
+
+    Overlapping windows are a scatter too, but put only a window's worth in each.
+    """
+    if kernel.order != "scatter":
+        return False
+    [store] = kernel.stores
+    unbounded = bool(store.target.index.lookups) or not kernel.inner <= store.target.axes
+    return unbounded and (store.mode, store.target.dtype) == ("add", "float32")
 
 
 def part_length(kernel: Kernel) -> Extent:

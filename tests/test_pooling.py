@@ -89,11 +89,11 @@ def test_padding_is_never_the_maximum_and_nan_always_is(backend):
         assert_same(got, want)
 
 
-def test_integers_keep_their_dtype(backend):
+def test_integers_keep_their_dtype_but_for_sums(backend):
     x = T.imatrix()
     f = graphc.function([x], [pool_2d(x, x.shape, True, mode=mode) for mode in ("sum", "average_exc_pad")])
-    for got, want in zip(f([[1, 2], [4, 4]]), [11, 2], strict=True):
-        assert_same(got, np.int32([[want]]))
+    for got, want in zip(f([[1, 2], [4, 4]]), [np.int64([[11]]), np.int32([[2]])], strict=True):
+        assert_same(got, want)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,7 @@ from ..kernel import Check, Kernel, Store
 from ..routine import STATUS, Routine
 from .body import Body, can_repeat, lanes_for
 from .sorting import argsort_rows, sorting_scratch
+from .spills import spill_scratch, spilling
 
 _TASK_POINTS = 1024  # Enough to outweigh finding a task's place.
 _FEW_POINTS = 16  # So many rows can be read side by side, each for one vector at a time.
@@ -117,11 +118,12 @@ def _one_outer_point(body: Body, kernel: Kernel, check_number: int) -> None:
         totals = {
             f: body.declare(dialect.type(f.dtype), dialect.literal(identity_of(f.op, f.dtype))) for f in folds
         }
-        with each_point(body, kernel, sorted(kernel.inner)):
+        with spilling(body, kernel) as after_point, each_point(body, kernel, sorted(kernel.inner)):
             _accumulate(body, totals)
             if kernel.check:
                 _check(body, kernel.check, check_number)
             body.store(stores)
+            after_point()
         for fold, total in totals.items():
             body.define(fold, total, is_vector)
     body.store(outer_stores(kernel))
@@ -138,10 +140,11 @@ def _one_strip(body: Body, kernel: Kernel, start: str, stop: str, length: Extent
                 f"totals{number}[at / {vectors.lanes}] = {vectors.literal(identity_of(fold.op, fold.dtype))};"
             )
         totals[fold] = f"totals{number}[(uint64_t)(i{body.vector_axis} - {start}) / {vectors.lanes}]"
-    with each_point(body, kernel, sorted(kernel.inner)):
+    with spilling(body, kernel, start, stop) as after_point, each_point(body, kernel, sorted(kernel.inner)):
         for _ in body.vector_steps(start, stop, length):
             _accumulate(body, totals)
             body.store(stores)
+        after_point()
     for _ in body.vector_steps(start, stop, length) if outer_stores(kernel) else ():
         for fold, total in totals.items():
             body.define(fold, total, is_vector=True)
@@ -161,7 +164,9 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
             else:
                 _one_outer_point(body, kernel, check_number)
         work = estimate_work(kernel, 1) * (20 if sorts else 1)
-        return body.routine(PoolSchedule(tasks, work, sorting_scratch(kernel) if sorts else 0))
+        return body.routine(
+            PoolSchedule(tasks, work, sorting_scratch(kernel) if sorts else spill_scratch(kernel, 1))
+        )
 
     length, lanes = kernel.shape[along], body.vectors.lanes
     points = product(kernel.shape[kernel.outer :])
@@ -187,4 +192,6 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
             for _ in body.vector_steps(start, stop, last_run, can_repeat(kernel)):
                 _one_outer_point(body, kernel, check_number)
     tasks = product(kernel.shape[axis] for axis in shared) * runs
-    return body.routine(PoolSchedule(tasks, estimate_work(kernel, lanes)))
+    return body.routine(
+        PoolSchedule(tasks, estimate_work(kernel, lanes), spill_scratch(kernel, smaller(length, run)))
+    )

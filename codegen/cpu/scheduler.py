@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import CpuTarget
 from ..axes import simplified
 from ..checks import split_check
 from ..expressions import Load
+from ..guards import Guarded
 from ..kernel import Kernel
 from ..routine import Routine
-from ..splitting import part_length, split_reduction
+from ..splitting import is_long_product, part_length, split_reduction
+from .long_sums import split_product
 from .loops import emit_loops
 from .packing import emit_packing
 from .products import emit_product
@@ -22,13 +23,17 @@ from .tiled import Tiled, tiled_stages
 _LONG_CHECK = 8192  # Points. A check runs one at a time, so more are first searched in vectors.
 
 
-@dataclass(frozen=True)
-class CpuScheduler:
-    target: CpuTarget
-    sizes: Sizes
+class CpuScheduler(Guarded):
+    def __init__(self, target: CpuTarget, sizes: Sizes) -> None:
+        super().__init__(sizes)
+        self.target = target
 
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
-        kernel = simplified(kernel, self.sizes)
+        is_long = kernel.dot is not None and self.holds(is_long_product(kernel))
+        parts = split_product(kernel, self.sizes, self.holds) if is_long else [kernel]
+        return [stage for part in parts for stage in self._stages(simplified(part, self.sizes), is_steady)]
+
+    def _stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         if kernel.dot:
             return tiled_stages(kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)))
         if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
 from ..costs import total_cost
-from ..expressions import Fold, cast, identity_of
+from ..expressions import cast, identity_of
 from ..kernel import Kernel, Store
 from ..splitting import split_reduction
 from .single_precision import narrowed
@@ -21,21 +21,21 @@ def fold_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     return [kernel] if step is None else split_reduction(kernel, step)
 
 
-class _Accumulator:
-    """One thread's share of a fold. A float32 sum is Kahan's, so its error does not grow with its length."""
+class Accumulator:
+    """One thread's running total. A float32 sum is Kahan's, so its error does not grow with its length."""
 
-    def __init__(self, writer: Writer, fold: Fold) -> None:
-        self.writer, self.fold = writer, fold
-        self.total = writer.variable(
-            fold.dtype, writer.scalars.literal(identity_of(fold.op, fold.dtype)), "total"
-        )
-        compensated = (fold.op, fold.dtype) == ("add", "float32")
-        self.excess = writer.variable(fold.dtype, "0", "excess") if compensated else None
+    def __init__(
+        self, writer: Writer, op: str, dtype: str, start: str | None = None, compensated: bool = True
+    ) -> None:
+        self.writer, self.op, self.dtype = writer, op, dtype
+        self.total = writer.variable(dtype, start or writer.scalars.literal(identity_of(op, dtype)), "total")
+        compensated &= (op, dtype) == ("add", "float32")
+        self.excess = writer.variable(dtype, "0", "excess") if compensated else None
 
     def take(self, value: str) -> None:
-        writer, dtype, total = self.writer, self.fold.dtype, self.total
+        writer, dtype, total = self.writer, self.dtype, self.total
         if self.excess is None:
-            writer.line(f"{total} = {writer.apply(self.fold.op, dtype, total, value)};")
+            writer.line(f"{total} = {writer.apply(self.op, dtype, total, value)};")
             return
         term = writer.variable(dtype, f"{value} - {self.excess}")
         new = writer.variable(dtype, f"{total} + {term}")
@@ -58,18 +58,20 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
             for expr in kernel.expressions:
                 if ready[expr] == number and expr.axes.isdisjoint(kernel.inner):
                     team.compute(expr)
-            accumulators = [_Accumulator(writer, fold) for fold in kernel.folds if ready[fold] == number + 1]
+            accumulators = {
+                f: Accumulator(writer, f.op, f.dtype) for f in kernel.folds if ready[f] == number + 1
+            }
             stores = [
                 store for store in kernel.stores if kernel.at_each_point(store) and pass_of(store) == number
             ]
             if accumulators or stores:
                 with team.each_point(unroll) as (_, point):
-                    for each in accumulators:
-                        each.take(point.value(cast(each.fold.args[0], each.fold.dtype)))
+                    for fold, each in accumulators.items():
+                        each.take(point.value(cast(fold.args[0], fold.dtype)))
                     point.store(stores)
-            for each in accumulators:
-                team.combine(each.fold.op, each.fold.dtype, each.total)
-                team.row.values[each.fold] = each.total
+            for fold, each in accumulators.items():
+                team.combine(fold.op, fold.dtype, each.total)
+                team.row.values[fold] = each.total
         if not kernel.folds and team.size != 1:
             writer.barrier()
         if stores := [store for store in kernel.stores if not kernel.at_each_point(store)]:

@@ -19,6 +19,7 @@ from ..axes import dense_index
 from ..costs import total_cost
 from ..expressions import Buffer, Fold, Index, Load, load, move_axes, rebuild
 from ..kernel import Kernel, Store
+from ..splitting import LONGEST_CHAIN
 from . import vectors
 from .writer import Point, Writer, block_threads, busy_threads
 
@@ -37,15 +38,20 @@ class PartialProduct(Kernel):
     step: Extent
 
 
-def product_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
-    """Long sums into few results are cut, by one formula whether the sizes are known now or at the call."""
+def product_stages(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:
+    """Split-K: sums into few results are cut to fill the card, and very long ones to stay accurate.
+
+    One formula decides, whether the sizes are known now or at the call.
+    """
     dot, outer = kernel.dot, kernel.outer
     assert dot
     kept, length = kernel.shape[:outer], product(kernel.shape[outer:])
     room, possible = _BUSY_RESULTS * busy_threads(target), length // _SHORTEST_PART
-    if possible in (0, 1) or room // product(e for e in kept if isinstance(e, int)) in (0, 1):
+    is_busy = room // product(e for e in kept if isinstance(e, int)) in (0, 1)
+    if not is_long and (possible in (0, 1) or is_busy):
         return [kernel]
-    wanted = larger(smaller(room // larger(product(kept), 1), possible), 1)
+    fewest = ceil_div(length, LONGEST_CHAIN) if is_long else 1
+    wanted = larger(smaller(room // larger(product(kept), 1), possible), fewest)
     step = round_up(larger(ceil_div(length, wanted), 1), _DEEPEST_SLAB)
     parts = larger(ceil_div(length, step), 1)
     partials = Buffer(dot.dtype, parts * product(kept), (*kernel.sites, None)[0])

@@ -21,6 +21,7 @@ from ..expressions import (
     rebuild,
 )
 from ..kernel import Kernel, Store
+from .folds import Accumulator
 from .single_precision import narrowed
 from .teams import each_team, part_length
 from .writer import Writer
@@ -60,7 +61,7 @@ def write_running(writer: Writer, sizes: Sizes) -> None:
     op, dtype = fold.op, fold.dtype
     identity = writer.scalars.literal(identity_of(op, dtype))
     with each_team(writer, sizes) as team:
-        carry = writer.variable(dtype, identity, "carry")
+        carry = Accumulator(writer, op, dtype)
         with writer.loop("0", team.length, team.lanes) as start:
             place = writer.integer(f"{start} + {team.lane}", "place")
             total = writer.variable(dtype, identity, "total")
@@ -75,6 +76,6 @@ def write_running(writer: Writer, sizes: Sizes) -> None:
                     writer.line(f"{total} = {writer.apply(op, dtype, total, other)};")
             with writer.when(f"{place} < {team.count}"):
                 point = team.point(place)
-                point.values[fold] = writer.variable(dtype, writer.apply(op, dtype, carry, prefix))
+                point.values[fold] = writer.variable(dtype, writer.apply(op, dtype, carry.total, prefix))
                 point.store(writer.kernel.stores)
-            writer.line(f"{carry} = {writer.apply(op, dtype, carry, total)};")
+            carry.take(total)

@@ -1,17 +1,20 @@
 """Stores that may collide. One thread makes all those to one element, in order, so no atomics are needed.
 
 With many rows, that is the row's thread. With few, the points are first sorted by their destination.
+So are those of a long float32 sum, whose thread then compensates its total.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...runtime.extents import Sizes
+from ...runtime.extents import Extent, Sizes, less
 from ...runtime.target import GpuTarget
 from ..axes import dense_index, with_axes
 from ..expressions import Buffer, Expr, Fold, Index, Load, Position, load
 from ..kernel import Kernel, Store
+from ..splitting import LONGEST_CHAIN, may_pile_up
+from .folds import Accumulator
 from .sorting import sort_stages
 from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
@@ -25,19 +28,26 @@ class SortedScatter(Kernel):
 
     destinations: Buffer
     ranking: Buffer
+    compensated: bool
 
     @property
     def roots(self) -> list[Expr]:
         return [*super().roots, load(self.destinations, Index()), load(self.ranking, Index())]
 
 
-def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kernel]:
+def is_long_scatter(kernel: Kernel) -> Extent:
+    """Give the condition under which one element may get too many terms for a plain float32 sum."""
+    return less(LONGEST_CHAIN, rows_and_length(kernel)[1]) if may_pile_up(kernel) else 0
+
+
+def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated: bool) -> list[Kernel]:
     rows, length = rows_and_length(kernel)
     [store], inner, sites = kernel.stores, sorted(kernel.inner), kernel.sites
     strides = tuple(pair for pair in store.target.index.strides if pair[0] in inner)
     destination = Position("int64", Index(0, strides, store.target.index.lookups))
     is_short = isinstance(length, int) and length <= _SHORT_ROW
-    if is_short or 4 * sizes(rows) >= busy_threads(target) or not destination.axes <= kernel.inner:
+    is_busy = 4 * sizes(rows) >= busy_threads(target)
+    if is_short or (is_busy and not compensated) or not destination.axes <= kernel.inner:
         return [kernel]
     destinations, ranking = (Buffer("int64", length, (*sites, None)[0]) for _ in range(2))
 
@@ -56,6 +66,7 @@ def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kern
         sites=sites,
         destinations=destinations,
         ranking=ranking,
+        compensated=compensated,
     )
     return [listing, *sort_stages(sorting), storing]
 
@@ -96,9 +107,8 @@ def write_sorted_scatter(writer: Writer) -> None:
             return
         with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
             element = point_ranked(rank).element(target)
-            total = writer.variable(target.dtype, element, "total")
+            total = Accumulator(writer, "add", target.dtype, element, kernel.compensated)
             with writer.loop(rank, end, unroll=1) as later:
                 writer.line(f"if ({differs(later)}) break;")
-                value = point_ranked(later).value(store.value)
-                writer.line(f"{total} = {writer.apply('add', target.dtype, total, value)};")
-            writer.line(f"{element} = {total};")
+                total.take(point_ranked(later).value(store.value))
+            writer.line(f"{element} = {total.total};")

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 
-from ...runtime.extents import Extent, Sizes, equal
+from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
 from ..axes import simplified
 from ..expressions import Buffer, Load
+from ..guards import Guarded
 from ..kernel import Kernel, Task, kernels_in
 from ..routine import STATUS, Routine
+from ..splitting import is_long_product
 from .checks import check_stages, write_check
 from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
@@ -21,7 +23,7 @@ from .packing import Pack, Packer
 from .parts import rejoined
 from .products import Tile, product_stages, tiles_for, write_product
 from .running import running_stages, write_running
-from .scatter import SortedScatter, scatter_stages, write_scatter, write_sorted_scatter
+from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatter, write_sorted_scatter
 from .single_precision import refuse_float64
 from .sorting import Merge, sort_stages, write_merge
 from .writer import Writer
@@ -29,10 +31,10 @@ from .writer import Writer
 _TILES_TRIED = 4
 
 
-class GpuScheduler:
+class GpuScheduler(Guarded):
     def __init__(self, target: GpuTarget, sizes: Sizes, dialect: GpuDialect) -> None:
-        self.target, self.sizes, self.dialect = target, sizes, dialect
-        self.guards: list[Extent] = []  # What the choices made so far assume.
+        super().__init__(sizes)
+        self.target, self.dialect = target, dialect
         # If set, it picks among the ways to compute a product. The first is the one that the rules give.
         self.choose: Callable[[list[list[Kernel]]], int] | None = None
         self._inputs: frozenset[Buffer] = frozenset()
@@ -70,9 +72,9 @@ class GpuScheduler:
         """A library rounds in its own way, so the answer is guarded: equal sizes get it in every plan."""
         if offer is None:
             return False
-        answer = self.sizes(offer.worthwhile)
-        self.guards += [equal(offer.worthwhile, answer), *(offer.guards if answer else ())]
-        return bool(answer)
+        answer = self.holds(offer.worthwhile)
+        self.guards += offer.guards if answer else ()
+        return answer
 
     def _product_stages(self, kernel: Kernel) -> list[Kernel]:
         offer, ways = self._delegation(kernel), [self._own_stages(kernel)]
@@ -103,9 +105,9 @@ class GpuScheduler:
         if not kernel.inner:
             return [kernel]
         if kernel.order == "scatter":
-            return scatter_stages(kernel, self.target, self.sizes)
+            return scatter_stages(kernel, self.target, self.sizes, self.holds(is_long_scatter(kernel)))
         if kernel.dot:
-            return product_stages(kernel, self.target)
+            return product_stages(kernel, self.target, self.holds(is_long_product(kernel)))
         if any(fold.op == "argsort" for fold in kernel.folds):
             return sort_stages(kernel)
         if any(fold.running for fold in kernel.folds):

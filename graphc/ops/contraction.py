@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ..codegen.splitting import LONGEST_CHAIN
 from ..graph.op import Facts, Op, label, shape_error
 from ..graph.types import TensorType, upcast
 from ..graph.variable import Apply, Variable, as_variable
@@ -65,6 +67,11 @@ class Contract(Op):
         a, b, out = (
             "".join(string.ascii_letters[k] for k in axes) for axes in (self.left, self.right, self.result)
         )
+        terms = math.prod(
+            n for name, n in zip(self.left, values[0].shape, strict=True) if name not in self.result
+        )
+        if values[0].dtype == "float32" and terms > LONGEST_CHAIN:  # A BLAS may add them up in one chain.
+            values = tuple(x.astype("float64") for x in values)
         if all(np.isfinite(x).all() for x in values):
             return [np.einsum(f"{a},{b}->{out}", *values, optimize=True)]
         return [np.einsum(f"{a},{b}->{out}", *values)]  # A BLAS may skip zeros, and lose 0 * inf.

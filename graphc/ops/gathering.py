@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ..codegen.splitting import LONGEST_CHAIN
 from ..errors import report
 from ..graph.op import Facts, Op, require_fit
 from ..graph.types import TensorType
@@ -83,7 +84,7 @@ class Gather(Op):
 class Scatter(Op):
     """A copy of the first input, with the second written or added where `Gather` would read.
 
-    Both have one dtype. Repeated indices add up in order; when written, the last one wins.
+    Both have one dtype. Repeated indices add up; when written, the last one wins.
     """
 
     axis: int
@@ -112,13 +113,14 @@ class Scatter(Op):
         return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        result = np.array(values[0])
+        result = values[0]
         key = _checked_key(node, self.axis, result, values[2:])
         # Flat and dense, because NumPy visits strided indices in an order of its own choosing.
         places = np.arange(result.size).reshape(result.shape)[key]
         new = np.broadcast_to(values[1], places.shape).flatten()
-        flat = result.flatten()
-        (np.add.at if self.accumulate else np.put)(flat, places.flatten(), new)
+        is_long = self.accumulate and np.broadcast(*values[2:]).size > LONGEST_CHAIN
+        flat = result.astype("float64" if is_long and result.dtype.kind == "f" else result.dtype, "C").ravel()
+        (np.add.at if self.accumulate else np.put)(flat, places.flatten(), new.astype(flat.dtype, copy=False))
         return [flat.reshape(result.shape)]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:

@@ -26,7 +26,7 @@ from .creation import arange, zeros
 from .indexing import flatnonzero, in_range, take
 from .joining import concatenate, repeat
 from .ordering import Unique, searchsorted
-from .reductions import cumprod, cumsum
+from .reductions import cumprod, cumsum, total_dtype
 from .shapes import squeeze
 from .writing import inc_subtensor, set_subtensor
 
@@ -69,16 +69,16 @@ def _integers(value: Any, function: str) -> Variable:
 
 
 def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Variable:
-    """How often each number occurs, in the dtype of `x`, or the sum of its weights. None may be negative."""
+    """How often each number occurs, as int64, or the `sum` of its weights. None may be negative."""
     x = _integers(x, "bincount")
     if x.ndim != 1:
         raise TypeError(blame(f"bincount cannot count {describe(x)}", "flatten it"))
     x = require(x, [x >= 0], "bincount was given a negative number", "give numbers from 0 up", "value")
     length = concatenate([cast(x, "int64") + 1, [as_size(0 if minlength is None else minlength)]]).max()
     if weights is None:
-        return inc_subtensor(zeros([length], x.dtype)[x], 1)
+        return inc_subtensor(zeros([length], "int64")[x], 1)
     weights = with_length(as_variable(weights), 0, Dim(0)(x))
-    return inc_subtensor(zeros([length], weights.dtype)[x], weights)
+    return inc_subtensor(zeros([length], total_dtype(weights.dtype))[x], weights)
 
 
 def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:

@@ -8,10 +8,11 @@ from ..graph.variable import Variable, as_variable
 from ..ops.contraction import contract
 from ..ops.elemwise import cast
 from ..ops.reduction import without
-from ..ops.scalar import MUL
+from ..ops.scalar import MAXIMUM, MUL
 from ..ops.views import Dim, with_rank
 from .arguments import as_axes, as_int, blame, describe, is_several
 from .joining import concatenate
+from .reductions import widened
 from .shapes import flatten, squeeze
 
 __all__ = ["dot", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov"]
@@ -72,6 +73,8 @@ def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: in
     tables = [as_variable(x) for x in ([m] if y is None else [m, y])]
     rows = [with_rank(x if rowvar else x.T, 2) for x in tables]
     data = rows[0] if y is None else concatenate(rows)
-    centred = data - data.mean(1, keepdims=True)
-    freedom = Dim(1)(data) - (int(not bias) if ddof is None else ddof)
-    return squeeze(dot(centred, centred.T) / cast(freedom, centred.dtype))
+    wide = widened(data)
+    centred = wide - wide.mean(1, keepdims=True)
+    freedom = MAXIMUM(Dim(1)(data) - (int(not bias) if ddof is None else ddof), 0)
+    result = squeeze(dot(centred, centred.T) / cast(freedom, centred.dtype))
+    return result if wide is data else cast(result, data.dtype)

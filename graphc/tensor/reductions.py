@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Literal
 
 from ..graph.types import FLOATS, INTEGERS, UNSIGNED, dtype_name, upcast
@@ -9,7 +10,7 @@ from ..graph.variable import Variable, as_variable
 from ..ops.elemwise import cast
 from ..ops.gathering import Gather
 from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes, without
-from ..ops.scalar import SQRT
+from ..ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
 from ..ops.vectors import elements
 from ..ops.views import Dim, dimshuffle, positions_along, rebroadcast
 from .arguments import as_axes, as_axis, blame, product
@@ -26,10 +27,20 @@ def _holds_a_length(x: Variable) -> bool:
     return Dim in [type(scalar.owner.op) for scalar in scalars or () if scalar.owner]
 
 
+def total_dtype(dtype: str) -> str:
+    """Give the dtype of a sum or a product of such elements. As in NumPy, integers widen to 64 bits."""
+    return dtype if dtype in FLOATS else "uint64" if dtype in UNSIGNED else "int64"
+
+
+def widened(x: Variable) -> Variable:
+    """Cast float16 to float32, for a formula whose steps may overflow where its result does not."""
+    return cast(x, "float32") if x.dtype == "float16" else x
+
+
 def _accumulate(
     kind: Literal["sum", "prod"], x: Variable, axis: Any, dtype: Any, keepdims: bool, acc_dtype: Any
 ) -> Variable:
-    natural = x.dtype if x.dtype in FLOATS else "uint64" if x.dtype in UNSIGNED else "int64"
+    natural = total_dtype(x.dtype)
     dtype = natural if dtype is None else dtype_name(dtype)
     if acc_dtype is None:  # The primitive itself keeps a long float32 sum accurate.
         acc_dtype = upcast(natural, dtype) if natural in FLOATS and dtype in FLOATS else natural
@@ -63,7 +74,8 @@ def prod(
 
 def _per_element(total: Variable, x: Variable, axis: Any, ddof: Any = 0) -> Variable:
     count = product(Dim(number)(x) for number in as_axes(axis, x.ndim))
-    return total / cast(count - ddof if ddof else count, total.dtype if total.dtype in FLOATS else "float64")
+    count = MAXIMUM(count - ddof, 0) if ddof else count
+    return total / cast(count, total.dtype if total.dtype in FLOATS else "float64")
 
 
 def mean(
@@ -97,14 +109,23 @@ def var(
     squares = sum(centred * centred, axis, keepdims=keepdims)
     if corrected:
         error = sum(centred, axis, keepdims=keepdims)
-        squares = squares - _per_element(error * error, x, axis)
+        squares = MAXIMUM(squares - _per_element(error * error, x, axis), 0)  # Not below 0 by rounding.
     return _per_element(squares, x, axis, ddof)
+
+
+def _flat_at_zero(function: Callable[[Variable], Variable], x: Variable) -> Variable:
+    """Apply a root, with a slope of 0 at 0. Its infinite one would meet the zeros under it, and give NaN."""
+    is_zero = EQ(x, 0)
+    return SELECT(is_zero, function(as_variable(like(x, 0))), function(SELECT(is_zero, 1, x)))
 
 
 def std(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    return SQRT(var(input, axis, ddof, keepdims, corrected))
+    """The square root of `var`. Where that is 0, so is the gradient."""
+    x = as_variable(input)
+    deviation = _flat_at_zero(SQRT, var(widened(x), axis, ddof, keepdims, corrected))
+    return cast(deviation, x.dtype) if x.dtype == "float16" else deviation
 
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -158,14 +179,17 @@ def ptp(a: Any, axis: Any = None) -> Variable:
 
 
 def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable:
-    """The L-norm of the elements along `axis`."""
+    """The L-norm of the elements along `axis`. Where it is 0, so is its gradient."""
     if L == 0 or abs(L) == float("inf"):
         fix = "use T.neq(x, 0).sum() for 0, and abs(x).max() for infinity"
         raise NotImplementedError(blame(f"there is no norm for L={L}", fix))
     x = as_variable(x)
     if x.dtype not in FLOATS:  # The powers would wrap.
         x = cast(x, (x**L).sum().dtype if isinstance(L, float) else "float64")
-    return sum(abs(x) ** L, axis, keepdims=keepdims) ** (1.0 / L)
+    sizes, is_smooth = abs(widened(x)), not isinstance(L, Variable) and L >= 1
+    powers = sizes**L if is_smooth else _flat_at_zero(lambda size: size**L, sizes)
+    result = _flat_at_zero(lambda total: total ** (1.0 / L), sum(powers, axis, keepdims=keepdims))
+    return cast(result, ((x**L) ** (1.0 / L)).dtype)
 
 
 def along(x: Any, axis: Any) -> tuple[Variable, int]:
@@ -175,14 +199,15 @@ def along(x: Any, axis: Any) -> tuple[Variable, int]:
 
 
 def cumsum(x: Any, axis: Any = None) -> Variable:
-    """Keeps the dtype, however narrow."""
+    """The running totals, in the dtype that `sum` gives."""
     x, axis = along(x, axis)
-    return Cumulative("sum", axis)(x)
+    return Cumulative("sum", axis)(cast(x, total_dtype(x.dtype)))
 
 
 def cumprod(x: Any, axis: Any = None) -> Variable:
+    """The running products, in the dtype that `prod` gives."""
     x, axis = along(x, axis)
-    return Cumulative("prod", axis)(x)
+    return Cumulative("prod", axis)(cast(x, total_dtype(x.dtype)))
 
 
 def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Variable:

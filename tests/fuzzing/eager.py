@@ -113,7 +113,9 @@ def variance(x, axis, keepdims):
 
 
 def running(function):
-    return lambda x, axis: function(x, axis, "float64" if x.dtype.kind == "f" else x.dtype).astype(x.dtype)
+    return lambda x, axis: (
+        function(x, axis, "float64").astype(x.dtype) if x.dtype.kind == "f" else function(x, axis)
+    )
 
 
 def product(function):

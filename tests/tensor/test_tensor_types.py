@@ -15,10 +15,11 @@ from graphc.ops.views import Dim, Iota
 # With floatX=float32.
 DTYPES = {
     "bool": "x > 0; (x > 0) + (x > 0); x.any(); T.isclose(x, x); T.tril(m > 0)",
-    "int8": "T.constant(1); T.constant(True); 1 - (x > 0); T.switch(x > 0, 1, 0); b.cumsum(); T.alloc(0, 3)",
+    "int8": "T.constant(1); T.constant(True); 1 - (x > 0); T.switch(x > 0, 1, 0); T.alloc(0, 3)",
     "int16": "T.constant(128); b + 128",
     "int32": "T.constant(40000); i // j; T.sqr(i); i.max(); T.round(i); T.zeros_like(i); T.stack(n, 1)",
-    "int64": "T.constant(2**31); b.sum(); (x > 0).sum(); x.shape; x.argmax(); T.arange(n); x.size",
+    "int64": """T.constant(2**31); b.sum(); b.cumsum(); (x > 0).sum(); x.shape; x.argmax(); T.arange(n);
+        x.size""",
     "uint64": "b.astype('uint8').sum()",
     "float32": """T.constant(0.1); x * 1000; x[:3] * b; i / j; b / b; T.exp(b); x.sum(); x.mean(); x.var();
         T.zeros((2,)); T.eye(2); T.nnet.relu(x, 0.1); T.nnet.selu(x); T.nnet.hard_sigmoid(x); T.inv(b);

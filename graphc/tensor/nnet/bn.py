@@ -14,10 +14,11 @@ from ...graph.types import upcast
 from ...graph.variable import Variable, as_variable
 from ...ops.elemwise import cast
 from ...ops.reduction import restore_axes, without
-from ...ops.scalar import ADD, SQRT
+from ...ops.scalar import ADD, MAXIMUM, SELECT, SQRT
 from ...ops.views import Dim, dimshuffle, rebroadcast
 from ..arguments import as_axes, blame, describe, product
 from ..elementwise import as_float, in_dtype
+from ..reductions import widened
 from ..shapes import addbroadcast
 
 __all__ = ["batch_normalization", "batch_normalization_train", "batch_normalization_test"]
@@ -31,8 +32,8 @@ def _averaged_axes(axes: Any, ndim: int) -> list[int]:
     return sorted(as_axes(axes, ndim))
 
 
-def _aligned(x: Variable, axes: list[int], **parameters: Any) -> list[Variable]:
-    """`x` and the parameters in one dtype, each with the axes of `x`."""
+def _aligned(x: Variable, axes: list[int], **parameters: Any) -> tuple[str, list[Variable]]:
+    """Give the results' dtype, then `x` and the parameters in a working one, each with the axes of `x`."""
     given = {name: as_variable(value) for name, value in parameters.items()}
     has_all_axes = given["gamma"].ndim == x.ndim
     for name, value in given.items():
@@ -42,7 +43,7 @@ def _aligned(x: Variable, axes: list[int], **parameters: Any) -> list[Variable]:
             raise ValueError(blame(cause, fix))
     dtype = upcast(x.dtype, *(value.dtype for value in given.values()))
     spread = [addbroadcast(v, *axes) if has_all_axes else restore_axes(v, axes) for v in given.values()]
-    return [cast(value, dtype) for value in (x, *spread)]
+    return dtype, [widened(cast(value, dtype)) for value in (x, *spread)]
 
 
 def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
@@ -74,14 +75,15 @@ def batch_normalization_train(
 
     Returns:
         The output, the mean, and 1 / sqrt(variance + epsilon). If running statistics are given, their
-        next values follow. The running variance moves towards the unbiased estimate.
+        next values follow. The running variance moves towards the unbiased estimate. One sample gives
+        none, and leaves it as it is. An empty batch leaves the running mean too.
     """
     if (running_mean is None) != (running_var is None):
         raise ValueError(blame("only one of running_mean and running_var is given", "give both, or neither"))
     running = {} if running_mean is None else {"running_mean": running_mean, "running_var": running_var}
     x = as_float(inputs)
     over = _averaged_axes(axes, x.ndim)
-    x, scale, shift, *averages = _aligned(x, over, gamma=gamma, beta=beta, **running)
+    dtype, (x, scale, shift, *averages) = _aligned(x, over, gamma=gamma, beta=beta, **running)
     mean = x.mean(over, keepdims=True)
     centred = x - mean
     variance = (centred * centred).mean(over, keepdims=True)
@@ -89,12 +91,13 @@ def batch_normalization_train(
     statistics = [mean, inverse]
     if averages:
         count = cast(product(Dim(axis)(x) for axis in over), x.dtype)
-        rate = in_dtype(running_average_factor, x.dtype)
-        for old, new in zip(averages, (mean, variance * (count / (count - 1))), strict=True):
-            statistics.append(rebroadcast(old * (1 - rate) + new * rate, old.broadcastable))
+        rate, unbiased = in_dtype(running_average_factor, x.dtype), variance * (count / MAXIMUM(count - 1, 1))
+        for old, new, least in zip(averages, (mean, unbiased), (1, 2), strict=True):
+            moved = SELECT(count >= least, old * (1 - rate) + new * rate, old)
+            statistics.append(rebroadcast(moved, old.broadcastable))
     if as_variable(gamma).ndim != x.ndim:
         statistics = [dimshuffle(value, without(range(x.ndim), over)) for value in statistics]
-    return (centred * (scale * inverse) + shift, *statistics)
+    return tuple(cast(value, dtype) for value in (centred * (scale * inverse) + shift, *statistics))
 
 
 def batch_normalization_test(
@@ -108,7 +111,7 @@ def batch_normalization_test(
 ) -> Variable:
     """Normalises by the statistics that are given."""
     x = as_float(inputs)
-    x, scale, shift, centre, variance = _aligned(
+    dtype, (x, scale, shift, centre, variance) = _aligned(
         x, _averaged_axes(axes, x.ndim), gamma=gamma, beta=beta, mean=mean, var=var
     )
-    return (x - centre) * (scale * _inverse_deviation(variance, epsilon)) + shift
+    return cast((x - centre) * (scale * _inverse_deviation(variance, epsilon)) + shift, dtype)

@@ -9,12 +9,13 @@ import graphc
 from ...graph.types import FLOATS, INTEGERS
 from ...graph.variable import Variable, as_variable
 from ...ops.composite import LogSoftmax, LogSumExp
+from ...ops.elemwise import cast
 from ...ops.scalar import EQ, MAXIMUM, NE, SELECT, like
 from ...ops.views import broadcast, dims, iota
 from ...ops.windows import Placing, pad
 from ..arguments import blame, describe, require, with_length
 from ..joining import concatenate, stack
-from ..reductions import argsort, take_along
+from ..reductions import argsort, take_along, widened
 
 __all__ = ["ctc"]
 
@@ -38,6 +39,8 @@ def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
         if given.ndim != rank or given.dtype not in dtypes:
             fix = "give 3-d float activations, a matrix of integer labels and a vector of integer lengths"
             raise TypeError(blame(f"ctc cannot take {describe(given)}", fix))
+    if x.dtype == "float16":  # It cannot hold `_IMPOSSIBLE`, and would round each step's total.
+        return cast(ctc(widened(x), labels, lengths), x.dtype)
     duration, samples, _ = dims(x)
     fix = "give lengths from 0 to the number of time steps"
     lengths = require(

@@ -10,6 +10,7 @@ from ...ops import pooling
 from ...ops.elemwise import cast
 from ...ops.pooling import Mode
 from ..arguments import as_sizes, blame, describe, is_literal
+from ..reductions import total_dtype
 
 __all__ = ["pool_2d", "pool_3d", "max_pool_2d_same_size"]
 
@@ -49,9 +50,10 @@ def _pool(
         raise NotImplementedError(
             blame("padding cannot be combined with partial windows", "give ignore_border=True")
         )
-    exact = cast(x, "float64") if mode.startswith("average") and x.dtype not in FLOATS else x
+    dtype = total_dtype(x.dtype) if mode == "sum" else x.dtype
+    exact = cast(x, "float64" if mode.startswith("average") and dtype not in FLOATS else dtype)
     pool = pooling.Pool("output", mode, rank, bool(ignore_border))
-    return cast(pool(exact, *lengths, *strides, *margins), x.dtype)
+    return cast(pool(exact, *lengths, *strides, *margins), dtype)
 
 
 def pool_2d(
@@ -65,7 +67,7 @@ def pool_2d(
     st: Any = None,
     padding: Any = None,
 ) -> Variable:
-    """Reduces windows of shape `ws` on the last two axes, and keeps the dtype.
+    """Reduces windows of shape `ws` on the last two axes. The dtype stays, but a sum widens integers.
 
     Args:
         ignore_border: Leave out the partial windows at the end of each axis.
