@@ -69,7 +69,7 @@ CASES = {
     "power 3": (lambda: x**3, "mul mul"),
     "power 4": (lambda: i**4, "mul mul"),
     "power -1": (lambda: x**-1, "div"),
-    "integer power -1": (lambda: i**-1, "pow"),
+    "integer power -1": (lambda: graphc.ops.scalar.POW(i, -1), "pow"),
     "power 0.5": (lambda: 1 / x**0.5, "eq sqrt abs select div"),
     "power -0.5": (lambda: x**-0.5, "eq sqrt abs select div"),
     "a power's gradient": (lambda: graphc.grad(s**2, s), "mul"),

@@ -73,7 +73,7 @@ class TensorMethods:
     __truediv__, __rtruediv__ = _operator("div")
     __floordiv__, __rfloordiv__ = _operator("floordiv")
     __mod__, __rmod__ = _operator("mod")
-    __pow__, __rpow__ = _operator("pow")
+    __pow__ = _method("pow")
     __and__, __rand__ = _operator("and")
     __or__, __ror__ = _operator("or")
     __xor__, __rxor__ = _operator("xor")
@@ -98,6 +98,9 @@ class TensorMethods:
     deg2rad, rad2deg, conj, conjugate = map(_method, ["deg2rad", "rad2deg", "conj", "conj"])
     choose, get_scalar_constant_value = map(_method, ["choose", "get_scalar_constant_value"])
     real, imag = property(_method("real")), property(_method("imag"))
+
+    def __rpow__(self, other: Any) -> Variable:
+        return graphc.tensor.pow(other, self)
 
     def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
         return self // other, self % other

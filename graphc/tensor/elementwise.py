@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.types import FLOATS, float_for, upcast
-from ..graph.variable import Variable, as_variable
+from ..graph.types import FLOATS, SIGNED, float_for, upcast
+from ..graph.variable import Constant, Variable, as_variable
 from ..ops import scalar
 from ..ops.elemwise import Elemwise, cast
 from ..ops.reduction import reduce
 from ..ops.views import filled_like
-from .arguments import blame
+from .arguments import blame, ensure
 
 __all__ = [
     "cast", "add", "sub", "mul", "true_div", "int_div", "floor_div", "mod", "pow", "power", "neg", "abs_",
@@ -29,7 +29,6 @@ __all__ = [
 
 sub, true_div, mod, neg = scalar.SUB, scalar.DIV, scalar.MOD, scalar.NEG
 int_div = floor_div = scalar.FLOORDIV
-pow = power = scalar.POW
 abs_, sgn, maximum, minimum = scalar.ABS, scalar.SIGN, scalar.MAXIMUM, scalar.MINIMUM
 switch = where = scalar.SELECT
 eq, neq, lt, le, gt, ge = scalar.EQ, scalar.NE, scalar.LT, scalar.LE, scalar.GT, scalar.GE
@@ -83,6 +82,23 @@ def largest(*args: Any) -> Variable:
 
 def smallest(*args: Any) -> Variable:
     return _fold(minimum, args)
+
+
+def pow(a: Any, b: Any) -> Variable:
+    """a ** b. Between integers, a call fails where that is a fraction, which would be truncated to 0."""
+    result = scalar.POW(a, b)
+    assert result.owner
+    base, exponent = result.owner.inputs
+    if result.dtype not in SIGNED or (isinstance(exponent, Constant) and (exponent.data >= 0).all()):
+        return result
+    cause, fix = (
+        "the integer {0} is raised to the negative power {1}",
+        "make the base a float, as in 10.0 ** -n",
+    )
+    return ensure(result, (exponent >= 0) | eq(abs(base), 1), [base, exponent], cause, fix)
+
+
+power = pow
 
 
 def sqr(a: Any) -> Variable:

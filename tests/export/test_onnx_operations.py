@@ -121,7 +121,7 @@ def test_reductions_and_sorting_on_edge_values(dtype, path):
     lines += "x.any(1); x.all(0); x.nonzero()[1]; T.set_subtensor(x[[0, 0]], x[1:3]); T.tile(x, 2)"
     if dtype in INTEGERS:
         lines += "; x.sum(1); x.sum(); x.prod(0); T.cumsum(x, 1); T.cumprod(x, 0); T.dot(x, x.T); x ** 3"
-        lines += "; x // 4; x // 3; x % 3; x // -1; x % -1; x ** -1; x ** 0"
+        lines += "; x // 4; x // 3; x % 3; x // -1; x % -1; (1 - 2 * (x > 0)) ** (x % 5 - 3); x ** 0"
     check_lines(lines, path, *({"x": rng.choice(edges(dtype), shape)} for shape in [(9, 3), (3, 37)]))
 
 
@@ -328,7 +328,16 @@ def test_branches_are_lazy_and_may_differ_in_shape(path):
     assert "If" in operators(path)
 
 
-@pytest.mark.parametrize("line", ["x[i]", "x[[0], [i]]", "x[i:] // (i - 3)", "T.opt.Assert('low')(x, i < 3)"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "x[i]",
+        "x[[0], [i]]",
+        "x[i:] // (i - 3)",
+        "T.opt.Assert('low')(x, i < 3)",
+        "T.extra_ops.to_one_hot(x[0] - i, 3)",
+    ],
+)
 def test_what_fails_in_graphc_fails_in_the_engine(line, path):
     x, i = T.lmatrix("x"), T.lscalar("i")
     check(interpreted([x, i], eval(line)), path, [np.ones((3, 3), "int64"), np.array(1)])

@@ -84,3 +84,12 @@ def test_labels_that_would_be_scored_as_something_else_are_refused():
         categorical_crossentropy(T.dmatrix(), T.icol())
     with pytest.raises(ValueError, match=LINE + "the blank"):
         T.nnet.ctc.ctc(np.zeros((3, 1, 2)), np.array([[1, 0]]), np.array([3])).eval()
+
+
+def test_an_integer_to_a_negative_power_is_not_truncated_to_zero(backend):
+    base, n = T.lscalar(), T.ivector()
+    f = graphc.function([base, n], base**-n)
+    assert_same(f(10, [-2, 0]), np.int64([100, 1]))
+    assert_same(f(-1, [3, 2]), np.int64([-1, 1]))
+    with pytest.raises(ValueError, match=LINE + "integer 10 is raised to the negative power -3"):
+        f(10, [0, 3])
