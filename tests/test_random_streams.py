@@ -189,12 +189,19 @@ def test_parameters_have_no_gradient(kind):
     p, rng = T.dvector(), kind(1)
     draws = [rng.binomial(p.shape, p=p, dtype=dtype) for dtype in ("float64", "int64", "bool")]
     draws += [rng.normal(p.shape, avg=p), rng.normal(p.shape, avg=p) > 0, rng.multinomial(pvals=p)]
+    draws.insert(0, graphc.scan(lambda: rng.binomial(p.shape, p=p), n_steps=2)[0][-1])
+    delayed, _ = graphc.scan(
+        lambda a: (rng.binomial(p.shape, p=p), a), None, [p.zeros_like("int64"), None], n_steps=2
+    )
+    draws.insert(0, delayed[1][-1])
     for draw in draws:
         for cost in ((draw * p).sum(), T.switch(draw, p, 0).sum()):
             with pytest.raises(NullTypeGradError, match=r"test_random_streams\.py"):
                 T.grad(cost, p)
             assert T.grad(cost, p, consider_constant=[draw]).type == p.type
         assert T.grad((graphc.gradient.zero_grad(draw) * p).sum(), p).type == p.type
+    noisy, _ = graphc.scan(lambda: p > rng.uniform(p.shape), n_steps=2)
+    assert T.grad((noisy * p).sum(), p).type == p.type  # Its parameters are constant.
     assert T.grad(T.log(p)[draws[-1].argmax()], p).type == p.type  # As an index, as in a policy gradient.
 
 

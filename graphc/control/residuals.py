@@ -20,7 +20,7 @@ from ..ops.elemwise import Cast, Elemwise
 from ..ops.gathering import Gather, Scatter
 from ..ops.host import HostOp
 from ..ops.joining import Concatenate, stack
-from ..ops.markers import Identity
+from ..ops.markers import Ensure, Identity
 from ..ops.pooling import Pool
 from ..ops.reduction import Reduce
 from ..ops.slicing import SetSlice, Slice, key_of, take_slice
@@ -33,7 +33,7 @@ from .inlining import Inlined, inline
 from .loops import Loop, Ragged, Scan
 
 _MOVES = (
-    *(Broadcast, Cast, Concatenate, Dim, DimShuffle, Gather, Identity),
+    *(Broadcast, Cast, Concatenate, Dim, DimShuffle, Ensure, Gather, Identity),
     *(Iota, Rebroadcast, Reshape, Scatter, SetSlice, Slice),
 )
 _CHEAP_ARITHMETIC = {

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
+from ..control.bodies import nodes_within
 from ..control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
+from ..control.loops import Scan
 from ..errors import NullTypeGradError
 from ..graph.encoded import as_tensor, is_encoded
 from ..graph.sites import on_behalf_of
@@ -106,8 +108,8 @@ class Backward:
         self.reached.update(sources)
         if node.op != Identity("zero") and not self.felt.isdisjoint(live):
             self.felt.update(sources)
-            if isinstance(node.op, Sample):  # Flat steps after a draw do not make its expected value flat.
-                self.undefined.update({x: gradient_error(node) for x in sources if x not in self.known})
+            if sources and (drawn := self._draw_error(node, live)):
+                self.undefined.update({x: drawn for x in sources if x not in self.known})
         # An integer result is flat wherever it has a slope at all.
         live = [output for output in live if output.dtype in FLOATS]
         flows = [self.flows.get(output) if output in live else None for output in node.outputs]
@@ -119,6 +121,25 @@ class Backward:
                 error = raised
         if error:
             self.undefined.update({x: error for x in sources if x not in self.known})
+
+    def _draw_error(self, node: Apply, live: Sequence[Variable]) -> NullTypeGradError | None:
+        """Look for a draw whose parameters vary. Flat steps after it do not make its expected value flat."""
+        op = node.op
+        if not isinstance(op, Scan):
+            return gradient_error(node) if isinstance(op, Sample) else None
+        # The loop's own derivative looks under the outputs that have a flow.
+        flat = [x for x in live if x in self.felt and not (x.dtype in FLOATS and x in self.flows)]
+        if not flat or not any(isinstance(inner.op, Sample) for inner in nodes_within([node])):
+            return None
+        outer = [*node.outputs[: len(op.carry)], *node.inputs[len(op.carry) :]]
+        varying = [inner for inner, x in zip(op.inputs, outer, strict=False) if x in self.varying]
+        results = [op.results[x.index] for x in flat]
+        while True:
+            walk = Backward([(x, zero_gradient(x)) for x in results], varying)
+            carried = [new for old, new in zip(op.carry, op.following, strict=True) if old in walk.felt]
+            if set(carried) <= set(results):
+                return next(iter(walk.undefined.values()), None)
+            results = list(dict.fromkeys(results + carried))
 
     def _send(self, node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> None:
         paths = {x: self.paths.get(x, ()) for x, flow in zip(node.outputs, flows, strict=True) if flow}

@@ -22,7 +22,7 @@ from ..ops.contraction import Contract
 from ..ops.convolution import Convolution
 from ..ops.elemwise import Cast, Elemwise, cast
 from ..ops.gathering import Gather, Scatter
-from ..ops.markers import Identity, Require
+from ..ops.markers import Ensure, Identity, Require
 from ..ops.pooling import Pool
 from ..ops.reduction import Reduce, reduce, restore_axes
 from ..ops.scalar import ADD, AND, OR, SELECT
@@ -148,7 +148,7 @@ def _mask_before(node: Apply, mask: Mask | None, position: int) -> Mask | None:
     if mask is None:
         return None
     match node.op:
-        case Elemwise() | Cast() | Identity() | Rebroadcast() | Require():
+        case Elemwise() | Cast() | Identity() | Rebroadcast() | Require() | Ensure():
             return mask
         case Softmax() if not mask.cuts_rows:
             return mask

@@ -14,12 +14,12 @@ from ..graph.walk import variables_under
 from ..ops import scalar
 from ..ops.elemwise import Cast
 from ..ops.gathering import Gather
-from ..ops.markers import Identity, Require
+from ..ops.markers import Ensure, Identity, Require
 from ..ops.slicing import Slice
 from ..ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
 from ..rewrite.constants import scalar_value
 
-_MOVES = (DimShuffle, Rebroadcast, Reshape, Broadcast, Slice, Gather, Require)
+_MOVES = (DimShuffle, Rebroadcast, Reshape, Broadcast, Slice, Gather, Require, Ensure)
 _MOST_OPENED = 300  # Variables looked into for one form. It keeps the time linear in the size of a graph.
 
 

@@ -93,3 +93,10 @@ def test_an_integer_to_a_negative_power_is_not_truncated_to_zero(backend):
     assert_same(f(-1, [3, 2]), np.int64([-1, 1]))
     with pytest.raises(ValueError, match=LINE + "integer 10 is raised to the negative power -3"):
         f(10, [0, 3])
+
+
+def test_a_logarithm_stays_stable_across_an_assertion():
+    z = T.fmatrix()
+    logs = T.log(T.opt.assert_op(softmax(z), z < 999))
+    value, slope = graphc.function([z], [logs, T.grad(logs[0, 0], z)], mode="FAST_COMPILE")([[0, 200]])
+    assert value.tolist() == [[-200, 0]] and slope.tolist() == [[1, -1]]
