@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from types import SimpleNamespace
+from typing import NamedTuple, Protocol, cast
 
-from ..runtime.extents import Extent, Shape, Sizes, atoms_in
+from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim
 from ..runtime.plan import (
     Address,
     AllReduce,
@@ -17,17 +18,19 @@ from ..runtime.plan import (
     Launch,
     LibraryCall,
     Loop,
+    Operation,
     Output,
     Plan,
     Step,
 )
-from ..runtime.target import CpuTarget, Target
+from ..runtime.target import CpuTarget, GpuTarget, Target
 from .budget import within_budget
 from .cpu.scheduler import CpuScheduler
 from .expressions import Buffer, Load
 from .gpu.dialect import DIALECTS
 from .gpu.libraries import Delegated
 from .gpu.scheduler import GpuScheduler
+from .gpu.substitutes import product_kernel
 from .kernel import Block, Kernel, Task, Transfer, kernels_in
 from .memory import Life, lifetimes, peak_live_bytes, plan_arena
 from .ordering import order_tasks
@@ -116,8 +119,10 @@ class _Steps:
             return AllReduce(task.phase, task.bucket, addresses[task.buffer], task.sites)
         if isinstance(task, Delegated):
             buffers, dtype = tuple(addresses[buffer] for buffer in task.buffers), task.buffers[0].dtype
+            assert isinstance(self._scheduler, GpuScheduler)
+            substitute = functools.partial(_substitute, task.operation, dtype, self._scheduler.target)
             return LibraryCall(
-                task.operation, dtype, task.precision, buffers, task.workspace_bytes, task.sites
+                task.operation, dtype, task.precision, buffers, task.workspace_bytes, substitute, task.sites
             )
         if isinstance(task, Kernel):
             self.checks += [task.check.complaint] if task.check else []
@@ -141,13 +146,27 @@ class _Steps:
         return self._blocks[parameters]
 
 
-def _trial(stages: Sequence[Kernel], scheduler: Scheduler) -> Plan:
-    """Some stages alone, with every buffer in the arena."""
-    buffers = (buffer for stage in stages for buffer in stage.reads + stage.writes)
+def _alone(stages: Sequence[Kernel], scheduler: Scheduler, placed: Mapping[Buffer, Address]) -> Plan:
+    """Plan some stages by themselves, with every buffer that is not yet `placed` in the arena."""
+    buffers = (b for stage in stages for b in stage.reads + stage.writes if b not in placed)
     offsets, arena_bytes = plan_arena(dict.fromkeys(buffers, Life(0, 0)))
     addresses = {b: Address("arena", offset, b.nbytes) for b, offset in offsets.items()}
-    steps = _Steps(scheduler, addresses | {STATUS: Address("status", 0, STATUS.nbytes)})
+    steps = _Steps(scheduler, {**addresses, **placed, STATUS: Address("status", 0, STATUS.nbytes)})
     return Plan((), steps.of(stages), (), (), arena_bytes, (), (), parameters=tuple(steps.parameters))
+
+
+def _substitute(
+    planned: Operation, dtype: str, target: GpuTarget, actual: Operation, workspace_bytes: int
+) -> Plan:
+    """Do as `LibraryCall.substitute` says. What is symbolic in the plan stays so, and so compiles once."""
+    operation = type(planned)(*(e if isinstance(e, int) else input_dim(0, k) for k, e in enumerate(planned)))
+    sizes, kernel = Sizes([SimpleNamespace(shape=actual)]), product_kernel(operation, dtype)
+    operands = [cast(Load, operand).buffer for operand in kernel.folds[0].args]
+    placed = {b: Address("input", k, b.nbytes) for k, b in enumerate(operands)}
+    placed |= {b: Address("output", 0, b.nbytes) for b in kernel.writes}
+    scheduler = GpuScheduler(replace(target, libraries=()), sizes, DIALECTS[target.language])
+    plan = _alone(scheduler.stages(kernel), scheduler, placed)
+    return plan if sizes(plan.arena_bytes) <= workspace_bytes else _alone([kernel], scheduler, placed)
 
 
 def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
@@ -163,7 +182,7 @@ def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
 def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[list[Kernel]]) -> int:
     if len(ways) == 1 or not all(_stays_in_bounds(stage, sizes) for way in ways for stage in way):
         return 0
-    return judge([_trial(way, scheduler) for way in ways], sizes)
+    return judge([_alone(way, scheduler, {}) for way in ways], sizes)
 
 
 def build_plan(

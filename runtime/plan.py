@@ -122,15 +122,24 @@ class Correlation(NamedTuple):
         return results * self.channels * self.filter_height * self.filter_width
 
 
+Operation: TypeAlias = MatrixProduct | Correlation
+
+
 @dataclass(frozen=True)
 class LibraryCall:
-    """Work that one of `GpuTarget.libraries` does. It cannot fail, and never writes an input."""
+    """Work that one of `GpuTarget.libraries` does. It never writes an input.
 
-    operation: MatrixProduct | Correlation
+    If the library declines, `substitute` gives a plan of generated kernels, from the values of `operation`
+    and `workspace_bytes`. Its two inputs and its output are `buffers`, its arena is the workspace, and its
+    extents read the values of `operation` as the shape of input 0.
+    """
+
+    operation: Operation
     dtype: str
     precision: str  # As `Kernel.precision`.
     buffers: tuple[Address, ...]  # Two operands, then the result.
     workspace_bytes: Extent  # The calls of a plan share one workspace, which lies behind the arena.
+    substitute: Callable[[Operation, int], Plan] = field(compare=False, repr=False)
     sites: tuple[Site, ...] = ()
 
     @property

@@ -43,6 +43,21 @@ def test_a_replayed_step_follows_its_index_its_loop_and_its_state(backend, monke
         backends.assert_same(step(index), reference(index), 1e-12)
 
 
+def test_a_setting_turns_graphs_off_for_one_function(backend, monkeypatch):
+    with graphc.config.change_flags(cuda_graphs=False, autotune=True):
+        plain, reference = recurrent(), recurrent(mode="FAST_COMPILE")
+        memory = configured_device().memory
+    device, recorded = configured_device(), []
+    assert device.memory is memory
+    record = device.driver.record
+    monkeypatch.setattr(device.driver, "record", lambda queue: recorded.append(queue) or record(queue))
+    for index in (0, 1, 2, 3):
+        backends.assert_same(plain(index), reference(index), 1e-12)
+    assert not recorded
+    usual = recurrent()
+    assert [usual(index) for index in (0, 1, 2, 3)] and recorded
+
+
 def test_a_replayed_step_sees_new_values_and_new_sizes(backend):
     x, w = T.dmatrix(), graphc.shared(np.eye(3))
     f = graphc.function([x], T.tanh(x.dot(w)).sum(axis=0).cumsum())
@@ -134,6 +149,6 @@ def test_the_stand_in_refuses_what_a_capture_forbids(backend, offence):
         "pageable copy": lambda: driver.upload(device.status.pointer, np.zeros(8, np.uint8)),
     }[offence]
     with device.memory:
-        with pytest.raises(RuntimeError, match="driver reported an error"):
+        with pytest.raises(RuntimeError, match="CUDA graphs declined"):
             driver.record(offend)
         driver.wait()  # The capture has ended, and the stream works.

@@ -23,6 +23,9 @@ class Gpu(Device, Protocol):
     @property
     def route(self) -> Route: ...
 
+    @property
+    def without_graphs(self) -> Gpu: ...
+
     def adopt(self, array: Any, copy: bool, /) -> DeviceArray:
         """Storage for a shared variable, from another's or from an object with `__cuda_array_interface__`."""
 
@@ -41,9 +44,10 @@ def open_device(options: Options) -> Device | None:
     threads, local_rank = (
         (options.threads or ranks.cores, ranks.local_rank) if ranks else (options.threads, 0)
     )
-    return _open(
+    device = _open(
         name, _Settings(options.cxx, options.base_compiledir, threads, options.gpu_libraries, local_rank)
     )
+    return device.without_graphs if not options.cuda_graphs and is_gpu(device) else device
 
 
 def configured_device() -> Device | None:

@@ -24,6 +24,7 @@ class Options:
     device: str
     threads: int | None
     gpu_libraries: bool
+    cuda_graphs: bool
     cxx: str | None
     base_compiledir: str | None
     job: Job | None
@@ -41,6 +42,7 @@ class Options:
             device=config.device,
             threads=config.threads,
             gpu_libraries=config.gpu_libraries,
+            cuda_graphs=config.cuda_graphs,
             cxx=config.cxx,
             base_compiledir=config.base_compiledir,
             job=current(),

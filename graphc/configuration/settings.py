@@ -96,6 +96,7 @@ SETTINGS = (
         "float32, tf32, float16 or bfloat16",
     ),
     Setting("gpu_libraries", True, _switch, "True or False"),
+    Setting("cuda_graphs", True, _switch, "True or False"),
     Setting("autotune", False, _switch, "True or False"),
     Setting("memory_budget", None, parse_size, f"{_A_SIZE}, or None for no limit"),
     Setting(

@@ -31,6 +31,7 @@ class Config:
     cache_size: int
     precision: str
     gpu_libraries: bool
+    cuda_graphs: bool
     autotune: bool
     memory_budget: int | None
     compute_test_value: str

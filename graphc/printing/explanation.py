@@ -18,6 +18,7 @@ from ..native.hosted import HostedStage
 from ..native.stage import Stage
 from ..rewrite.engine import recording
 from ..runtime.extents import Sizes, product
+from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
 from ..runtime.target import CpuTarget
 from .kernels import VIEWS, Part, Work, describe, host_runs_on, parts_of, result_shape, runs_on, unpacked
@@ -78,24 +79,46 @@ def _rewrites(function: Any) -> Iterator[str]:
 
 
 def _step_rows(
-    steps: Sequence[Step], sizes: Sizes, numbers: Numbers, margin: str, route: str = ""
+    steps: Sequence[Step],
+    sizes: Sizes,
+    numbers: Numbers,
+    declined: Sequence[Declined],
+    margin: str = "",
+    route: str = "",
 ) -> Iterator[Sequence[object]]:
     for step in steps:
         if isinstance(step, Loop):
             bound = "at most " if step.stop else ""
             yield "", f"{margin}loop of {bound}{counted(sizes(step.count), 'step')}:", "", "", ""
-            yield from _step_rows(step.body, sizes, numbers, margin + "| ")
+            yield from _step_rows(step.body, sizes, numbers, declined, margin + "| ")
         elif isinstance(step, Branch):
             for title, side in (("if true:", step.then), ("if false:", step.otherwise)):
                 yield "", margin + title, "", "", ""
-                yield from _step_rows(side, sizes, numbers, margin + "| ")
+                yield from _step_rows(side, sizes, numbers, declined, margin + "| ")
         elif isinstance(step, AllReduce):
             what = f"{step.phase} all-reduce of {counted(len(step.bucket.shapes), 'tensor')}"
             yield "", what, size_text(sizes(step.buffer.nbytes)), route, places(step.sites)
         else:
             for position, one in enumerate(unpacked(step)):
                 number, work = "+" if position else numbers[id(step)], one_line(margin + describe(one), 50)
-                yield number, work, result_shape(one, sizes), runs_on(one), places(one.sites)
+                yield number, work, result_shape(one, sizes), _doer(one, sizes, declined), places(one.sites)
+
+
+def _doer(step: Work, sizes: Sizes, declined: Sequence[Declined]) -> str:
+    if any(call is step and at == tuple(map(sizes, call.operation)) for _, call, at in declined if call):
+        return f"generated CUDA, for {runs_on(step)}"
+    return runs_on(step)
+
+
+def _declined(stage: Stage | HostedStage) -> list[Declined]:
+    refusals = getattr(stage.runner, "refusals", list) if isinstance(stage, Stage) else list  # Only on GPUs.
+    return list(refusals())
+
+
+def _refusal_notes(declined: Sequence[Declined]) -> Iterator[str]:
+    for refusal, call, _ in declined:
+        which = f" ({call.name}, {places(call.sites)})" if call else ""
+        yield f"  {refusal}{which}. {refusal.remedy} instead."
 
 
 def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
@@ -117,11 +140,12 @@ def _kernels(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
             rows.append(("", names, "", where, places([node.site for node in nodes if node.site])))
         elif plan:
             route, detour = _route(stage, plan)
-            rows += _step_rows(plan.steps, sizes, numbers, "", route)
+            rows += _step_rows(plan.steps, sizes, numbers, _declined(stage), "", route)
             detours |= {detour} - {None}
     yield f"Kernels: {len(numbers)}, in the order that they run"
     yield from table("><<<<", rows)
     yield from (f"  All-reduces go through the host, since {why}." for why in detours)
+    yield from dict.fromkeys(note for part in parts for note in _refusal_notes(_declined(part.stage)))
 
 
 def _lines(work: Sequence[Work]) -> Iterator[str]:

@@ -6,7 +6,8 @@ import ctypes
 import enum
 from typing import Any
 
-from ..gpu.driver import LibraryError, Prepared
+from ..gpu.driver import Prepared
+from ..gpu.refusals import Refusal
 from ..plan import MatrixProduct
 from .interfaces import Interface
 
@@ -19,7 +20,6 @@ class Constant(enum.IntEnum):
     CUBLAS_OP_N = 0
     CUBLAS_OP_T = 1
     CUBLAS_GEMM_DEFAULT = -1
-    CUBLAS_STATUS_ALLOC_FAILED = 3
     CUBLAS_COMPUTE_32F = 68
     CUBLAS_COMPUTE_64F = 70
     CUBLAS_COMPUTE_32F_FAST_16F = 74
@@ -110,4 +110,4 @@ class Cublas:
     def _call(self, function: str, *arguments: object) -> None:
         if status := self._functions[function](*arguments):
             text = self._functions["cublasGetStatusString"](status).decode()
-            raise LibraryError.of(self.name, function, text, status == Constant.CUBLAS_STATUS_ALLOC_FAILED)
+            raise Refusal(self.name, f"{function} failed: {text}")

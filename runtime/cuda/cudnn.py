@@ -8,7 +8,8 @@ import weakref
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..gpu.driver import LibraryError, Prepared
+from ..gpu.driver import Prepared
+from ..gpu.refusals import Refusal
 from ..plan import Correlation
 from .interfaces import Interface
 
@@ -23,7 +24,6 @@ class Constant(enum.IntEnum):
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1
     CUDNN_STATUS_NOT_SUPPORTED = 3000
-    CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED = 4004
 
 
 _TENSOR, _FILTER, _CONVOLUTION = (f"cudnn{kind}Descriptor_t" for kind in ("Tensor", "Filter", "Convolution"))
@@ -116,7 +116,7 @@ class Cudnn:
                 self._check(way.query, status)
                 needs[algorithm] = max(needed.value, workspace_bytes)
         if not needs:
-            raise LibraryError.of(self.name, way.query, f"no repeatable algorithm takes {sizes}", False)
+            raise Refusal(self.name, "it has no repeatable algorithm for these sizes")
         chosen = min(needs, key=needs.__getitem__)
         one, zero = ctypes.byref(ctypes.c_float(1)), ctypes.byref(ctypes.c_float(0))
 
@@ -168,5 +168,4 @@ class Cudnn:
     def _check(self, function: str, status: int) -> None:
         if status:
             text = self._functions["cudnnGetErrorString"](status).decode()
-            is_full = status == Constant.CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED
-            raise LibraryError.of(self.name, function, text, is_full)
+            raise Refusal(self.name, f"{function} failed: {text}")

@@ -43,7 +43,7 @@ def open_cuda(
         _, connect = _DRIVERS[_package(driver)]
         found = find_libraries(compiler.version[0], card.target.architecture, libraries)
         route = functools.partial(find_route, library, libraries)
-        device = GpuDevice(connect(library, card, compiler, found, cache), cache, route)
+        device = GpuDevice(connect(library, card, compiler, found, cache), cache, route, found.refusals)
     except (DriverError, MemoryError) as error:
         raise DeviceUnavailable(
             f"GPU {index} cannot be opened: {getattr(error, 'failure', error)}.\n"

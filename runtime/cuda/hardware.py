@@ -13,6 +13,7 @@ import numpy as np
 
 from ..cache import Cache
 from ..gpu.driver import Card, DriverError, Prepared
+from ..gpu.refusals import GRAPHS, Refusal
 from ..plan import Correlation, MatrixProduct, Source
 from .libcuda import Constant, LibCuda, StreamTools
 from .libraries import Libraries
@@ -21,6 +22,11 @@ from .nvrtc import Nvrtc, dotted
 _NON_BLOCKING = 1  # Stream 0 neither waits for our stream nor holds it up.
 _PARAMETER_POINTER, _PARAMETER_SIZE, _PARAMETER_END = 1, 2, 0
 _PREPARED_CALLS = 1024
+
+
+def _graph_refusal(error: Exception) -> Refusal:
+    cause = error.failure if isinstance(error, DriverError) else str(error).splitlines()[0]
+    return Refusal(GRAPHS, cause.removesuffix("."))
 
 
 class HardwareDriver(abc.ABC):
@@ -72,10 +78,16 @@ class HardwareDriver(abc.ABC):
         return self._prepared(operation, dtype, precision, workspace_bytes)
 
     def record(self, queue: Callable[[], None]) -> Any:
-        return self._tools.record(queue)
+        try:
+            return self._tools.record(queue)
+        except (DriverError, MemoryError, Refusal) as error:
+            raise _graph_refusal(error) from None
 
     def replay(self, graph: Any) -> None:
-        self._tools.replay(graph)
+        try:
+            self._tools.replay(graph)
+        except (DriverError, MemoryError) as error:
+            raise _graph_refusal(error) from None
 
     def forget(self, graph: Any) -> None:
         self._tools.forget(graph)
@@ -86,7 +98,7 @@ class HardwareDriver(abc.ABC):
     def _prepare(
         self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
     ) -> Prepared:
-        cublas, cudnn, _ = self._libraries
+        cublas, cudnn = self._libraries.cublas, self._libraries.cudnn
         if isinstance(operation, MatrixProduct):
             assert cublas
             return cublas.prepare(self.stream, operation, dtype, precision, workspace_bytes)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from ..gpu.driver import LibraryError
+from ..gpu.refusals import Refusal
 from .cublas import TENSOR_CORES, Cublas
 from .cudnn import FIRST_WITH_TF32, Cudnn
 from .interfaces import locations
@@ -23,6 +24,7 @@ class Libraries(NamedTuple):
     cublas: Cublas | None
     cudnn: Cudnn | None
     absences: dict[str, str]  # By name: why a library is not in use.
+    refusals: Sequence[Refusal] = ()  # Of those that are installed, but cannot be used.
 
     @property
     def versions(self) -> dict[str, str]:
@@ -50,13 +52,14 @@ def find_libraries(cuda: int, architecture: int, wanted: bool) -> Libraries:
         return Libraries(None, None, dict.fromkeys((Cublas.name, Cudnn.name), "gpu_libraries is False"))
     folder, fix = _RELEASES[cuda]
     absences: dict[str, str] = {}
+    refusals: list[Refusal] = []
 
     def first(kind: type[_Library], folder: str, file: str) -> _Library | None:
         causes = []
         for path in locations(folder, file):
             try:
                 library = kind(path, architecture)
-            except (OSError, AttributeError, LibraryError) as error:
+            except (OSError, AttributeError, Refusal) as error:
                 if path != file or not isinstance(error, OSError):  # The system need not have one.
                     causes.append(f"it does not load: {error}")
                 continue
@@ -67,7 +70,8 @@ def find_libraries(cuda: int, architecture: int, wanted: bool) -> Libraries:
             else:
                 return library
         absences[kind.name] = causes[0] if causes else f"it is not installed: {fix}"
+        refusals.extend(Refusal(kind.name, cause) for cause in causes[:1])
         return None
 
     cublas = first(Cublas, folder, f"libcublas.so.{cuda}")  # First, since cuDNN opens parts of it by name.
-    return Libraries(cublas, first(Cudnn, "nvidia/cudnn/lib", "libcudnn.so.9"), absences)
+    return Libraries(cublas, first(Cudnn, "nvidia/cudnn/lib", "libcudnn.so.9"), absences, refusals)

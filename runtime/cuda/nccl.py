@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import enum
 
-from ..gpu.driver import LibraryError
 from ..gpu.memory import GpuArray, Memory
 from ..gpu.routes import Route, ThroughHost, Wait
 from ..job import Job
@@ -43,6 +42,10 @@ _FILE = "libnccl.so.2"
 _TYPES = {"float32": Constant.ncclFloat32, "float64": Constant.ncclFloat64}
 
 
+class NcclError(RuntimeError):
+    """NCCL reported a failure."""
+
+
 class Nccl:
     """Loading it touches no card."""
 
@@ -62,7 +65,7 @@ class Nccl:
         if status := self._functions[function](*arguments):
             texts = self._functions["ncclGetErrorString"](status), self._functions["ncclGetLastError"](None)
             cause = ": ".join(text.decode(errors="replace").strip() for text in texts if text)
-            raise LibraryError(
+            raise NcclError(
                 f"NCCL reported an error: {function} failed: {cause}.\n"
                 "Fix: give each rank a card of its own, and see what NCCL_DEBUG=INFO prints; or set "
                 "GRAPHC_FLAGS=gpu_libraries=False, so that MPI does this work through the host."
@@ -77,7 +80,7 @@ def find_nccl(wanted: bool) -> Nccl | str:
     for path in locations("nvidia/nccl/lib", _FILE):
         try:
             return Nccl(path)
-        except (OSError, AttributeError, LibraryError) as error:
+        except (OSError, AttributeError, NcclError) as error:
             if path != _FILE or not isinstance(error, OSError):  # The system need not have one.
                 causes.append(f"NCCL does not load: {error}")
     return causes[0] if causes else "NCCL is not installed: install graphc with its extra [nccl]"

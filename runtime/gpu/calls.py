@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from .program import (
     Stretch,
     launch_count,
 )
+from .refusals import Refusal
 from .routes import Route, Wait
 
 _Counters: TypeAlias = tuple[tuple[int, int], ...]
@@ -75,11 +76,19 @@ class Call:
         self._prepared = program.prepared[1]
         self.arena = self._cut_arena()
 
+    @staticmethod
+    def unguarded(memory: Memory, program: Program, signature: Signature) -> Call:
+        """Make a call of a program whose plan fits any sizes."""
+        numbers = program.numbers(signature)
+        assert numbers is not None
+        return Call(memory, program, signature, numbers)
+
     def place(self, pieces: list[int], status: int, arrays: list[int]) -> None:
         """Takes addresses. The `pieces` are those of `arena`, and the `arrays` the inputs and the outputs."""
         program, (arena, *further) = self._program, pieces
         self._addresses = [0, arena, status, program.parameters.pointer if program.parameters else 0, *arrays]
         self._addresses += [constant.pointer for constant in program.constants or ()]
+        self._is_bound = False
         if self.arena.places:
             self._addresses += further  # So that they are part of a recording's key.
             self._table = self._table.copy()
@@ -87,12 +96,14 @@ class Call:
                 self._table[slot] = pieces[piece] + offset - arena
 
     def run(self) -> None:
+        """Queue the steps, as graphs where they have come before."""
         key = self._numbers.frozen, *self._addresses
         for stretch in self._program.stretches:
             queue = functools.partial(self._queue, stretch)
             if stretch.straight and self._timings is None:
                 count = functools.partial(launch_count, stretch.steps, self._table)
-                self._memory.recordings.run((stretch.identity, key), queue, count)
+                if refusal := self._memory.recordings.run((stretch.identity, key), queue, count):
+                    self._program.graph_refusal = refusal
             else:
                 queue()
 
@@ -123,10 +134,45 @@ class Call:
         return cut_arena(spans, self._memory.largest_piece)
 
     def _prepare(self, step: LibraryStep) -> Prepared:
-        call, table = step.origin, self._table
-        return self._driver.prepare(
-            step.operation(table), call.dtype, call.precision, table[step.workspace_bytes]
+        call, operation = step.origin, step.operation(self._table)
+        if operation in step.refusals:
+            return self._substitute(step)
+        try:
+            return self._driver.prepare(
+                operation, call.dtype, call.precision, self._table[step.workspace_bytes]
+            )
+        except Refusal as refusal:
+            return self._accept(step, refusal)
+
+    def _call_library(self, step: LibraryStep, *addresses: int) -> None:
+        """Make good a refusal on the spot: earlier steps may have made updates, so none can run again."""
+        try:
+            self._prepared[step].queue(*addresses)
+        except Refusal as refusal:
+            if self._memory.recordings.is_recording:
+                raise  # Nothing has run, and the library may take the same call outside a graph.
+            self._prepared[step] = self._accept(step, refusal)
+            self._prepared[step].queue(*addresses)
+
+    def _accept(self, step: LibraryStep, refusal: Refusal) -> Prepared:
+        self._driver.wait()  # A sticky error is no refusal, and this raises it.
+        step.refusals[step.operation(self._table)] = self._memory.refusals.tell(refusal)
+        return self._substitute(step)
+
+    def _substitute(self, step: LibraryStep) -> Prepared:
+        """Generated kernels in place of a library call. They allocate nothing, so a call can go on."""
+        operation, workspace_bytes = step.operation(self._table), self._table[step.workspace_bytes]
+        call = Call.unguarded(
+            self._memory,
+            self._program.substitute(step, operation, workspace_bytes),
+            (cast("tuple[int, ...]", operation),),
         )
+
+        def queue(left: int, right: int, result: int, workspace: int) -> None:
+            call.place([workspace], 0, [left, right, result])
+            call.queue_all()
+
+        return Prepared(queue, workspace_bytes)
 
     def _queue(self, stretch: Stretch) -> None:
         program = self._program
@@ -145,7 +191,7 @@ class Call:
                     self._start(step, launch, step.kernel, blocks, step.threads, step.words, step.bounds)
             elif isinstance(step, LibraryStep):
                 workspace = self._addresses[ARENA] + table[self._program.workspace]
-                self._start(step, self._prepared[step].queue, *map(self._pointer, step.buffers), workspace)
+                self._start(step, self._call_library, step, *map(self._pointer, step.buffers), workspace)
             elif isinstance(step, AllReduceStep):
                 self._all_reduce(step)
             elif isinstance(step, LoopStep):

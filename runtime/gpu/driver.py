@@ -35,19 +35,6 @@ class DriverError(RuntimeError):
         return type(self), (self.failure, self.language)
 
 
-class LibraryError(RuntimeError):
-    """cuBLAS or cuDNN refused a call."""
-
-    @staticmethod
-    def of(library: str, function: str, cause: str, is_out_of_memory: bool) -> Exception:
-        fix = "set GRAPHC_FLAGS=gpu_libraries=False, so that graphc's own kernels do its work"
-        if is_out_of_memory:
-            return MemoryError(
-                f"The GPU is out of memory for {library}.\nFix: use smaller batches, or {fix}."
-            )
-        return LibraryError(f"{library} reported an error: {function} failed: {cause}.\nFix: {fix}.")
-
-
 class KernelFault(RuntimeError):
     """A simulated kernel did what a GPU would refuse, or would answer unpredictably."""
 
@@ -71,6 +58,9 @@ class Driver(Protocol):
 
     Copies and launches are queued in order, and are only known to be done after `wait`. An address is a
     number to which offsets can be added; only under CUDA does it mean anything to another library.
+
+    `prepare`, what it returns, `record` and `replay` may raise `Refusal`. An error that lasts until the
+    process ends can look like one, but then the next `wait` raises it too.
     """
 
     name: str

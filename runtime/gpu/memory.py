@@ -18,6 +18,7 @@ from ..interrupts import signals
 from ..turns import Turn
 from .driver import Driver, forked_error
 from .recordings import Recordings
+from .refusals import Refusals
 
 _GRANULE = 256
 _LARGEST_GRANULE = 2 << 20
@@ -96,7 +97,8 @@ class Memory:
         self.driver = driver
         self.returned: deque[tuple[int, int]] = deque()  # The address and size of each array that died.
         self.held_bytes = 0
-        self.recordings = Recordings(driver)
+        self.refusals = Refusals()
+        self.recordings = Recordings(driver, self.refusals)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)  # Heaps of addresses, by block size.
         self._arena: list[GpuArray] = []
         self._process = os.getpid()

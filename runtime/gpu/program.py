@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,12 +21,11 @@ from ..plan import (
     Address,
     AllReduce,
     Branch,
-    Correlation,
     GridSchedule,
     Launch,
     LibraryCall,
     Loop,
-    MatrixProduct,
+    Operation,
     Plan,
     Step,
     launches_in,
@@ -34,15 +33,18 @@ from ..plan import (
 from .driver import Prepared
 from .footprint import workspace_offset
 from .memory import GpuArray
+from .refusals import Refusal
 
 _REMEMBERED_CALLS = 2048  # Enough for an epoch in which each batch has an index of its own.
 _REMEMBERED_PASSES = 8192
+_REMEMBERED_SUBSTITUTES = 1024
 # Places in the address table. The arrays are the inputs, the outputs and the constants.
 NO_ADDRESS, ARENA, STATUS, PARAMETERS, FIRST_ARRAY = range(5)
 _SPACES = {"status": STATUS, "parameters": PARAMETERS}
 
 # Each input's shape, or its value if an extent depends on that. It determines every extent.
 Signature: TypeAlias = tuple[tuple[int, ...] | int, ...]
+Loader: TypeAlias = Callable[[Plan], Mapping[str, Any]]  # Compiles a plan's kernels, and gives them by name.
 
 
 class Slots(NamedTuple):
@@ -76,8 +78,9 @@ class LibraryStep:
     sizes: list[int]
     workspace_bytes: int
     buffers: list[Slots]
+    refusals: dict[Operation, Refusal] = field(default_factory=dict)  # By the sizes that were declined.
 
-    def operation(self, table: list[int]) -> MatrixProduct | Correlation:
+    def operation(self, table: list[int]) -> Operation:
         return type(self.origin.operation)(*(table[slot] for slot in self.sizes))
 
 
@@ -123,7 +126,7 @@ class _Shaped(NamedTuple):
 
 
 class Program:
-    def __init__(self, plan: Plan, kernels: Mapping[str, Any], input_count: int) -> None:
+    def __init__(self, plan: Plan, load: Loader, input_count: int) -> None:
         self.plan = plan
         self.constants: list[GpuArray] | None = None  # Uploaded by the first call.
         self.parameters: GpuArray | None = None
@@ -132,7 +135,8 @@ class Program:
         self.library_steps: list[LibraryStep] = []
         self.prepared: tuple[bytes, dict[LibraryStep, Prepared]] = b"", {}  # For the latest `Numbers.frozen`.
         self.has_all_reduces = any(isinstance(step, AllReduce) for step in plan.steps)
-        self._kernels = kernels
+        self.graph_refusal: Refusal | None = None  # The latest.
+        self._load, self._kernels = load, load(plan)
         self._first = {
             "input": FIRST_ARRAY,
             "output": FIRST_ARRAY + input_count,
@@ -154,6 +158,7 @@ class Program:
         self.valued_inputs: set[int] = {atom.args[0] for atom in atoms if atom.op == "value"}
         self.numbers = functools.lru_cache(_REMEMBERED_CALLS)(self._numbers)
         self.pass_scalars = functools.lru_cache(_REMEMBERED_PASSES)(_pass_scalars)
+        self.substitute = functools.lru_cache(_REMEMBERED_SUBSTITUTES)(self._substitute)
 
     def bind(self, table: list[int], addresses: list[int]) -> None:
         offsets = np.array(table, np.int64)[self._offsets]
@@ -167,6 +172,9 @@ class Program:
         table = list(map(sizes, self._extents))
         parameters = np.array([sizes(extent) % 2**64 for extent in self.plan.parameters], np.uint64)
         return Numbers(table, repr(table).encode(), parameters.tobytes())
+
+    def _substitute(self, step: LibraryStep, operation: Operation, workspace_bytes: int) -> Program:
+        return Program(step.origin.substitute(operation, workspace_bytes), self._load, 2)
 
     def _slot(self, extent: Extent | Address) -> int:
         return self._slots.setdefault(extent, len(self._slots))

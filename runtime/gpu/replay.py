@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy as shallow_copy
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from .footprint import STATUS_BYTES
 from .foreign import borrow, private_copy
 from .memory import GpuArray, Memory
 from .program import Numbers, Program, Signature
+from .refusals import Declined, Refusal
 from .routes import Route, ThroughHost
 from .trials import time_plans
 
@@ -32,11 +34,17 @@ def _without_nccl(memory: Memory) -> Route:
 
 class GpuDevice:
     def __init__(
-        self, driver: Driver, cache: Cache, find_route: Callable[[Memory], Route] = _without_nccl
+        self,
+        driver: Driver,
+        cache: Cache,
+        find_route: Callable[[Memory], Route] = _without_nccl,
+        unusable: Sequence[Refusal] = (),
     ) -> None:
-        self.driver, self._find_route = driver, find_route
+        """`unusable` tells of the libraries that are installed, but that the driver could not load."""
+        self.driver, self._cache, self.uses_graphs = driver, cache, True
         self.memory = Memory(driver)
-        self.judge: Judge = Tuner(cache, f"{driver.card.name} {self.target} {driver.versions}", self._time)
+        self.unusable = list(map(self.memory.refusals.tell, unusable))
+        self._find_route = functools.cache(find_route)
         self._kernels: dict[str, Any] = {}
         with self.memory:
             self.status = self.memory.empty((STATUS_BYTES,), np.dtype(np.uint8))
@@ -46,6 +54,18 @@ class GpuDevice:
         return self.driver.card.target
 
     @functools.cached_property
+    def without_graphs(self) -> GpuDevice:
+        """The same card, memory and kernels, for functions that launch kernel by kernel."""
+        twin = shallow_copy(self)
+        twin.uses_graphs = False
+        vars(twin).pop("judge", None)
+        return twin
+
+    @functools.cached_property
+    def judge(self) -> Judge:
+        return Tuner(self._cache, f"{self.driver.card.name} {self.target} {self.driver.versions}", self._time)
+
+    @property
     def route(self) -> Route:
         """Found late, so that a process that is alone never loads NCCL."""
         return self._find_route(self.memory)
@@ -80,7 +100,8 @@ class GpuDevice:
 
     def _time(self, plans: Sequence[Plan], sizes: Sizes) -> list[float]:
         with self.memory:
-            return time_plans(self.status, self.load(*plans), plans, sizes)
+            self.load(*plans)  # Together, which is quicker.
+            return time_plans(self.status, self.load, plans, sizes, self.uses_graphs)
 
 
 class GpuRunner:
@@ -95,10 +116,20 @@ class GpuRunner:
         first = len(self._specs)
         with self._device.memory:
             self._updated.update([self._cells[k - first] for k in plan.updated if k >= first])
-            self._programs.append(Program(plan, self._device.load(plan), len(self._specs) + len(self._cells)))
+            self._programs.append(Program(plan, self._device.load, len(self._specs) + len(self._cells)))
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
         return None
+
+    def refusals(self) -> Iterator[Declined]:
+        """Yield what has been declined so far, in any of the function's plans."""
+        yield from map(Declined, self._device.unusable)
+        for program in self._programs:
+            for step in program.library_steps:
+                for operation, refusal in list(step.refusals.items()):
+                    yield Declined(refusal, step.origin, operation)
+            if program.graph_refusal:
+                yield Declined(program.graph_refusal)
 
     def profile(
         self, arguments: Sequence[Any]
@@ -178,7 +209,10 @@ class GpuRunner:
             memory.arena(call.arena.sizes), device.status.pointer, arrays + [x.pointer for x in outputs]
         )
         try:
-            call.run()
+            if device.uses_graphs:
+                call.run()
+            else:
+                call.queue_all()
             results = [
                 memory.download(array.pointer, array.shape, array.dtype)
                 for array, output in zip(outputs, plan.outputs, strict=True)

@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from ..extents import Sizes
 from ..plan import Plan
 from .calls import Call
+from .driver import Driver
 from .footprint import STATUS_BYTES
 from .memory import GpuArray, Memory
-from .program import Program
+from .program import Loader, Program
+from .refusals import Refusal
 
 _REPEATS = 8  # In one graph, so that the host's part in a launch is not timed.
 _ROUNDS = 3
 
 
 def time_plans(
-    status: GpuArray, kernels: Mapping[str, Any], plans: Sequence[Plan], sizes: Sizes
+    status: GpuArray, load: Loader, plans: Sequence[Plan], sizes: Sizes, uses_graphs: bool
 ) -> list[float]:
     """Seconds for each, on zeros. The plans have no inputs, so no shared variable is touched."""
     memory, driver = status.memory, status.memory.driver
-    calls = [_call(memory, Program(plan, kernels, 0), sizes) for plan in plans]
+    calls = [_call(memory, Program(plan, load, 0), sizes) for plan in plans]
     graphs = []
+    runs: list[Callable[[], None]] = []
     try:
         needs = itertools.zip_longest(*(call.arena.sizes for call in calls), fillvalue=0)
         scratch = [memory.empty((max(need) + 1,), np.dtype(np.uint8)) for need in needs]
@@ -37,11 +40,14 @@ def time_plans(
         for call in calls:
             call.place(pieces, status.pointer, [])
             call.queue_all()
-            graphs.append(driver.record(functools.partial(_repeat, call)))
-        # In turns, so that a clock which is still rising favours none.
-        rounds = [
-            [driver.seconds(functools.partial(driver.replay, g)) for g in graphs] for _ in range(_ROUNDS)
-        ]
+            runs.append(functools.partial(_repeat, call))
+            if uses_graphs and not isinstance(graph := memory.recordings.record(runs[-1]), Refusal):
+                graphs.append(graph)
+        rounds = None
+        if len(graphs) == len(calls):  # All are timed as graphs, or else none.
+            with contextlib.suppress(Refusal):
+                rounds = _in_turns(driver, [functools.partial(driver.replay, graph) for graph in graphs])
+        rounds = rounds or _in_turns(driver, runs)
         del scratch
     finally:
         for graph in graphs:
@@ -53,9 +59,12 @@ def time_plans(
 def _call(memory: Memory, program: Program, sizes: Sizes) -> Call:
     valued = program.valued_inputs
     signature = tuple(int(x) if k in valued else tuple(x.shape) for k, x in enumerate(sizes.inputs))
-    numbers = program.numbers(signature)
-    assert numbers is not None, "a trial has no guards"
-    return Call(memory, program, signature, numbers)
+    return Call.unguarded(memory, program, signature)
+
+
+def _in_turns(driver: Driver, runs: Sequence[Callable[[], None]]) -> list[list[float]]:
+    """Time the runs in turns, so that a clock which is still rising favours none."""
+    return [list(map(driver.seconds, runs)) for _ in range(_ROUNDS)]
 
 
 def _repeat(call: Call) -> None:

@@ -10,6 +10,16 @@ NVRTC compiles every kernel, and `standin.ACTIVE` names the package. The environ
     STANDIN_DRIVER_VERSION (13000)   STANDIN_INIT_ERROR (0, for cuInit to return)   STANDIN_BUSY (0)
     STANDIN_LIBRARIES (cublas,cudnn,nccl: those that are installed)   STANDIN_CUDNN_CUDA (13000)
     STANDIN_MULTIPROCESSORS (3)
+
+STANDIN_REFUSE plants refusals. It is read at every call, and lists the beginnings of functions' names:
+
+    at load         cublasGetProperty (for cuDNN, set STANDIN_CUDNN_CUDA=12080)
+    at planning     cublasCreate, cudnnCreate, cudnnGetConvolution
+    at a call       cublasGemm, cudnnConvolutionForward, cudnnConvolutionBackwardFilter
+    of graphs       cuStreamBeginCapture, capturedLibraryCall, cuStreamEndCapture, cuGraphInstantiate,
+                    cuGraphLaunch
+
+So STANDIN_REFUSE=cudnn declines all convolutions. With STANDIN_REFUSAL_IS_STICKY=1, each kills the context.
 """
 
 import atexit

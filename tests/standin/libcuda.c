@@ -74,6 +74,18 @@ static void unlock(pthread_mutex_t **held) { pthread_mutex_unlock(*held); }
 #define ON_STREAM IN_CONTEXT; stream = resolve(stream); REQUIRE(stream, INVALID_HANDLE)
 #define UNCAPTURED(scope) REQUIRE(!spoils_a_capture(scope), STREAM_CAPTURE_UNSUPPORTED)
 
+int standin_refuses(const char *function) {
+    for (const char *rest = getenv("STANDIN_REFUSE"); rest && *rest; rest += *rest == ',') {
+        size_t length = strcspn(rest, ",");
+        if (length && !strncmp(function, rest, length)) {
+            if (setting("STANDIN_REFUSAL_IS_STICKY", 0)) sticky = CUDA_ERROR_ILLEGAL_ADDRESS;
+            return 1;
+        }
+        rest += length;
+    }
+    return 0;
+}
+
 /* Says how to run the kernel of this name. */
 void standin_register(const char *name, const struct sim_kernel *kernel, Engine *engine) {
     LOCKED;
@@ -277,6 +289,7 @@ CUresult cuCtxSynchronize(void) { IN_CONTEXT; UNCAPTURED(CONTEXT); return standi
 int standin_enqueue(void *handle, void (*task)(const void *), const void *payload, size_t size) {
     CUstream stream = handle;
     ON_STREAM;
+    REQUIRE(!standin_refuses("capturedLibraryCall") || is_uncaptured(stream), STREAM_CAPTURE_UNSUPPORTED);
     standin_launches += !stream->capture;
     return enqueue(stream, (struct work){TASK, .size = size, .task = task}, payload);
 }
@@ -300,6 +313,7 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     ON_STREAM;
     REQUIRE(stream != &legacy_stream, STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!stream->capture, ILLEGAL_STATE);
+    REQUIRE(!standin_refuses(__func__), NOT_SUPPORTED);
     REQUIRE(mode != CU_STREAM_CAPTURE_MODE_RELAXED, NOT_SUPPORTED);
     stream->capture = malloc(sizeof *stream->capture);
     return *stream->capture = (struct CUgraph_st){.thread = pthread_self(), .mode = mode}, 0;
@@ -313,13 +327,15 @@ CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     REQUIRE(captured, ILLEGAL_STATE);
     REQUIRE(pthread_equal(captured->thread, pthread_self()), STREAM_CAPTURE_WRONG_THREAD);
     stream->capture = *graph = NULL;
-    if (captured->spoilt) return cuGraphDestroy(captured), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
+    if (captured->spoilt || standin_refuses(__func__))
+        return cuGraphDestroy(captured), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     return *graph = captured, 0;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *made, CUgraph graph, unsigned long long flags) {
     IN_CONTEXT;
     REQUIRE(graph && !flags, INVALID_VALUE);
+    REQUIRE(!standin_refuses(__func__), OUT_OF_MEMORY);
     *made = calloc(1, sizeof **made);
     (*made)->context = CURRENT;
     return standin_graphs++, copy_work(&(*made)->queue, graph->queue), 0;
@@ -329,6 +345,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     ON_STREAM;
     REQUIRE(graph && graph->context == CURRENT, INVALID_VALUE);
     REQUIRE(is_uncaptured(stream), STREAM_CAPTURE_UNSUPPORTED);
+    REQUIRE(!standin_refuses(__func__), OUT_OF_MEMORY);
     return standin_graph_launches++, copy_work(&stream->queue, graph->queue), 0;
 }
 

@@ -10,6 +10,7 @@
 #include "standin.h"
 
 #define REQUIRE(condition, status) if (!(condition)) return status
+#define UNLESS_PLANTED(status) REQUIRE(!standin_refuses(__func__), status)
 #define EACH(counter, count) for (long long counter = 0; counter < (count); counter++)
 
 struct handle { void *stream, *workspace; };
@@ -34,10 +35,11 @@ enum { BLAS_NOT_INITIALISED = 1, BLAS_INVALID = 7, BLAS_FAILED = 13, BLAS_UNSUPP
 struct matrix { const char *start; int transposed, pitch; long long stride; };
 struct gemm { struct matrix a, b, c; int m, n, k, batches, size, dropped_bits; void *workspace; };
 
-int cublasGetProperty(int which, int *value) { return *value = which ? 1 : 13, 0; }
+int cublasGetProperty(int which, int *value) { UNLESS_PLANTED(BLAS_INVALID); return *value = which ? 1 : 13, 0; }
 const char *cublasGetStatusString(int status) { return "the stand-in refuses this"; }
 
 int cublasCreate_v2(struct handle **handle) {
+    UNLESS_PLANTED(BLAS_NOT_INITIALISED);
     REQUIRE(standin_may_allocate(), BLAS_NOT_INITIALISED);
     return *handle = calloc(1, sizeof **handle), 0;
 }
@@ -85,6 +87,7 @@ int cublasGemmStridedBatchedEx(struct handle *handle, int turn_a, int turn_b, in
                                int algorithm) {
     struct gemm call = {{a, turn_a, a_pitch, a_stride}, {b, turn_b, b_pitch, b_stride}, {c, 0, c_pitch, c_stride},
                         m, n, k, batches, c_type ? 8 : 4, 0, handle->workspace};
+    UNLESS_PLANTED(BLAS_UNSUPPORTED);
     int oldest = compute == 74 ? 70 : compute > 74 ? 80 : 0;
     REQUIRE(a_type == c_type && b_type == c_type && algorithm == -1, BLAS_UNSUPPORTED);
     REQUIRE(c_type == 1 ? compute == 70 : !c_type && (compute == 68 || compute == 74 || compute == 75 ||
@@ -104,6 +107,7 @@ int cublasGemmStridedBatchedEx(struct handle *handle, int turn_a, int turn_b, in
 int cublasGemmEx(struct handle *handle, int turn_a, int turn_b, int m, int n, int k, const void *alpha,
                  const void *a, int a_type, int a_pitch, const void *b, int b_type, int b_pitch,
                  const void *beta, void *c, int c_type, int c_pitch, int compute, int algorithm) {
+    UNLESS_PLANTED(BLAS_UNSUPPORTED);
     return cublasGemmStridedBatchedEx(handle, turn_a, turn_b, m, n, k, alpha, a, a_type, a_pitch, 0, b, b_type,
                                       b_pitch, 0, beta, c, c_type, c_pitch, 0, 1, compute, algorithm);
 }
@@ -126,7 +130,13 @@ struct pass {
 size_t cudnnGetVersion(void) { return 91200; }
 size_t cudnnGetCudartVersion(void) { return setting("STANDIN_CUDNN_CUDA", 13000); }
 const char *cudnnGetErrorString(int status) { return "the stand-in refuses this"; }
-int cudnnCreate(struct handle **handle) { return cublasCreate_v2(handle) ? DNN_NOT_INITIALISED : 0; }
+
+int cudnnCreate(struct handle **handle) {
+    UNLESS_PLANTED(DNN_NOT_INITIALISED);
+    REQUIRE(standin_may_allocate(), DNN_NOT_INITIALISED);
+    return *handle = calloc(1, sizeof **handle), 0;
+}
+
 int cudnnSetStream(struct handle *handle, void *stream) { return handle->stream = stream, 0; }
 
 #define DESCRIPTOR(Kind, type) \
@@ -214,18 +224,21 @@ static int start(struct handle *handle, struct pass call, int algorithm, const f
 int cudnnGetConvolutionForwardWorkspaceSize(struct handle *handle, struct tensor *x, struct tensor *w,
                                             struct convolution *how, struct tensor *y, int algorithm,
                                             size_t *needed) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
     return query((struct pass){*x, *w, *y, *how}, algorithm, needed);
 }
 
 int cudnnGetConvolutionBackwardFilterWorkspaceSize(struct handle *handle, struct tensor *x, struct tensor *y,
                                                    struct convolution *how, struct tensor *w, int algorithm,
                                                    size_t *needed) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
     return query((struct pass){*x, *w, *y, *how, .for_filters = 1}, algorithm, needed);
 }
 
 int cudnnConvolutionForward(struct handle *handle, const void *alpha, struct tensor *x, void *images,
                             struct tensor *w, void *filters, struct convolution *how, int algorithm,
                             void *workspace, size_t size, const void *beta, struct tensor *y, void *outputs) {
+    UNLESS_PLANTED(DNN_FAILED);
     struct pass call = {*x, *w, *y, *how, images, filters, outputs, 0, workspace, size};
     return start(handle, call, algorithm, alpha, beta);
 }
@@ -234,6 +247,7 @@ int cudnnConvolutionBackwardFilter(struct handle *handle, const void *alpha, str
                                    struct tensor *y, void *outputs, struct convolution *how, int algorithm,
                                    void *workspace, size_t size, const void *beta, struct tensor *w,
                                    void *filters) {
+    UNLESS_PLANTED(DNN_FAILED);
     struct pass call = {*x, *w, *y, *how, images, filters, outputs, 1, workspace, size};
     return start(handle, call, algorithm, alpha, beta);
 }
