@@ -13,7 +13,6 @@ from ..gradient.backward import backpropagate
 from ..graph.types import TensorType
 from ..graph.variable import Apply, Variable
 from ..ops.markers import Identity
-from ..ops.scalar import EQ, ISNAN, SELECT
 from ..ops.views import Dim, Grads, dims
 from ..tensor.arguments import with_length
 from .primitives import coordinates, distinct, elements, sampled_product, stored, with_data
@@ -69,9 +68,7 @@ class OnStored(Inlined):
         operands = [Identity()(y) for y in (stored(x), *node.inputs[1:])]  # One may be given twice.
         g, data = elements(grads[0], *coordinates(x)), self._data(x, *operands)
         first, *others = backpropagate([(data, g)], operands, [x, *operands])
-        if first is None:
-            return [None, *others]
-        return [with_data(x, SELECT(EQ(g, 0) & ISNAN(first), 0, first)), *others]  # Zero where it is unused.
+        return [None if first is None else with_data(x, first), *others]
 
 
 def _along(x: Variable, axis: int, vector: Variable) -> Variable:
