@@ -58,7 +58,7 @@ def uniform(source: Source, size: Size, dtype: str) -> Variable:
 
     if dtype == "float32":
         return (below(23) + 0.5) * 2.0**-23
-    return (below(26) * 2.0**26 + below(26) + 0.5) * 2.0**-52
+    return below(26) * 2.0**-26 + (below(26) + 0.5) * 2.0**-52  # No step is so big as to alarm a guard.
 
 
 def uniform_for_half(source: Source, size: Size, dtype: str) -> Variable:

@@ -137,3 +137,14 @@ def test_choice_keeps_floats_and_never_picks_a_weight_of_zero():
     assert set(RandomStreams(1).choice((50,), np.float32([0.25, 0.5])).eval()) == {0.25, 0.5}
     assert RandomStreams(1).choice((1,), 2, False, p=[-0.0, 1]).eval() == 1
     assert not RandomStreams(1).multinomial(n=9000, pvals=[0.5, 0.4995, 0]).eval()[-1]
+
+
+def test_draws_and_their_checks_do_not_alarm_the_nan_guard():
+    p, rng = T.dvector(), RandomStreams(1)
+    draws = [
+        rng.multinomial(pvals=p),
+        rng.uniform(high=p),
+        rng.normal(std=p),
+        rng.random_integers((2,), 0, p.size),
+    ]
+    assert graphc.function([p], draws, mode=graphc.NanGuardMode())([0.5, 0.5])[0].sum() == 1
