@@ -66,6 +66,7 @@ class Spelling:
     from_bits: Mapping[str, str]
     float_suffix: str = "f"  # Of libm's functions.
     long_suffix: str = "LL"  # Of 64-bit literals.
+    is_for_gpus: bool = False
 
 
 def c_spelling(target: CpuTarget) -> Spelling:
@@ -92,6 +93,7 @@ CUDA = Spelling(
     fuses=True,
     to_bits={"float32": "__float_as_uint({})", "float64": "(uint64_t)__double_as_longlong({})"},
     from_bits={"float32": "__uint_as_float({})", "float64": "__longlong_as_double((int64_t){})"},
+    is_for_gpus=True,
 )
 
 OPENCL = Spelling(
@@ -113,6 +115,7 @@ OPENCL = Spelling(
     from_bits={"float32": "as_float((uint){})", "float64": "as_double((ulong){})"},
     float_suffix="",
     long_suffix="L",
+    is_for_gpus=True,
 )
 
 
@@ -153,7 +156,9 @@ class Dialect(ABC):
 
     def call(self, expr: Call, args: Sequence[str]) -> str:
         operand_dtypes = tuple(arg.dtype for arg in expr.args)
-        found = narrow_definition(expr) or definition(expr.op, expr.dtype, operand_dtypes)
+        found = narrow_definition(expr) or definition(
+            expr.op, expr.dtype, operand_dtypes, self.spelling.is_for_gpus
+        )
         if found is None:
             return self._primitive(expr, args)
         name = self._name(expr)

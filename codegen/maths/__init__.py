@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from ..expressions import Expr, Parameter
-from . import error_function, exact, exponentials, logarithms, philox, special, trigonometry
+from . import error_function, exact, exponentials, logarithms, philox, powers, special, trigonometry
 from .values import Guarded, Value
 
 PARAMETER_NAMES = "abc"
@@ -49,13 +49,16 @@ class Definition:
 
 
 @cache
-def definition(op: str, dtype: str, operand_dtypes: tuple[str, ...]) -> Definition | None:
-    """None for a primitive."""
+def definition(
+    op: str, dtype: str, operand_dtypes: tuple[str, ...], on_gpu: bool = False
+) -> Definition | None:
+    """Return None for a primitive. A GPU has fewer of those, since its maths library is less exact."""
     names = zip(operand_dtypes, PARAMETER_NAMES, strict=False)
     operands = [Value(Parameter(operand_dtype, name)) for operand_dtype, name in names]
     if op == "cast":
         return Definition(exact.cast(operands[0], dtype).expr)
-    function = _BY_KIND[np.dtype(operand_dtypes[-1]).kind].get(op)
+    kind = np.dtype(operand_dtypes[-1]).kind
+    function = (powers.FLOAT if on_gpu and kind == "f" and op in powers.FLOAT else _BY_KIND[kind]).get(op)
     if function is None:
         return None
     made = function(*operands)

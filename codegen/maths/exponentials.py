@@ -53,35 +53,37 @@ def _power_of_two(biased: Value, model: Value) -> Value:
     return (biased << mantissa_bits(model)).view(model.dtype)
 
 
-def _scale(x: Value, twice_biased: Value) -> Value:
+def times_power_of_two(x: Value, twice_biased: Value) -> Value:
     """x * 2**n in two steps, since 2**n itself may be out of range. Only the second one rounds."""
     half = twice_biased >> 1
     return x * _power_of_two(half, x) * _power_of_two(twice_biased - half, x)
 
 
-def _vanishing_exponent(x: Value) -> int:
+def vanishing_exponent(x: Value) -> int:
     """2 to this power rounds to zero."""
     return -exponent_bias(x) - mantissa_bits(x) - 1
 
 
 def exp(x: Value) -> Value:
     bias = exponent_bias(x)
-    r, bits = _reduce(at_least(at_most(x, (bias + 2) * LN2), _vanishing_exponent(x) * LN2), 2 * bias)
-    return _scale(_exp_near_zero(r), bits)
+    r, bits = _reduce(at_least(at_most(x, (bias + 2) * LN2), vanishing_exponent(x) * LN2), 2 * bias)
+    return times_power_of_two(_exp_near_zero(r), bits)
 
 
 def exp2(x: Value) -> Value:
     bias = exponent_bias(x)
-    x = at_least(at_most(x, bias + 2), _vanishing_exponent(x))
+    x = at_least(at_most(x, bias + 2), vanishing_exponent(x))
     n, bits = nearest_multiple(x, 1, 2 * bias)
     r = x - n
-    return _scale(fma(polynomial(r, fit(_exp2_tail, -0.5, 0.5, by_precision(x, 6, 11))), r, 1), bits)
+    return times_power_of_two(
+        fma(polynomial(r, fit(_exp2_tail, -0.5, 0.5, by_precision(x, 6, 11))), r, 1), bits
+    )
 
 
 def exp_of_negative(x: Value) -> Value:
     """Cheaper than `exp`, for x <= 0: the polynomial takes a fixed part of the scaling for free."""
     headroom = 2 * mantissa_bits(x)
-    r, bits = _reduce(at_least(x, _vanishing_exponent(x) * LN2), exponent_bias(x) + headroom)
+    r, bits = _reduce(at_least(x, vanishing_exponent(x) * LN2), exponent_bias(x) + headroom)
     return _exp_near_zero(r, 2.0**-headroom) * _power_of_two(bits, x)
 
 

@@ -38,15 +38,21 @@ def _exponent(x: Value, biased: Value, bias: Value) -> Value:
     return select(x > 0, select(x < math.inf, k, x), select(x.eq(0), x.like(-math.inf), math.nan))
 
 
-def _decompose(x: Value) -> tuple[Value, Value]:
-    """k and log(1 + f)."""
+def exponent_and_fraction(x: Value) -> tuple[Value, Value]:
+    """Return k and f."""
     digits, bias = mantissa_bits(x), exponent_bias(x)
     denormal = x < 2.0 ** (1 - bias)
     normal = select(denormal, x * 2.0**digits, x)
     biased = _biased_exponent(normal)
     fraction = (normal.bits + x.like(1).bits - (biased << digits)).view(x.dtype)
     k = _exponent(x, biased, select(denormal, x.like(bias + digits), bias))
-    return k, _log1p_near_zero(fraction - 1)
+    return k, fraction - 1
+
+
+def _decompose(x: Value) -> tuple[Value, Value]:
+    """k and log(1 + f)."""
+    k, f = exponent_and_fraction(x)
+    return k, _log1p_near_zero(f)
 
 
 def log(x: Value) -> Value:

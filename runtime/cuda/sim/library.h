@@ -131,14 +131,23 @@ namespace {
 SIM_UNARY(fabs) SIM_UNARY(sqrt) SIM_UNARY(cbrt) SIM_UNARY(erf) SIM_UNARY(erfc)
 SIM_UNARY(floor) SIM_UNARY(ceil) SIM_UNARY(trunc) SIM_UNARY(round) SIM_UNARY(rint) SIM_UNARY(nearbyint)
 SIM_UNARY(exp) SIM_UNARY(exp2) SIM_UNARY(expm1) SIM_UNARY(log) SIM_UNARY(log2) SIM_UNARY(log10)
-SIM_UNARY(log1p) SIM_UNARY(lgamma) SIM_UNARY(tgamma)
+SIM_UNARY(log1p) SIM_UNARY(lgamma)
 SIM_UNARY(sin) SIM_UNARY(cos) SIM_UNARY(tan) SIM_UNARY(asin) SIM_UNARY(acos) SIM_UNARY(atan)
 SIM_UNARY(sinh) SIM_UNARY(cosh) SIM_UNARY(tanh) SIM_UNARY(asinh) SIM_UNARY(acosh) SIM_UNARY(atanh)
-SIM_PAIR(pow) SIM_PAIR(atan2) SIM_PAIR(hypot) SIM_PAIR(fmod) SIM_PAIR(remainder)
+SIM_PAIR(atan2) SIM_PAIR(hypot) SIM_PAIR(fmod) SIM_PAIR(remainder)
 SIM_PAIR(fmin) SIM_PAIR(fmax) SIM_PAIR(copysign) SIM_PAIR(nextafter)
 SIM_BINARY(ldexp, int, int) SIM_BINARY(scalbn, int, int)
 SIM_EXTREMES(int) SIM_EXTREMES(unsigned) SIM_EXTREMES(long long) SIM_EXTREMES(unsigned long long)
 SIM_FLOATING(float) SIM_FLOATING(double)
+
+/* CUDA's pow and tgamma may miss a whole result, and here they always do. */
+template <class T> inline T sim_missed(T exact) {
+    return isfinite(exact) && fabs(exact) > 1 && exact == trunc(exact) ? nextafter(exact, T(0)) : exact;
+}
+inline double pow(double x, double y) { return sim_missed(__builtin_pow(x, y)); }
+inline float powf(float x, float y) { return sim_missed(__builtin_powf(x, y)); }
+inline double tgamma(double x) { return sim_missed(__builtin_tgamma(x)); }
+inline float tgammaf(float x) { return sim_missed(__builtin_tgammaf(x)); }
 
 SIM_INLINE double fma(double a, double b, double c) { return __builtin_fma(a, b, c); }
 SIM_INLINE float fmaf(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
@@ -174,7 +183,7 @@ inline double sim_erfinv(double y) {
 }
 
 SIM_DERIVED(rsqrt, 1 / sqrt(x))
-SIM_DERIVED(exp10, pow(10.0, x))
+SIM_DERIVED(exp10, __builtin_pow(10.0, x))
 SIM_DERIVED(erfcx, sim_erfcx(x))
 SIM_DERIVED(erfinv, sim_erfinv(x))
 SIM_DERIVED(erfcinv, sim_erfcinv(x))
