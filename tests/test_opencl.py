@@ -89,6 +89,7 @@ def python(program, **environment):
 
 def test_a_slice_of_the_back_end_tests_passes(driver):
     files = [f"tests/test_{name}.py" for name in ("gpu", "gpu_graphs", "shared", "random_graphs")]
+    files.append("tests/codegen/test_powers.py")
     arguments = ["-q", "-k", "opencl", "-p", "no:cacheprovider", *files]
     program = f"import pytest; raise SystemExit(pytest.main({arguments}))"
     done = python(program, GRAPHC_TEST_BACKENDS="opencl", GRAPHC_TEST_SEEDS="6")
@@ -125,6 +126,37 @@ def test_a_processor_and_a_gpu_round_a_product_alike(pretend):
 
     operands = normal(21, 50), normal(50, 35)
     assert product(0) == product(32)
+
+
+@pytest.mark.parametrize(("allowed", "vector_bytes"), [(128, 0), (1, 0), (1, 32)])
+def test_kernels_that_allow_only_small_groups_are_planned_again(pretend, monkeypatch, allowed, vector_bytes):
+    """As on Apple's driver for CPUs. Each case has sizes of its own, since a device keeps its kernels."""
+    import pyopencl
+
+    def limited(kernel, what, device):
+        is_limit = what == pyopencl.kernel_work_group_info.WORK_GROUP_SIZE
+        return allowed if is_limit else ask(kernel, what, device)
+
+    def build(a, b):
+        return [T.nnet.softmax(a.dot(b))]
+
+    ask, rows = pyopencl.Kernel.get_work_group_info, 301 + allowed + vector_bytes
+    monkeypatch.setattr(pyopencl.Kernel, "get_work_group_info", limited)
+    pretend(vector_bytes=vector_bytes)
+    function = agree(build, [normal(rows, 9), normal(9, 70)])
+    assert max(step.schedule.threads for step in launches(function)) <= allowed
+
+
+def test_it_needs_neither_a_fill_nor_what_old_pyopencl_lacks(driver, monkeypatch):
+    import pyopencl
+
+    monkeypatch.delattr(pyopencl, "enqueue_fill_buffer")
+    monkeypatch.setattr(driver._builder, "_cl", SimpleNamespace(**vars(pyopencl) | {"characterize": None}))
+    agree(lambda x, i: [x[i] * 1.0625], [normal(77), np.array([3, 76])])
+    with devices.configured_device().memory as memory:
+        ones = memory.upload(np.ones(700_000, np.uint8))
+        driver.zero(ones.pointer + 3, 699_990)
+    assert np.flatnonzero(ones.to_host()).tolist() == [0, 1, 2, *range(699_993, 700_000)]
 
 
 def test_a_model_larger_than_one_buffer_trains(small_buffers):

@@ -22,7 +22,9 @@ from ..lowering.specialise import Seen, Specialiser
 from ..rehearsal.hooks import Watching
 from ..runtime.device import ArraySpec, Cell, Device
 from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
+from ..runtime.gpu.driver import BlockTooLarge
 from ..runtime.plan import Plan
+from ..runtime.target import GpuTarget, Target
 from ..runtime.turns import Turn
 from .budget import budget_explained
 from .float64 import float64_explained
@@ -76,12 +78,22 @@ class Stage:
             fix = "check the integer arguments, and the arithmetic on them"
             raise OverflowError(report(user_site(), "a length or an index does not fit in 64 bits", fix))
         with budget_explained(), float64_explained():
-            plan = build_plan(program, self.device.target, judge=self._judge)
-        self.runner.add(plan)
+            plan = self._load(program, self.device.target)
         counts = [int(value) if is_count(x) else 0 for x, value in zip(self.inputs, inputs, strict=True)]
         self.sizes.append(Sizes([np.broadcast_to(n, x.shape) for n, x in zip(counts, inputs, strict=True)]))
         self.plans.append(plan)
         self._seen.append(seen)
+
+    def _load(self, program: Program, target: Target) -> Plan:
+        """Build a plan and compile it. Only then does OpenCL tell how large a kernel's blocks may be."""
+        try:
+            plan = build_plan(program, target, judge=self._judge)
+            self.runner.add(plan)
+        except BlockTooLarge as error:
+            if not isinstance(target, GpuTarget) or not 0 < error.allowed < target.max_threads:
+                raise
+            return self._load(program, replace(target, max_threads=error.allowed))
+        return plan
 
     def _readable(self, argument: Any) -> Any:
         """Another library's GPU array need have no `shape`, nor convert to an int."""

@@ -35,6 +35,14 @@ class DriverError(RuntimeError):
         return type(self), (self.failure, self.language)
 
 
+class BlockTooLarge(RuntimeError):
+    """A kernel was compiled for fewer threads than its device allows. Smaller blocks would serve."""
+
+    def __init__(self, needed: int, allowed: int) -> None:
+        super().__init__(f"A kernel needs blocks of {needed} threads, but its driver allows it {allowed}.")
+        self.allowed = allowed
+
+
 class KernelFault(RuntimeError):
     """A simulated kernel did what a GPU would refuse, or would answer unpredictably."""
 
@@ -67,7 +75,7 @@ class Driver(Protocol):
     card: Card
     largest_allocation: int
     versions: dict[str, str]  # Of the software that decides how fast a plan runs.
-    stream: int | None  # As `__cuda_array_interface__` gives it.
+    stream: int | None  # As `__cuda_array_interface__` names streams.
 
     def push(self) -> None: ...
 
@@ -98,7 +106,7 @@ class Driver(Protocol):
     def zero(self, pointer: int, nbytes: int) -> None: ...
 
     def load(self, sources: Sequence[Source]) -> dict[str, Any]:
-        """Compiled kernels, by name."""
+        """Return compiled kernels by name, or raise `BlockTooLarge`."""
 
     def launch(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
         """`words` are the parameters and `bounds` the bytes of each buffer, both int64 and read at once."""

@@ -7,16 +7,19 @@ import warnings
 from typing import Any
 
 from ..cache import Cache
+from ..gpu.driver import BlockTooLarge
 from ..toolchain import CompilerError
 
 _CORRECTLY_ROUNDED = 1 << 7  # A bit of CL_DEVICE_SINGLE_FP_CONFIG.
+# These keep caches of their own, and PoCL would compile everything a second time to give a binary.
+_CACHING_PLATFORMS = ("Portable Computing Language", "NVIDIA CUDA")
 _REPORTED_CHARACTERS = 4000
 _REPORT_IT = "Fix: upgrade the driver; otherwise please report this as graphc's bug."
 
 
 class Builder:
     def __init__(self, context: Any, cache: Cache) -> None:
-        import pyopencl.characterize
+        import pyopencl
 
         self._cl, self._context, self._cache = pyopencl, context, cache
         [self._device] = [device] = context.devices
@@ -46,8 +49,7 @@ class Builder:
             raise CompilerError(
                 f"The OpenCL driver of {self._device.name} failed to compile:\n{complaint}\n{_REPORT_IT}"
             ) from None
-        # PoCL keeps a cache of its own, and would compile everything a second time to give a binary.
-        if not cl.characterize.has_src_build_cache(self._device):
+        if self._device.platform.name.strip() not in _CACHING_PLATFORMS:
             self._cache.put(key, bytes(program.binaries[0]))
         return program
 
@@ -56,7 +58,4 @@ class Builder:
         info = self._cl.kernel_work_group_info
         needed = kernel.get_work_group_info(info.COMPILE_WORK_GROUP_SIZE, self._device)[0]
         if needed > (allowed := kernel.get_work_group_info(info.WORK_GROUP_SIZE, self._device)):
-            raise CompilerError(
-                f"A kernel needs work-groups of {needed}, but the driver of {self._device.name} compiled it "
-                f"for {allowed} at most.\n{_REPORT_IT}"
-            )
+            raise BlockTooLarge(needed, allowed)

@@ -24,6 +24,7 @@ from .building import Builder
 from .limits import card_of
 
 _OFFSET_BITS = 40
+_ZERO_BYTES = 1 << 18
 _LAUNCHES_AHEAD = 2048  # A queue has no bound of its own, so a loop that never waits would fill the memory.
 
 
@@ -58,6 +59,8 @@ class OpenClDriver:
             self.context = pyopencl.Context([device])
             self.queue = pyopencl.CommandQueue(self.context)
             self._builder = Builder(self.context, cache)
+            flags = pyopencl.mem_flags.READ_ONLY | pyopencl.mem_flags.COPY_HOST_PTR
+            self._zeros = pyopencl.Buffer(self.context, flags, hostbuf=np.zeros(_ZERO_BYTES, np.uint8))
 
     def push(self) -> None:
         pass
@@ -72,7 +75,7 @@ class OpenClDriver:
         with self._errors_explained():
             buffer = self._cl.Buffer(self.context, self._cl.mem_flags.READ_WRITE, nbytes)
             # Drivers find the memory at its first use, which must not be in the middle of a call.
-            self._cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), 0, 1).wait()
+            self._cl.enqueue_copy(self.queue, buffer, self._zeros, byte_count=1).wait()
         number = self._spare_numbers.pop() if self._spare_numbers else len(self._buffers) + 1
         self._buffers[number] = buffer
         self._held_bytes += nbytes
@@ -192,8 +195,13 @@ class OpenClDriver:
             self._recording.append(work)
 
     def _fill(self, pointer: int, nbytes: int) -> None:
+        """Copy zeros, since clEnqueueFillBuffer is reported not to work in Apple's driver."""
         buffer, offset = self._locate(pointer)
-        self._cl.enqueue_fill_buffer(self.queue, buffer, np.uint8(0), offset, nbytes)
+        for start in range(0, nbytes, _ZERO_BYTES):
+            count = min(nbytes - start, _ZERO_BYTES)
+            self._cl.enqueue_copy(
+                self.queue, buffer, self._zeros, byte_count=count, dst_offset=offset + start
+            )
 
     def _run(self, kernel: _Kernel, blocks: int, threads: int, words: list[int], buffers: int) -> None:
         if words != kernel.words:
