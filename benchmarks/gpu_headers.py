@@ -30,12 +30,15 @@ def claims(interface: Interface) -> Iterator[str]:
         result, *parameters = interface.types(name)
         signature = f"{result} ({', '.join(parameters) or 'void'})"
         yield f"__builtin_types_compatible_p(__typeof__({name}), {signature})"
+    for name, structure in interface.structures.items():
+        yield f"sizeof({name}) == {ctypes.sizeof(structure)}"
+        yield f"_Alignof({name}) == {ctypes.alignment(structure)}"
+        for member, _ in structure._fields_:
+            yield f"__builtin_offsetof({name}, {member}) == {getattr(structure, member).offset}"
     for name in dict.fromkeys(each for function in interface.functions for each in interface.types(function)):
-        passed_as = interface.ctype(name)
         if name in interface.structures:
-            yield f"sizeof({name}) == {ctypes.sizeof(passed_as)}"
-            yield f"_Alignof({name}) == {ctypes.alignment(passed_as)}"
             continue
+        passed_as = interface.ctype(name)
         example = "(void *)0" if passed_as in (ctypes.c_void_p, ctypes.c_char_p) else "0"
         yield f"sizeof({name}) == {ctypes.sizeof(passed_as)} && {_SAME_KIND.format(name, example)}"
 
@@ -58,6 +61,8 @@ def main() -> int:
     collectives = nccl.find_nccl(wanted=True)
     problems += [collectives] if isinstance(collectives, str) else []
     versions = found.versions | ({} if isinstance(collectives, str) else {"NCCL": collectives.version})
+    if not isinstance(collectives, str) and collectives.cuda != 13:
+        problems.append(f"NCCL: its release of CUDA is read as {collectives.cuda}, not 13")
     for name, version in versions.items():
         print(f"{name} {version} loads, and exports every function")
     for interface in INTERFACES:

@@ -175,7 +175,7 @@ class Job:
             except BaseException as error:
                 if self._is_awaited:
                     _print_with_callers(error)
-                    self._abort("failed in a step that the others have begun")
+                    self.abort("failed in a step that the others have begun")
                 raise
             finally:
                 self._step, self._is_awaited, self._asks, self.is_asked = outer
@@ -232,7 +232,7 @@ class Job:
             self._report(kind, error, trace)
         finally:
             if os.getpid() == self.process:
-                self._abort("raised that error")
+                self.abort("raised that error")
 
     def _at_exit(self) -> None:
         """mpi4py finalises only once Python has stopped, which is too late."""
@@ -247,11 +247,12 @@ class Job:
             if not was_told:  # A rank that is still running has been told too, and says more about where.
                 threading.Event().wait()
             print(error, file=sys.stderr)
-            self._abort("caught that error, and has ended")
+            self.abort("caught that error, and has ended")
         for cleanup in self.cleanups:
             cleanup()
 
-    def _abort(self, why: str) -> NoReturn:
+    def abort(self, why: str) -> NoReturn:
+        """End every rank. `why` completes "Rank 0 of 2 ..."."""
         with contextlib.suppress(BaseException):
             print(f"Rank {self.rank} of {self.size} {why}, so the job ends.", file=sys.stderr, flush=True)
             sys.stdout.flush()

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import re
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import standin
+from needs import require
 
 import graphc
 from graphc.commands import doctor, main
@@ -32,6 +34,17 @@ def test_a_working_machine(report):
     assert found["devices"]["cpu"] == found["devices"]["cuda-sim"] == {"problem": None}
     assert found["cpu"]["threads"] == 3 and Path(found["cpu"]["compiler"].split()[0]).exists()
     assert found["settings"]["threads"]["origin"].startswith(f"{__file__}:")
+
+
+def test_mpi_is_shown_and_is_not_needed(report, monkeypatch, tmp_path):
+    require(importlib.util.find_spec("mpi4py"), "mpi4py")
+    found = report(cxx="")
+    assert "MPI" in found["mpi"]["library"] and found["mpi"]["launchers"] and not found["mpi"]["problem"]
+    assert re.search(r"\nMPI\n +library +.*through mpi4py \d", "\n".join(doctor._lines(found)))
+    (tmp_path / "mpi4py.py").write_text("raise RuntimeError('cannot load MPI library')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    found = report(cxx="")
+    assert found["usable"] and re.search(r"cannot load MPI library.\nFix: .*\[mpi\]", found["mpi"]["problem"])
 
 
 def test_an_absent_card_fails_with_its_cause_and_fix(capsys):
@@ -75,7 +88,11 @@ def test_a_bad_setting_is_one_paragraph(tmp_path):
 @pytest.mark.parametrize(
     ("machine", "expected"),
     [
-        ({}, r"fits the driver and NVRTC(.*\n)* +cuda0 +ok\n(.*\n)*status 0"),
+        ({}, r"and NVRTC(.*\n)* +NCCL +2.28, for CUDA 13, is in use(.*\n)* +cuda0 +ok\n(.*\n)*status 0"),
+        (
+            {"STANDIN_DRIVER_VERSION": 12090, "STANDIN_LIBRARIES": "nccl"},
+            r"NCCL +all-reduces go through the host.* is for CUDA 13.*nvidia-nccl-cu12(.*\n)*status 0",
+        ),
         ({"STANDIN_DRIVER_VERSION": 11080}, r"too old for NVRTC(.*\n)* +cuda0 +FAILED(.*\n)*status 1"),
     ],
 )

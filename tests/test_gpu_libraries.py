@@ -23,8 +23,15 @@ def eager_libraries(backend, monkeypatch):
     """They take work of any size."""
     if set(configured_device().target.libraries) != {"cuBLAS", "cuDNN"}:
         pytest.skip("needs graphc's extra [cudnn]")
+    delegate_everything(monkeypatch)
+
+
+def delegate_everything(monkeypatch):
     for name in ("_LEAST_WORK", "_LEAST_WORK_ON_TENSOR_CORES", "_LEAST_SIDE", "_LEAST_CHANNELS"):
         monkeypatch.setattr(rules, name, 2)
+    if standin.ACTIVE:  # It copies the arena at each launch, up to the end of the workspace.
+        for name in ("_CUBLAS_BYTES", "_CUDNN_SPARE_BYTES"):
+            monkeypatch.setattr(rules, name, 16 << 10)
 
 
 def calls(function):
@@ -144,21 +151,60 @@ def test_small_work_stays_with_our_fused_kernels(backend):
     assert not calls(compared(lambda a, b: T.tanh(a.dot(b)), [(40, 40), (40, 40)]))
 
 
-@standin.starts_one
+@standin.only
+@on_cards
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
-    "machine", [{"STANDIN_CUDNN_WORKSPACE": -1}, {"STANDIN_CUDNN_WORKSPACE": 64 << 20}], ids=str
+    ("ranking", "side", "precision", "forward", "for_filters"),
+    [
+        ("3402751", 3, "float32", 0, 5),  # Neither atomics nor an FFT.
+        ("751", 3, "float32", 7, 5),
+        ("751", 3, "tf32", 1, 1),  # Winograd's is not accurate enough in this, nor in the next.
+        ("751", 2, "float32", 1, 1),
+        ("", 3, "float32", 1, 1),
+    ],
 )
-def test_cudnn_may_lack_an_algorithm_or_want_more_room(machine):
+def test_cudnns_heuristics_choose_among_repeatable_algorithms(
+    eager_libraries, monkeypatch, ranking, side, precision, forward, for_filters
+):
+    monkeypatch.setenv("STANDIN_CUDNN_RANKING", ranking)
+    graphc.config.precision = precision
+    configured_device().driver._prepared.cache_clear()
+    x, w = T.ftensor4(), T.ftensor4()
+    maps = T.nnet.conv2d(x, w)
+    for output, algorithm in (maps, forward), (T.grad(T.sqr(maps).sum(), w), for_filters):
+        graphc.function([x, w], output)(np.ones((2, 2, 8, 8), "f"), np.ones((2, 2, side, side), "f"))
+        assert standin.counter("algorithm") == algorithm
+
+
+@standin.starts_one
+def test_a_library_is_not_joined_to_a_part_that_another_has_loaded():
+    script = """
+import ctypes, graphc.compile.devices
+ctypes.CDLL("libcublasLt.so.13")
+print(graphc.compile.devices.configured_device().target.libraries)
+"""
+    done = standin.run(
+        "cuda-bindings", "-c", script, GRAPHC_FLAGS=f"{os.environ['GRAPHC_FLAGS']},device=cuda"
+    )
+    assert done.stdout == "('cuDNN',)\n"
+    assert "cuBLAS declined" in done.stderr and "already loaded another libcublasLt.so.13" in done.stderr
+
+
+@standin.starts_one
+@pytest.mark.parametrize(("workspace", "convolutions"), [(-1, 1), (64 << 20, 2), (1 << 30, 1)])
+def test_cudnn_may_lack_an_algorithm_or_want_more_room(workspace, convolutions):
     script = """
 import numpy as np, graphc, graphc.tensor as T, standin
 from graphc.codegen.gpu import libraries
 libraries._LEAST_WORK = libraries._LEAST_CHANNELS = 2
 x, w = T.ftensor4(), T.ftensor4()
-f = graphc.function([x, w], T.nnet.conv2d(x, w))
+f = graphc.function([x, w], T.grad(T.sqr(T.nnet.conv2d(x, w)).sum(), w))
 print(f(np.ones((2, 2, 6, 6), "f"), np.ones((2, 2, 2, 2), "f")).mean(), standin.counter("convolutions"))
 """
     flags = f"{os.environ['GRAPHC_FLAGS']},device=cuda"
-    assert standin.run("cuda-bindings", "-c", script, GRAPHC_FLAGS=flags, **machine).stdout == "8.0 1\n"
+    done = standin.run("cuda-bindings", "-c", script, GRAPHC_FLAGS=flags, STANDIN_CUDNN_WORKSPACE=workspace)
+    assert done.stdout == f"800.0 {convolutions}\n"
 
 
 @standin.starts_one

@@ -25,7 +25,7 @@ from ..kernel import Kernel, Store
 _LEAST_WORK, _LEAST_WORK_ON_TENSOR_CORES = 1 << 26, 1 << 24
 _LEAST_SIDE, _LEAST_CHANNELS = 32, 16
 _INT_LIMIT = 2**31
-_CUDNN_SPARE_BYTES = 32 << 20
+_CUBLAS_BYTES, _CUDNN_SPARE_BYTES = 4 << 20, 32 << 20
 
 Layout: TypeAlias = list[tuple[Extent, Extent]]  # Each axis's extent and stride, the slowest first.
 
@@ -181,7 +181,7 @@ class _Matcher:
         a, *a_layout = self._matrix(left, batch, rows, self.summed)
         b, *b_layout = self._matrix(right, batch, self.summed, columns)
         operation = MatrixProduct._make([batches, *sides, *a_layout, *b_layout])
-        workspace = (32 if self.target.architecture >= 90 else 4) << 20  # As NVIDIA recommends.
+        workspace = _CUBLAS_BYTES * (8 if self.target.architecture >= 90 else 1)  # As NVIDIA recommends.
         self._call(operation, a, b, batch + rows + columns, workspace)
         return less(self.least_work - 1, operation.multiply_adds) * _within(_LEAST_SIDE, sides)
 

@@ -1,11 +1,15 @@
-"""Show the settings, the compiler and the GPUs, and try a small computation on each usable device."""
+"""Show the settings, the compiler, the GPUs and MPI, and try a small computation on each usable device."""
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import platform
 import shlex
+import shutil
+import subprocess
+import sys
 import textwrap
 import warnings
 from collections.abc import Iterator
@@ -24,6 +28,14 @@ from ..runtime.target import GpuTarget
 from ..runtime.toolchain import CompilerError, find_compiler
 
 Report = dict[str, Any]
+
+# In a process of its own and without starting MPI, so that it neither joins a job nor waits for one.
+_ASK_MPI = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+print(mpi4py.__version__, MPI.Get_library_version(), sep="\\n")
+"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -62,6 +74,7 @@ def examine() -> Report:
         "cpu": cpu,
         "cuda": gpus,
         "opencl": platforms,
+        "mpi": _describe_mpi(),
         "devices": devices,
         "warnings": list(dict.fromkeys(str(warning.message) for warning in caught or ())),
         "device": chosen,
@@ -90,6 +103,21 @@ def _describe_cpu() -> Report:
     except CompilerError as error:
         report["problem"] = str(error)
     return report
+
+
+def _describe_mpi() -> Report:
+    folders = os.pathsep.join([*os.get_exec_path(), os.path.dirname(sys.executable)])
+    launchers = [path for name in ("mpiexec", "srun") if (path := shutil.which(name, path=folders))]
+    done = subprocess.run([sys.executable, "-c", _ASK_MPI], capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        errors = [line for line in done.stderr.splitlines() if "Error" in line]
+        problem = (
+            f"MPI cannot be loaded: {errors[-1] if errors else f'exit status {done.returncode}'}.\n"
+            "Fix: for several ranks, install graphc with its extra [mpi], and an MPI library such as mpich."
+        )
+        return {"mpi4py": None, "library": None, "launchers": launchers, "problem": problem}
+    version, library = (" ".join(line.strip("\0").split()) for line in done.stdout.splitlines()[:2])
+    return {"mpi4py": version, "library": library, "launchers": launchers, "problem": None}
 
 
 def _try_device(name: str) -> str | None:
@@ -135,10 +163,15 @@ def _lines(report: Report) -> Iterator[str]:
         yield _row(f"cuda{card['number']}", f"{facts}\n{fit}")
         for name, library in card["libraries"].items():
             yield _row(f"  {name}", _library_text(library))
+        yield _row("  NCCL", _nccl_text(card["nccl"]))
     if gpus["problem"]:
         yield _row("problem", gpus["problem"])
     yield "\nOpenCL"
     yield from _opencl_lines(report["opencl"])
+    yield "\nMPI"
+    mpi = report["mpi"]
+    yield _row("library", mpi["problem"] or f"{mpi['library']}  (through mpi4py {mpi['mpi4py']})")
+    yield _row("launchers", "\n".join(mpi["launchers"]) or "none")
     yield "\nA small computation"
     for name, device in report["devices"].items():
         yield _row(name, f"FAILED: {device['problem']}" if device["problem"] else "ok")
@@ -168,6 +201,13 @@ def _library_text(library: Report) -> str:
         return f"graphc's own kernels do its work, without tensor cores, since {library['absence']}"
     precisions = ", ".join(library["tensor_cores"]) or "no precision on this card"
     return f"{library['version']} is in use  ({library['path']})\ntensor cores for {precisions}"
+
+
+def _nccl_text(nccl: Report) -> str:
+    if nccl["absence"]:
+        return f"all-reduces go through the host, since {nccl['absence']}"
+    built = f", for CUDA {nccl['cuda']}," if nccl["cuda"] else ""
+    return f"{nccl['version']}{built} is in use  ({nccl['path']})"
 
 
 def _row(label: str, text: object) -> str:

@@ -17,7 +17,7 @@ from .variable import holds_variables
 
 def is_on_gpu(value: Any) -> bool:
     """Another library's array, or the storage of one of our shared variables."""
-    return hasattr(value, "__cuda_array_interface__") or _is_our_storage(value)
+    return _is_our_storage(value) or hasattr(value, "__cuda_array_interface__")  # That would export ours.
 
 
 def _is_our_storage(value: Any) -> bool:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import enum
+from pathlib import Path
 from typing import Any
 
 from ..gpu.driver import Prepared
 from ..gpu.refusals import Refusal
 from ..plan import MatrixProduct
-from .interfaces import Interface
+from .interfaces import Interface, load_whole
 
 
 class Constant(enum.IntEnum):
@@ -64,7 +65,7 @@ class Cublas:
 
     def __init__(self, path: str, architecture: int) -> None:
         self.path, self._architecture = path, architecture
-        self._functions = INTERFACE.bind(ctypes.CDLL(path))
+        self._functions = INTERFACE.bind(load_whole(path, [Path(path).name.replace("blas", "blasLt")]))
         self._handle: ctypes.c_void_p | None = None
         major, minor = ctypes.c_int(), ctypes.c_int()
         self._call("cublasGetProperty", Constant.MAJOR_VERSION, ctypes.byref(major))

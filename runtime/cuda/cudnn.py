@@ -1,4 +1,4 @@
-"""Convolutions by cuDNN, with those of its algorithms that sum plain products and repeat bit for bit."""
+"""Convolutions by cuDNN. Its heuristics choose among the algorithms that repeat bit for bit."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..gpu.driver import Prepared
 from ..gpu.refusals import Refusal
 from ..plan import Correlation
-from .interfaces import Interface
+from .interfaces import Interface, load_whole
 
 
 class Constant(enum.IntEnum):
@@ -22,8 +22,28 @@ class Constant(enum.IntEnum):
     CUDNN_FMA_MATH = 3
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM = 0
     CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM = 1
+    CUDNN_CONVOLUTION_FWD_ALGO_GEMM = 2
+    CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD = 6
+    CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED = 7
+    CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8
     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1
+    CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED = 5
+    CUDNN_DETERMINISTIC = 1
     CUDNN_STATUS_NOT_SUPPORTED = 3000
+
+
+class Ranking(ctypes.Structure):
+    """What the heuristics say of one algorithm, for either pass."""
+
+    _fields_ = (
+        ("algo", ctypes.c_int),
+        ("status", ctypes.c_int),
+        ("time", ctypes.c_float),
+        ("memory", ctypes.c_size_t),
+        ("determinism", ctypes.c_int),
+        ("mathType", ctypes.c_int),
+        ("reserved", ctypes.c_int * 3),
+    )
 
 
 _TENSOR, _FILTER, _CONVOLUTION = (f"cudnn{kind}Descriptor_t" for kind in ("Tensor", "Filter", "Convolution"))
@@ -50,6 +70,10 @@ INTERFACE = Interface(
         "cudnnConvolutionMode_t, cudnnDataType_t",
         "cudnnSetConvolutionGroupCount": f"cudnnStatus_t: {_CONVOLUTION}, int",
         "cudnnSetConvolutionMathType": f"cudnnStatus_t: {_CONVOLUTION}, cudnnMathType_t",
+        "cudnnGetConvolutionForwardAlgorithm_v7": f"cudnnStatus_t: cudnnHandle_t, {_TENSOR}, {_FILTER}, "
+        f"{_CONVOLUTION}, {_TENSOR}, int, int *, cudnnConvolutionFwdAlgoPerf_t *",
+        "cudnnGetConvolutionBackwardFilterAlgorithm_v7": f"cudnnStatus_t: cudnnHandle_t, {_TENSOR}, "
+        f"{_TENSOR}, {_CONVOLUTION}, {_FILTER}, int, int *, cudnnConvolutionBwdFilterAlgoPerf_t *",
         "cudnnGetConvolutionForwardWorkspaceSize": f"cudnnStatus_t: cudnnHandle_t, {_TENSOR}, {_FILTER}, "
         f"{_CONVOLUTION}, {_TENSOR}, cudnnConvolutionFwdAlgo_t, size_t *",
         "cudnnConvolutionForward": f"cudnnStatus_t: cudnnHandle_t, const void *, {_TENSOR}, const void *, "
@@ -61,28 +85,41 @@ INTERFACE = Interface(
         f"const void *, {_TENSOR}, const void *, {_CONVOLUTION}, cudnnConvolutionBwdFilterAlgo_t, void *, "
         f"size_t, const void *, {_FILTER}, void *",
     },
+    {"cudnnConvolutionFwdAlgoPerf_t": Ranking, "cudnnConvolutionBwdFilterAlgoPerf_t": Ranking},
 )
 FIRST_WITH_TF32 = 80
+# Each after those that it needs. Where one of the first three is missing, cuDNN would abort the process.
+_PARTS = [f"libcudnn_{part}.so.9" for part in ("graph", "ops", "cnn", "heuristic*", "engines_*")]
+_MOST_RANKINGS = 2 * Constant.CUDNN_CONVOLUTION_FWD_ALGO_COUNT  # With tensor cores, and without.
 
 
 class _Pass(NamedTuple):
+    """Its algorithms leave out those with atomics, and FFTs, which spread one infinity over a whole image."""
+
     function: str
+    heuristics: str
     query: str
-    algorithms: Sequence[Constant]  # The quickest first.
+    direct: Sequence[Constant]  # They sum plain products.
+    winograd: Sequence[Constant]
 
 
 _FORWARD = _Pass(
     "cudnnConvolutionForward",
+    "cudnnGetConvolutionForwardAlgorithm_v7",
     "cudnnGetConvolutionForwardWorkspaceSize",
     [
         Constant.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM,
         Constant.CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM,
+        Constant.CUDNN_CONVOLUTION_FWD_ALGO_GEMM,
     ],
+    [Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD, Constant.CUDNN_CONVOLUTION_FWD_ALGO_WINOGRAD_NONFUSED],
 )
 _FOR_FILTERS = _Pass(
     "cudnnConvolutionBackwardFilter",
+    "cudnnGetConvolutionBackwardFilterAlgorithm_v7",
     "cudnnGetConvolutionBackwardFilterWorkspaceSize",
     [Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1],
+    [Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED],
 )
 
 
@@ -93,7 +130,7 @@ class Cudnn:
 
     def __init__(self, path: str, architecture: int) -> None:
         self.path, self._architecture = path, architecture
-        self._functions = INTERFACE.bind(ctypes.CDLL(path))
+        self._functions = INTERFACE.bind(load_whole(path, _PARTS))
         self._handle: ctypes.c_void_p | None = None
         self.version = divmod(self._functions["cudnnGetVersion"]() // 100, 100)
         self.cuda: int = self._functions["cudnnGetCudartVersion"]() // 1000
@@ -107,17 +144,20 @@ class Cudnn:
         way, other, result = (
             (_FOR_FILTERS, outputs, filters) if sizes.for_filters else (_FORWARD, filters, outputs)
         )
-        needs: dict[Constant, int] = {}
-        for algorithm in way.algorithms:
+        # Winograd's transforms lose digits on larger filters, and tensor cores would round their results.
+        is_accurate = (sizes.filter_height, sizes.filter_width) == (3, 3) and not self._is_narrow(precision)
+        allowed = [*way.direct, *(way.winograd if is_accurate else ())]
+        problem = handle, images, other, convolution, result
+        needs: dict[int, int] = {}
+        for algorithm in self._ranked(way, problem, allowed):
             needed = ctypes.c_size_t()
-            asked = handle, images, other, convolution, result, algorithm, ctypes.byref(needed)
-            status = self._functions[way.query](*asked)
+            status = self._functions[way.query](*problem, algorithm, ctypes.byref(needed))
             if status // 1000 * 1000 != Constant.CUDNN_STATUS_NOT_SUPPORTED:  # A family of statuses.
                 self._check(way.query, status)
                 needs[algorithm] = max(needed.value, workspace_bytes)
         if not needs:
             raise Refusal(self.name, "it has no repeatable algorithm for these sizes")
-        chosen = min(needs, key=needs.__getitem__)
+        chosen = min(needs, key=needs.__getitem__)  # The first that fits, or else the smallest.
         one, zero = ctypes.byref(ctypes.c_float(1)), ctypes.byref(ctypes.c_float(0))
 
         def queue(first: int, second: int, written: int, workspace: int) -> None:
@@ -127,6 +167,17 @@ class Cudnn:
             )
 
         return Prepared(queue, needs[chosen])
+
+    def _ranked(self, way: _Pass, problem: Sequence[object], allowed: Sequence[int]) -> list[int]:
+        """List the algorithms to try, with the heuristics' favourites first. Nothing is timed."""
+        rankings, count = (Ranking * _MOST_RANKINGS)(), ctypes.c_int()
+        self._call(way.heuristics, *problem, len(rankings), ctypes.byref(count), rankings)
+        usable = [each for each in rankings[: count.value] if not each.status and each.algo in allowed]
+        repeatable = [each.algo for each in usable if each.determinism == Constant.CUDNN_DETERMINISTIC]
+        return list(dict.fromkeys([*repeatable, *way.direct]))
+
+    def _is_narrow(self, precision: str) -> bool:
+        return precision != "float32" and self._architecture >= FIRST_WITH_TF32
 
     def _descriptors(self, sizes: Correlation, precision: str) -> list[ctypes.c_void_p]:
         made = list(map(self._descriptor, ("Tensor", "Filter", "Tensor", "Convolution")))
@@ -143,8 +194,7 @@ class Cudnn:
         self._call("cudnnSetConvolution2dDescriptor", convolution, 0, 0, *steps, mode, element)
         self._call("cudnnSetConvolutionGroupCount", convolution, sizes.groups)
         # cuDNN's default is TF32. That holds each narrow format exactly, and leaves the result in float32.
-        is_narrow = precision != "float32" and self._architecture >= FIRST_WITH_TF32
-        math = Constant.CUDNN_TENSOR_OP_MATH if is_narrow else Constant.CUDNN_FMA_MATH
+        math = Constant.CUDNN_TENSOR_OP_MATH if self._is_narrow(precision) else Constant.CUDNN_FMA_MATH
         self._call("cudnnSetConvolutionMathType", convolution, math)
         return made
 

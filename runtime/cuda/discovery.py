@@ -15,7 +15,7 @@ from . import nvrtc
 from .hardware import BindingsDriver, PyCudaDriver
 from .libcuda import LibCuda
 from .libraries import find_libraries
-from .nccl import find_route
+from .nccl import describe_nccl, find_route, newest_cuda
 
 # In order of preference, each with the module that it needs.
 _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {
@@ -74,6 +74,7 @@ def describe(libraries: bool = True) -> dict[str, Any]:
             architecture, limits = card.target.architecture, asdict(card.target)
             del limits["libraries"]
             entry = card._asdict() | {"target": limits, "nvrtc": None, "libraries": {}, "problem": None}
+            entry["nccl"] = describe_nccl(libraries, newest_cuda(library, architecture))
             report["cards"].append(entry)
             try:
                 chosen = nvrtc.choose(compilers, library.version, architecture)

@@ -22,6 +22,7 @@ from .nvrtc import Nvrtc, dotted
 _NON_BLOCKING = 1  # Stream 0 neither waits for our stream nor holds it up.
 _PARAMETER_POINTER, _PARAMETER_SIZE, _PARAMETER_END = 1, 2, 0
 _PREPARED_CALLS = 1024
+_WORKSPACE_SHARE = 16  # cuDNN may have this fraction of the card, if the plan's workspace is too small.
 
 
 def _graph_refusal(error: Exception) -> Refusal:
@@ -103,7 +104,10 @@ class HardwareDriver(abc.ABC):
             assert cublas
             return cublas.prepare(self.stream, operation, dtype, precision, workspace_bytes)
         assert cudnn
-        return cudnn.prepare(self.stream, operation, precision, workspace_bytes)
+        prepared = cudnn.prepare(self.stream, operation, precision, workspace_bytes)
+        if prepared.workspace_bytes > max(workspace_bytes, self.card.memory_bytes // _WORKSPACE_SHARE):
+            raise Refusal(cudnn.name, f"it wants a workspace of {prepared.workspace_bytes >> 20} MiB")
+        return prepared
 
     @abc.abstractmethod
     def _connect(self) -> None: ...

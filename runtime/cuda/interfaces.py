@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Interface(NamedTuple):
     header: str
     constants: type[IntEnum]
     functions: Mapping[str, str]  # By exported name: the C types, as "result: parameter, parameter".
-    structures: Mapping[str, Any] = {}  # Those that are passed by value, by their names in C.
+    structures: Mapping[str, Any] = {}  # By their names in C.
 
     def types(self, name: str) -> list[str]:
         """The result's, then the parameters'."""
@@ -48,6 +48,28 @@ def _plain_ctype(name: str) -> Any:
     if name == "const char *":
         return ctypes.c_char_p
     return ctypes.c_void_p if name.endswith(("*", *_HANDLES)) else _NUMBERS.get(name, ctypes.c_int)
+
+
+def load_whole(path: str, parts: Sequence[str]) -> ctypes.CDLL:
+    """Load a library after the `parts` beside it, which it opens by name. They may be glob patterns.
+
+    Left to itself it might find another release's through LD_LIBRARY_PATH, which outranks a wheel's RUNPATH.
+    """
+    folder = Path(path).parent
+    for part in parts if os.path.isabs(path) else ():
+        for file in sorted(folder.glob(part)) if "*" in part else [folder / part]:
+            if _is_loaded(file.name) and not _is_loaded(str(file)):
+                raise OSError(f"this process has already loaded another {file.name} than that in {folder}")
+            ctypes.CDLL(str(file))
+    return ctypes.CDLL(path)
+
+
+def _is_loaded(name: str) -> bool:
+    try:
+        ctypes.CDLL(name, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return True
 
 
 def locations(wheel_folder: str, library: str) -> list[str]:

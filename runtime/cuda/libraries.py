@@ -16,7 +16,7 @@ _RELEASES = {
     13: ("nvidia/cu13/lib", "install graphc with its extra [cudnn]"),
     12: ("nvidia/cublas/lib", "run `pip install nvidia-cudnn-cu12`"),
 }
-_TURING, _FIRST_CUDNN_FROM_TURING = 75, (9, 11)
+TURING, _FIRST_CUDNN_FROM_TURING = 75, (9, 11)
 _Library = TypeVar("_Library", Cublas, Cudnn)
 
 
@@ -65,8 +65,8 @@ def find_libraries(cuda: int, architecture: int, wanted: bool) -> Libraries:
                 continue
             if library.cuda != cuda:
                 causes.append(f"{path} is for CUDA {library.cuda}, not {cuda}: uninstall it, and {fix}")
-            elif kind is Cudnn and architecture < _TURING and library.version >= _FIRST_CUDNN_FROM_TURING:
-                causes.append(f"{path} starts at sm_{_TURING}: run `pip install 'nvidia-cudnn-cu12<9.11'`")
+            elif kind is Cudnn and architecture < TURING and library.version >= _FIRST_CUDNN_FROM_TURING:
+                causes.append(f"{path} starts at sm_{TURING}: run `pip install 'nvidia-cudnn-cu12<9.11'`")
             else:
                 return library
         absences[kind.name] = causes[0] if causes else f"it is not installed: {fix}"

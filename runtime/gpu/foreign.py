@@ -49,8 +49,8 @@ def borrow(memory: Memory, owner: Any) -> GpuArray:
 def private_copy(memory: Memory, array: GpuArray) -> GpuArray:
     memory.wait_for_owners([array])
     copy = memory.copy(array)
-    if array.owner is not None:
-        memory.wait()  # The owner is free to change or release its memory from now on.
+    if array.is_shared:
+        memory.wait()  # The other library is free to change or release its memory from now on.
     return copy
 
 

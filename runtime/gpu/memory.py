@@ -29,9 +29,12 @@ _EXIT_SECONDS = 10
 
 
 class GpuArray:
-    """A dense array in C order. Its memory is the pool's, unless it is borrowed from `owner`."""
+    """A dense array in C order. Its memory is the pool's, unless it is borrowed from `owner`.
 
-    __slots__ = ("dtype", "memory", "nbytes", "owner", "pointer", "read_only", "shape")
+    It `is_shared` once another library can reach it, on streams that know nothing of ours.
+    """
+
+    __slots__ = ("dtype", "is_shared", "memory", "nbytes", "owner", "pointer", "read_only", "shape")
 
     def __init__(
         self,
@@ -43,13 +46,13 @@ class GpuArray:
         read_only: bool = False,
     ) -> None:
         self.memory, self.pointer, self.owner, self.read_only = memory, pointer, owner, read_only
-        self.shape, self.dtype = shape, dtype
+        self.shape, self.dtype, self.is_shared = shape, dtype, owner is not None
         self.nbytes: int = math.prod(shape) * dtype.itemsize
 
     def __del__(self) -> None:
         # This runs on any thread, at any moment, so it only leaves word for the pool.
         if self.owner is None:
-            self.memory.returned.append((self.pointer, self.nbytes))
+            self.memory.returned.append((self.pointer, self.nbytes, self.is_shared))
 
     @property
     def ndim(self) -> int:
@@ -59,13 +62,16 @@ class GpuArray:
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.memory.driver.card.target.language != "CUDA":
             raise AttributeError(f"{self!r} is not in memory that CUDA can reach")
+        with self.memory as memory:  # The interface can name a stream to wait for, but PyTorch ignores that.
+            memory.wait()
+            self.is_shared = True
         return {
             "version": 3,
             "shape": self.shape,
             "typestr": self.dtype.str,
             "data": (self.pointer if self.nbytes else 0, self.read_only),
             "strides": None,
-            "stream": self.memory.driver.stream,
+            "stream": None,
         }
 
     def to_host(self) -> np.ndarray:
@@ -95,7 +101,7 @@ class Memory:
 
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.returned: deque[tuple[int, int]] = deque()  # The address and size of each array that died.
+        self.returned: deque[tuple[int, int, bool]] = deque()  # Each dead array's address, size, `is_shared`.
         self.held_bytes = 0
         self.refusals = Refusals()
         self.recordings = Recordings(driver, self.refusals)
@@ -215,9 +221,10 @@ class Memory:
         self._staged = 0
 
     def wait_for_owners(self, arrays: list[GpuArray]) -> None:
-        """Let other libraries finish writing the arrays that were borrowed from them."""
+        """Let other libraries finish with the arrays that were borrowed from them, or exported to them."""
         interfaces = [array.owner.__cuda_array_interface__ for array in arrays if array.owner is not None]
-        if any("stream" not in interface and interface["version"] < 3 for interface in interfaces):
+        is_exported = any(array.is_shared and array.owner is None for array in arrays)
+        if is_exported or any("stream" not in each and each["version"] < 3 for each in interfaces):
             self.driver.wait_for(None)  # PyTorch, for one, does not say which stream it used.
         for stream in {interface.get("stream") for interface in interfaces} - {None, self.driver.stream}:
             self.driver.wait_for(stream)
@@ -260,7 +267,9 @@ class Memory:
 
     def _collect(self) -> None:
         while self.returned:
-            pointer, nbytes = self.returned.pop()
+            pointer, nbytes, was_exported = self.returned.pop()
+            if was_exported:  # Another library may have queued work on it before it let go.
+                self.driver.wait_for(None)
             heapq.heappush(self._idle[self._block_bytes(nbytes)], pointer)
 
     def free_unused(self) -> None:

@@ -196,10 +196,10 @@ class GpuRunner:
                 host = value if isinstance(value, np.ndarray) else value.to_host()
                 self._store(inputs, position, memory.upload(host))
         resident = [value for value in inputs if isinstance(value, GpuArray)]
-        borrowed = [array for array in resident if array.owner is not None and array.memory is memory]
-        if borrowed:
-            memory.wait_for_owners(borrowed)
-        if plan.overwrites and (borrowed or len({array.pointer for array in resident}) < len(resident)):
+        shared = [array for array in resident if array.is_shared and array.memory is memory]
+        if shared:
+            memory.wait_for_owners(shared)
+        if plan.overwrites and (shared or len({array.pointer for array in resident}) < len(resident)):
             self._separate(inputs, plan.overwrites)
         table = numbers.table
         outputs = [memory.empty(tuple([table[i] for i in shape]), dtype) for shape, dtype in program.outputs]
@@ -221,7 +221,7 @@ class GpuRunner:
             if results or plan.checks:
                 call.settle()
         finally:
-            if borrowed:  # Their owners may reuse them as soon as we return.
+            if shared:  # Other libraries may read or reuse them as soon as we return.
                 memory.wait()
         for array, output in zip(outputs, plan.outputs, strict=True):
             if output.replaces is not None:

@@ -148,6 +148,22 @@ def test_cards_reduce_by_nccl():
 
 
 @standin.starts_one
+def test_a_fault_in_nccls_network_ends_the_job():
+    flags = {"GRAPHC_FLAGS": f"{os.environ['GRAPHC_FLAGS']},device=cuda", "STANDIN_CARDS": 2}
+    check = ["cuda-bindings", ON_RANKS, "ranks_have_cards_of_their_own_and_use_nccl"]
+    with pytest.raises(AssertionError, match=r"cannot finish an all-reduce.*connection was lost.*job ends"):
+        on_standin(*check, **flags, STANDIN_REFUSE="ncclCommGetAsyncError")
+
+
+@standin.starts_one
+def test_an_nccl_that_is_newer_than_the_driver_is_passed_over():
+    flags = {"GRAPHC_FLAGS": f"{os.environ['GRAPHC_FLAGS']},device=cuda", "STANDIN_CARDS": 2}
+    check = ["cuda-bindings", ON_RANKS, "without_nccl_cards_reduce_through_the_host"]
+    machine = {"STANDIN_DRIVER_VERSION": 12090, "STANDIN_LIBRARIES": "nccl", "WHY_NOT_NCCL": ".* for CUDA 13"}
+    assert on_standin(*check, **flags, **machine).count("passed") == 2
+
+
+@standin.starts_one
 def test_ranks_on_one_card_need_the_route_through_the_host():
     flags = {"GRAPHC_FLAGS": f"{os.environ['GRAPHC_FLAGS']},device=cuda"}
     check = ["cuda-bindings", ON_RANKS, "without_nccl_cards_reduce_through_the_host"]

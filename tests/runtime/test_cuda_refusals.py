@@ -7,12 +7,12 @@ import backends
 import numpy as np
 import pytest
 import standin
-from test_gpu_libraries import PRODUCTS, compared
+from test_gpu_libraries import PRODUCTS, compared, delegate_everything
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.gpu import libraries as rules
 from graphc.compile import devices
+from graphc.runtime.gpu import trials
 
 GRAPH_CALLS = [
     "cuStreamBeginCapture",
@@ -26,8 +26,7 @@ GRAPH_CALLS = [
 @pytest.fixture
 def plant(monkeypatch):
     """Each test opens the card anew, and the libraries take work of any size."""
-    for name in ("_LEAST_WORK", "_LEAST_SIDE", "_LEAST_CHANNELS"):
-        monkeypatch.setattr(rules, name, 2)
+    delegate_everything(monkeypatch)
     devices._open.cache_clear()
     graphc.config.device = "cuda"
     return lambda functions: monkeypatch.setenv("STANDIN_REFUSE", functions)
@@ -131,14 +130,17 @@ def test_a_graph_that_is_declined_is_launched_kernel_by_kernel(plant, function):
 
 
 @standin.only
-@pytest.mark.parametrize("function", ["cudnn,cublasGemm", "cuGraphInstantiate", "cuGraphLaunch"])
+@pytest.mark.parametrize("function", ["cublasGemm", "cuGraphInstantiate", "cuGraphLaunch"])
 @pytest.mark.filterwarnings("ignore:.* declined")
-def test_tuning_outlasts_a_refusal(plant, function, tmp_path):
+def test_tuning_outlasts_a_refusal(plant, function, tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "_REPEATS", 2)
     plant(function)
     graphc.config.autotune = True
     judge = devices.configured_device().judge
     judge._cache = type(judge._cache)(tmp_path)
-    Training().run(1)
+    a, b, value = T.dmatrix(), T.dmatrix(), np.arange(9.0).reshape(3, 3)
+    backends.assert_same(graphc.function([a, b], a.dot(b))(value, value), value @ value)
+    assert judge._winners
 
 
 @standin.only
@@ -157,13 +159,26 @@ def test_substitutes_for_products(plant, name):
 
 
 @standin.only
+@pytest.mark.filterwarnings("ignore:.* declined")
+def test_a_substitute_cuts_a_long_sum_only_if_the_workspace_has_room(plant):
+    plant("cublasGemm")
+    a, b, rng = T.dmatrix(), T.dmatrix(), np.random.default_rng(0)
+    f = graphc.function([a, b], a.dot(b))
+    for side, launches in (3, 2), (48, 1):
+        left, right = rng.normal(size=(side, 520)), rng.normal(size=(520, side))
+        before = standin.counter("launches")
+        backends.assert_same(f(left, right), left @ right, 1e-12)
+        assert standin.counter("launches") - before == launches
+
+
+@standin.only
 @pytest.mark.parametrize(
     "options", [{"subsample": (2, 1), "num_groups": 2}, {"filter_dilation": (1, 2), "num_groups": 2}], ids=str
 )
 @pytest.mark.filterwarnings("ignore:.* declined")
 def test_substitutes_for_convolutions(plant, options):
     plant("cudnn")
-    shapes = [[(samples, 4, 13, 9), (6, 2, 3, 2)] for samples in (3, 14)]  # The second has a long sum.
+    shapes = [[(samples, 4, 11, 9), (6, 2, 3, 2)] for samples in (3, 2)]
     f = compared(lambda x, w: T.nnet.conv2d(x, w, **options), *shapes)
     assert "generated CUDA, for cuDNN" in graphc.explain(f, file="str")
 
@@ -174,8 +189,8 @@ def test_a_sticky_error_on_the_stand_in_is_no_refusal(function):
     script = f"""
 import sys; sys.path.insert(0, {os.path.dirname(__file__)!r})
 from graphc.runtime.cuda import DriverError
-from test_cuda_refusals import Training, rules
-rules._LEAST_WORK = rules._LEAST_CHANNELS = 2
+from test_cuda_refusals import Training, delegate_everything, pytest
+delegate_everything(pytest.MonkeyPatch())
 try:
     Training().run(3)
 except DriverError as error:

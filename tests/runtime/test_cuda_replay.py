@@ -338,6 +338,42 @@ def test_a_producers_queued_work_comes_first(device, names_its_stream):
     assert_array_equal(function(device, [VECTOR], [], scaling(2))(foreign)[0], 0)
 
 
+def read_as_pytorch_does(interface):
+    """It waits for no stream. The stand-in's memory is the host's."""
+    return np.ctypeslib.as_array((ctypes.c_float * interface["shape"][0]).from_address(interface["data"][0]))
+
+
+@standin.only
+def test_an_exported_array_shows_every_update_that_has_been_called(device):
+    total = Cell(ramp(4))
+    update = accumulator(device, total)
+    update(ramp(4))
+    view = read_as_pytorch_does(total.slot[0].__cuda_array_interface__)
+    assert_array_equal(view, 2 * ramp(4))
+    update(ramp(4))
+    assert_array_equal(view, 3 * ramp(4))
+
+
+@standin.only
+@pytest.mark.parametrize("is_dropped", [False, True])
+def test_a_consumers_queued_work_comes_first(device, is_dropped):
+    total, stream, driver = Cell(on_card(device, ramp(1000))), ctypes.c_void_p(), ctypes.CDLL("libcuda.so.1")
+    address = total.slot[0].__cuda_array_interface__["data"][0]
+    with device.memory:
+        assert driver.cuStreamCreate(ctypes.byref(stream), 1) == 0
+        assert driver.cuMemsetD8Async(ctypes.c_uint64(address), 0, ctypes.c_size_t(4000), stream) == 0
+    if is_dropped:
+        del total
+        arrays = [on_card(device, ramp(1000)) for _ in range(20)]
+        [total] = [Cell(array) for array in arrays if array.pointer == address]
+    else:
+        accumulator(device, total)(ramp(1000))
+    assert_array_equal(total.read(), ramp(1000))
+    with device.memory:
+        device.driver.wait_for(None)
+    assert_array_equal(total.read(), ramp(1000))
+
+
 @standin.only
 def test_a_call_waits_only_for_what_it_returns(device):
     update, double = accumulator(device, Cell(ramp(4))), function(device, [VECTOR], [], scaling(2))

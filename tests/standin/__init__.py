@@ -9,7 +9,7 @@ NVRTC compiles every kernel, and `standin.ACTIVE` names the package. The environ
     STANDIN_CARDS (1)   STANDIN_MEMORY (4 GiB, in bytes)   STANDIN_ARCHITECTURE (86)
     STANDIN_DRIVER_VERSION (13000)   STANDIN_INIT_ERROR (0, for cuInit to return)   STANDIN_BUSY (0)
     STANDIN_LIBRARIES (cublas,cudnn,nccl: those that are installed)   STANDIN_CUDNN_CUDA (13000)
-    STANDIN_MULTIPROCESSORS (3)
+    STANDIN_MULTIPROCESSORS (3)   STANDIN_CUDNN_RANKING and STANDIN_CUDNN_WORKSPACE (see libraries.c)
 
 STANDIN_REFUSE plants refusals. It is read at every call, and lists the beginnings of functions' names:
 
@@ -18,6 +18,7 @@ STANDIN_REFUSE plants refusals. It is read at every call, and lists the beginnin
     at a call       cublasGemm, cudnnConvolutionForward, cudnnConvolutionBackwardFilter
     of graphs       cuStreamBeginCapture, capturedLibraryCall, cuStreamEndCapture, cuGraphInstantiate,
                     cuGraphLaunch
+    of the network  ncclCommGetAsyncError: all-reduces never end, and only that function tells
 
 So STANDIN_REFUSE=cudnn declines all convolutions. With STANDIN_REFUSAL_IS_STICKY=1, each kills the context.
 """
@@ -111,7 +112,7 @@ def run_tests(driver, *pytest_arguments, **environment):
 def counter(name):
     """In the subprocess: the "allocations", "launches", "graph_launches", "waits", bytes "uploaded" or
     "downloaded", library "products", "convolutions", "all_reduces" or calls "on_tensor_cores" so far; the
-    live "graphs"; or the "peak_bytes" allocated on a card at once.
+    live "graphs"; cuDNN's latest "algorithm"; or the "peak_bytes" allocated on a card at once.
     """
     return ctypes.c_longlong.in_dll(ctypes.CDLL("libcuda.so.1"), f"standin_{name}").value
 
@@ -158,7 +159,7 @@ def install():
         """NVIDIA's own libraries may be installed too, and they would not run on this driver."""
         installed = os.environ.get("STANDIN_LIBRARIES", "cublas,cudnn,nccl").split(",")
         is_installed = file.removeprefix("lib").partition(".")[0] in installed
-        return [str(Path(os.environ["STANDIN_FOLDER"], "libraries.so"))] * is_installed
+        return [str(Path(os.environ["STANDIN_FOLDER"], "wheel", file))] * is_installed
 
     Nvrtc.compile, libraries.locations, nccl.locations = compile_for_both, locations, locations
 
@@ -197,4 +198,17 @@ def _build():
     subprocess.run(["cc", *options, *sources, "-o", folder / "libcuda.so.1", "-ldl"], check=True)
     sources = [_HERE / "libraries.c", _HERE / "nccl.c", folder / "libcuda.so.1"]
     subprocess.run(["cc", "-shared", "-fPIC", "-O1", *sources, "-o", folder / "libraries.so"], check=True)
+    _lay_out_wheel(folder)
     return folder
+
+
+def _lay_out_wheel(folder):
+    """Put the libraries and their parts in `wheel`, and a toolkit's parts on LD_LIBRARY_PATH."""
+    (wheel := folder / "wheel").mkdir()
+    for name in ("libcublas.so.13", "libcudnn.so.9", "libnccl.so.2"):
+        (wheel / name).symlink_to(folder / "libraries.so")
+    part = ["cc", "-shared", "-nostdlib", _HERE / "part.c"]
+    subprocess.run([*part, "-DFITS=0", "-o", folder / "toolkit.so"], check=True)
+    for name in ["libcublasLt.so.13", *(f"libcudnn_{each}.so.9" for each in ("graph", "ops", "cnn"))]:
+        subprocess.run([*part, "-DFITS=1", f"-Wl,-soname,{name}", "-o", wheel / name], check=True)
+        shutil.copy(folder / "toolkit.so", folder / name)

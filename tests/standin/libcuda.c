@@ -53,7 +53,7 @@ static CUresult sticky;
 
 long long standin_allocations, standin_launches, standin_waits, standin_uploaded, standin_downloaded;
 long long standin_graph_launches, standin_graphs, standin_peak_bytes;
-long long standin_products, standin_convolutions, standin_on_tensor_cores, standin_all_reduces;
+long long standin_products, standin_convolutions, standin_on_tensor_cores, standin_all_reduces, standin_algorithm;
 int standin_skips_work; /* Kernels and library calls are checked and counted, but not run. */
 
 static long long setting(const char *name, long long usual) {

@@ -4,6 +4,7 @@
    would not repeat bit for bit. Where a call allows a narrower format they round to it, as a card may.
    The numbers are NVIDIA's, written out so that the tests need none of its large wheels. */
 
+#include <dlfcn.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -28,6 +29,9 @@ static int overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
     return a < b + b_size && b < a + a_size;
 }
 
+/* The real libraries crash or refuse their work if a name leads to a part of another release. */
+static int finds_its_part(const char *name) { return *(int *)dlsym(dlopen(name, RTLD_NOW), "standin_part_fits"); }
+
 /* cuBLAS */
 
 enum { BLAS_NOT_INITIALISED = 1, BLAS_INVALID = 7, BLAS_FAILED = 13, BLAS_UNSUPPORTED = 15 };
@@ -40,6 +44,7 @@ const char *cublasGetStatusString(int status) { return "the stand-in refuses thi
 
 int cublasCreate_v2(struct handle **handle) {
     UNLESS_PLANTED(BLAS_NOT_INITIALISED);
+    REQUIRE(finds_its_part("libcublasLt.so.13"), BLAS_NOT_INITIALISED);
     REQUIRE(standin_may_allocate(), BLAS_NOT_INITIALISED);
     return *handle = calloc(1, sizeof **handle), 0;
 }
@@ -112,7 +117,8 @@ int cublasGemmEx(struct handle *handle, int turn_a, int turn_b, int m, int n, in
                                       b_pitch, 0, beta, c, c_type, c_pitch, 0, 1, compute, algorithm);
 }
 
-/* cuDNN. STANDIN_CUDNN_WORKSPACE is what its quicker algorithms need, in bytes; or -1 if they are unsupported. */
+/* cuDNN. STANDIN_CUDNN_WORKSPACE is what all algorithms but number 0 need, in bytes; or -1 if they are
+   unsupported. STANDIN_CUDNN_RANKING has a digit for each algorithm, in the order of its heuristics. */
 
 enum { DNN_NOT_INITIALISED = 1001, DNN_INVALID = 2000, DNN_UNSUPPORTED = 3000, DNN_FAILED = 5000 };
 
@@ -133,6 +139,7 @@ const char *cudnnGetErrorString(int status) { return "the stand-in refuses this"
 
 int cudnnCreate(struct handle **handle) {
     UNLESS_PLANTED(DNN_NOT_INITIALISED);
+    REQUIRE(finds_its_part("libcudnn_graph.so.9") && finds_its_part("libcudnn_cnn.so.9"), DNN_NOT_INITIALISED);
     REQUIRE(standin_may_allocate(), DNN_NOT_INITIALISED);
     return *handle = calloc(1, sizeof **handle), 0;
 }
@@ -199,12 +206,27 @@ static int query(struct pass call, int algorithm, size_t *needed) {
     REQUIRE(y.c % how.groups == 0, DNN_INVALID);
     REQUIRE(y.h == 1 + (x.h - (w.h - 1) * how.dilation[0] - 1) / how.stride[0], DNN_INVALID);
     REQUIRE(y.w == 1 + (x.w - (w.w - 1) * how.dilation[1] - 1) / how.stride[1], DNN_INVALID);
-    /* A filter's gradient repeats only by algorithm 1. Math type 2 may round the result too. */
-    REQUIRE((algorithm == 1 || (!call.for_filters && !algorithm)) && how.math != 2, DNN_UNSUPPORTED);
+    /* Math type 2 may round the result too. */
+    REQUIRE(algorithm < (call.for_filters ? 7 : 8) && algorithm != 3 + call.for_filters && how.math != 2, DNN_UNSUPPORTED);
     REQUIRE(!call.for_filters || how.dilation[0] * how.dilation[1] == 1, DNN_UNSUPPORTED + 2);
     int wanted = algorithm ? setting("STANDIN_CUDNN_WORKSPACE", 4096) : 0;
     REQUIRE(wanted >= 0, DNN_UNSUPPORTED + 2);
     return *needed = wanted, 0;
+}
+
+static int is_repeatable(struct pass call, int algorithm) { return !call.for_filters || (algorithm && algorithm != 3); }
+
+struct ranking { int algorithm, status; float time; size_t memory; int is_repeatable, math, reserved[3]; };
+
+static int rank(struct pass call, int room, int *count, struct ranking *rankings) {
+    const char *order = getenv("STANDIN_CUDNN_RANKING") ? getenv("STANDIN_CUDNN_RANKING") : "3410";
+    for (*count = 0; *count < room && order[*count]; ++*count) {
+        struct ranking *next = rankings + *count;
+        *next = (struct ranking){order[*count] - '0', .time = -1, .math = call.how.math};
+        next->status = query(call, next->algorithm, &next->memory);
+        next->is_repeatable = is_repeatable(call, next->algorithm);
+    }
+    return 0;
 }
 
 static int start(struct handle *handle, struct pass call, int algorithm, const float *alpha, const float *beta) {
@@ -212,13 +234,29 @@ static int start(struct handle *handle, struct pass call, int algorithm, const f
     const char *starts[] = {(char *)call.images, (char *)call.filters, (char *)call.outputs, call.workspace};
     int status = query(call, algorithm, &needed), written = call.for_filters ? 1 : 2;
     REQUIRE(!status, status);
+    REQUIRE(is_repeatable(call, algorithm), DNN_UNSUPPORTED);
     REQUIRE(*alpha == 1 && *beta == 0 && needed <= call.workspace_size, DNN_UNSUPPORTED);
     EACH(k, 4) {
         REQUIRE((size_t)starts[k] % 16 == 0 && standin_owns(starts[k], sizes[k]), DNN_INVALID);
         REQUIRE(k == written || !overlap(starts[k], sizes[k], starts[written], sizes[written]), DNN_INVALID);
     }
+    standin_algorithm = algorithm;
     standin_convolutions++, standin_on_tensor_cores += uses_tf32(call.how);
     return standin_enqueue(handle->stream, convolve, &call, sizeof call) ? DNN_FAILED : 0;
+}
+
+int cudnnGetConvolutionForwardAlgorithm_v7(struct handle *handle, struct tensor *x, struct tensor *w,
+                                           struct convolution *how, struct tensor *y, int room, int *count,
+                                           struct ranking *rankings) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
+    return rank((struct pass){*x, *w, *y, *how}, room, count, rankings);
+}
+
+int cudnnGetConvolutionBackwardFilterAlgorithm_v7(struct handle *handle, struct tensor *x, struct tensor *y,
+                                                  struct convolution *how, struct tensor *w, int room,
+                                                  int *count, struct ranking *rankings) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
+    return rank((struct pass){*x, *w, *y, *how, .for_filters = 1}, room, count, rankings);
 }
 
 int cudnnGetConvolutionForwardWorkspaceSize(struct handle *handle, struct tensor *x, struct tensor *w,

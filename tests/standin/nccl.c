@@ -15,16 +15,18 @@
 
 #define REQUIRE(condition, status) if (!(condition)) return status
 
-enum { CUDA_FAILED = 1, SYSTEM_FAILED = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5 };
+enum { CUDA_FAILED = 1, SYSTEM_FAILED = 2, INVALID_ARGUMENT = 4, INVALID_USAGE = 5, REMOTE_FAILED = 6 };
 enum { SUM = 0, FLOAT32 = 7, FLOAT64 = 8, MOST_RANKS = 4, MOST_BYTES = 16 << 20 };
 
 struct id { char bytes[128]; };
 struct room { long arrivals; struct { size_t count; int type, card; char data[MOST_BYTES]; } seats[MOST_RANKS]; };
-struct communicator { struct room *room; int rank, size; long meetings, queued; };
+struct communicator { struct room *room; int rank, size; long meetings, queued; int failure; };
 struct sum { struct communicator *communicator; const void *from; void *to; size_t count; int type; };
 
-int cuStreamSynchronize(void *stream);
+int cuStreamSynchronize(void *stream), cuDriverGetVersion(int *version);
 static const char *last_error = "";
+
+const char standin_banner[] = "NCCL version 2.28.7+cuda13.0";
 
 int ncclGetVersion(int *version) { return *version = 22807, 0; }
 const char *ncclGetErrorString(int status) { return "the stand-in refuses this"; }
@@ -44,7 +46,8 @@ static void meet(struct communicator *self) {
 
 int ncclCommInitRank(struct communicator **made, int size, struct id id, int rank) {
     REQUIRE(0 <= rank && rank < size && size <= MOST_RANKS && id.bytes[127] == 1, INVALID_ARGUMENT);
-    REQUIRE(standin_may_allocate(), CUDA_FAILED);
+    int driver;
+    REQUIRE(standin_may_allocate() && !cuDriverGetVersion(&driver) && driver >= 13000, CUDA_FAILED);
     char path[4096];
     snprintf(path, sizeof path, "%s/%s", getenv("STANDIN_FOLDER"), id.bytes + 1);
     int file = open(path, O_RDWR | O_CREAT, 0600);
@@ -64,6 +67,10 @@ int ncclCommInitRank(struct communicator **made, int size, struct id id, int ran
 static void add_up(const void *payload) {
     const struct sum *sum = payload;
     struct communicator *self = sum->communicator;
+    if (standin_refuses("ncclCommGetAsyncError")) {
+        last_error = "the connection was lost", self->failure = REMOTE_FAILED;
+        for (;;) pause();
+    }
     size_t bytes = sum->count * (sum->type == FLOAT32 ? 4 : 8);
     __auto_type seats = self->room->seats;
     seats[self->rank].count = sum->count;
@@ -90,6 +97,11 @@ int ncclAllReduce(const void *from, void *to, size_t count, int type, int op, st
     struct sum sum = {self, from, to, count, type};
     REQUIRE(!standin_enqueue(stream, add_up, &sum, sizeof sum), CUDA_FAILED);
     return ++self->queued % 2 && cuStreamSynchronize(stream) ? CUDA_FAILED : 0;
+}
+
+int ncclCommGetAsyncError(struct communicator *self, int *failure) {
+    REQUIRE(self->room, INVALID_ARGUMENT);
+    return *failure = self->failure, 0;
 }
 
 int ncclCommDestroy(struct communicator *self) {

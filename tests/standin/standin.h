@@ -3,6 +3,7 @@
 #include <stddef.h>
 
 extern long long standin_products, standin_convolutions, standin_on_tensor_cores, standin_all_reduces;
+extern long long standin_algorithm;
 
 /* Queues or captures a call of `task` on a copy of `payload`. Returns a CUresult. */
 int standin_enqueue(void *stream, void (*task)(const void *), const void *payload, size_t size);
