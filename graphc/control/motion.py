@@ -20,6 +20,7 @@ from ..graph.sites import on_behalf_of
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import leaves, toposort, variables_under, with_inputs
 from ..ops.contraction import Contract, contract
+from ..ops.convolution import Convolution
 from ..ops.elemwise import Cast, Elemwise
 from ..ops.gathering import Gather, Scatter
 from ..ops.joining import Concatenate
@@ -33,7 +34,7 @@ from .loops import Carry, Loop
 
 _VIEWS = (Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape, Slice)
 _SUMS = (Contract, Cumulative, Reduce)
-_SAFE = (*_VIEWS, ArgExtreme, ArgSort, Cast, Concatenate, Contract, Cumulative, Reduce, SetSlice)
+_SAFE = (*_VIEWS, ArgExtreme, ArgSort, Cast, Concatenate, Contract, Convolution, Cumulative, Reduce, SetSlice)
 
 
 def _cannot_fail(node: Apply) -> bool:

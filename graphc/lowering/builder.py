@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 from ..codegen.axes import arranged, by_stride
 from ..codegen.costs import total_cost
-from ..codegen.expressions import Buffer, Call, Combiner, Expr, Fold, Load, cast, const, identity_of
+from ..codegen.expressions import Buffer, Call, Combiner, Expr, Fold, Load, call, cast, const, identity_of
 from ..codegen.kernel import Check, Kernel, Store, Task
 from ..codegen.splitting import PART_POINTS
 from ..graph.op import Facts
 from ..graph.types import FLOATS
-from ..runtime.extents import Shape, product
+from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
+from ..runtime.target import Target
 from .formulas import Formula
 from .origins import join_sites
 
@@ -23,11 +24,12 @@ _FREE_SCALAR_COST = 16  # The same for a single number, which a kernel computes 
 
 
 class Builder:
-    def __init__(self, facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, facts: Facts, target: Target) -> None:
+        self.facts, self.target = facts, target
         self.tasks: list[Task] = []
         self.site: Site | None = None  # Of the node being lowered.
         self._stored: dict[tuple[Shape, Expr], Expr] = {}
+        self.padded: dict[Hashable, Formula] = {}  # A convolution and its gradients share these copies.
         self._checked: set[tuple[Shape, Expr]] = set()
         # Each index, with a length, that a check has found to lie from 0 to below that length.
         self.in_range: set[tuple[Shape, Expr, Expr]] = set()
@@ -46,6 +48,11 @@ class Builder:
         if 0 not in kernel.shape:
             self.tasks.append(kernel)
         return kernel
+
+    def fixed(self, extent: Extent) -> int:
+        """Give an extent as a number. Another value will need another plan."""
+        self.facts.same(extent, value := self.facts.value(extent))
+        return value
 
     def allocate(self, dtype: str, shape: Shape, layout: Sequence[int] | None = None) -> Formula:
         return Formula.stored(Buffer(dtype, product(shape), self.site), shape, layout)
@@ -99,8 +106,7 @@ class Builder:
     def along_inner_axes(self, formula: Formula, axes: Sequence[int]) -> tuple[Formula, list[int]]:
         """The formula with `axes` moved last, as a kernel has its inner axes, and the order that results."""
         order = [axis for axis in range(len(formula.shape)) if axis not in axes] + list(axes)
-        shape = tuple(formula.shape[axis] for axis in order)
-        return formula.placed(shape, [order.index(axis) for axis in range(len(order))]), order
+        return formula.transposed(order), order
 
     def fold(
         self, op: Combiner, formula: Formula, axes: Sequence[int], *, interleaved: bool, divisible: bool
@@ -126,6 +132,22 @@ class Builder:
         )
         self.add(kernel, formula)
         return target
+
+    def product(self, target: Formula, left: Formula, right: Formula, precision: str = "float32") -> None:
+        """Store a matrix product (GEMM) of two views of memory. It sums their axes that `target` lacks."""
+        shape, outer = left.shape, len(target.shape)
+        summed = frozenset(axis for axis in range(outer, len(shape)) if shape[axis] != 1)
+        if 0 in shape[outer:]:
+            self.write(target, Formula(target.shape, const(0, target.dtype)))
+        elif summed and target.dtype in FLOATS:
+            assert isinstance(target.expr, Load)
+            total = Fold(target.dtype, "dot", (left.expr, right.expr), summed, False)
+            self.add(Kernel(shape, outer, (Store(target.expr, total),), precision=precision))
+        else:
+            terms = Formula(shape, call("mul", left.expr, right.expr))
+            self.write(
+                target, self.fold("add", terms, range(outer, len(shape)), interleaved=False, divisible=False)
+            )
 
     def running(self, op: Combiner, formula: Formula, axis: int, dtype: str) -> Formula:
         """A fold that gives a result at every element of `axis`."""

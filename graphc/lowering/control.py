@@ -28,7 +28,7 @@ class _Body(Lowering):
     """Its inputs and results have buffers of their own while it is fused, and then move to their `homes`."""
 
     def __init__(self, outer: Lowering, known: Inferred) -> None:
-        super().__init__(outer.rules, outer.facts, known)
+        super().__init__(outer.rules, outer.facts, outer.target, known)
         self.site = outer.site
         self.homes: dict[Buffer, tuple[Buffer, Extent]] = {}
 

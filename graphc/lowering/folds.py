@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..codegen.expressions import Combiner, Fold, Index, Load, Position, call, compare, const, identity_of
-from ..codegen.kernel import Kernel, Store
+from ..codegen.expressions import Combiner, Index, Position, call, compare, const, identity_of
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Variable
 from ..ops.contraction import Contract
 from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
 from .formulas import Formula
+from .layouts import layout_of
 from .origins import join_sites
 from .walker import Lowering
 
@@ -29,9 +29,9 @@ def _real_axes(x: Variable) -> list[int]:
 
 
 def _fold_like(low: Lowering, op: Combiner, formula: Formula, axes: Sequence[int], x: Variable) -> Formula:
-    """Reduce in the order that suits `x` in C order. Only its type is looked at, and never its sizes."""
-    real = _real_axes(x)
-    folded = [axis for axis in axes if axis in real]
+    """Reduce in the order in which `x` lies in memory. Only the graph is looked at, and never the sizes."""
+    real = [axis for axis in layout_of(x, low.layouts) if not x.broadcastable[axis]]
+    folded = [axis for axis in real if axis in axes]
     interleaved, divisible = (bool(real) and real[end] in folded for end in (-1, 0))
     if op in ("maximum", "minimum") or formula.dtype not in FLOATS:  # Exact in any order, so follow memory.
         moving = [axis for axis in low.layout_of(formula) if formula.shape[axis] != 1]
@@ -101,7 +101,5 @@ def contract(low: Lowering, node: Apply) -> Formula:
         interleaved, divisible = (bool(lead) and lead[end] not in op.result for end in (-1, 0))
         return low.fold("add", terms, range(outer, len(order)), interleaved=interleaved, divisible=divisible)
     target = low.allocate(dtype, shape[:outer])
-    assert isinstance(target.expr, Load)
-    total = Fold(dtype, "dot", (left.expr, right.expr), frozenset(summed), False)
-    low.add(Kernel(shape, outer, (Store(target.expr, total),), precision=op.precision))
+    low.product(target, left, right, op.precision)
     return target

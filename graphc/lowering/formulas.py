@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from ..codegen.axes import dense_index, indices_in, regroup
 from ..codegen.expressions import Buffer, Call, Expr, Index, Load, in_order, load, move_axes
-from ..runtime.extents import Shape, product
+from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
 
 
@@ -61,6 +61,25 @@ class Formula:
     def placed(self, shape: Shape, positions: Sequence[int]) -> Formula:
         """With each axis moved to a position in a new shape, and repeated along that shape's other axes."""
         return self.viewed(shape, [Index.along(position) for position in positions])
+
+    def transposed(self, order: Sequence[int]) -> Formula:
+        """With its axes in this order."""
+        return self.placed(
+            tuple(self.shape[axis] for axis in order), [order.index(a) for a in range(len(order))]
+        )
+
+    def along(self, axis: int, start: Extent, length: Extent, step: Extent = 1) -> Formula:
+        """A slice of one axis."""
+        indices = [Index.along(other) for other in range(len(self.shape))]
+        indices[axis] = Index(start) + indices[axis] * step
+        return self.viewed((*self.shape[:axis], length, *self.shape[axis + 1 :]), indices)
+
+    def split(self, axis: int, *lengths: Extent) -> Formula:
+        """With the first elements of one axis as several axes."""
+        shape = (*self.shape[:axis], *lengths, *self.shape[axis + 1 :])
+        indices = [Index.along(other) for other in range(len(shape))]
+        indices[axis : axis + len(lengths)] = [dense_index(range(axis, axis + len(lengths)), shape)]
+        return self.viewed(shape, indices)
 
     def reshaped(self, shape: Shape) -> Formula | None:
         old, new = range(len(self.shape)), range(len(shape))

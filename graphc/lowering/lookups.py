@@ -11,6 +11,7 @@ from ..graph.variable import Apply, Variable
 from ..ops.gathering import Gather, Scatter, index_shape
 from ..ops.slicing import index_error
 from ..runtime.extents import Extent, Shape, less, product
+from .builder import Builder
 from .formulas import Formula
 from .slices import apart_from, writable
 from .walker import Lowering
@@ -134,7 +135,7 @@ def scatter(low: Lowering, node: Apply) -> Formula:
 
 
 def write_in_order(
-    low: Lowering, target: Formula, value: Formula, colliding: Sequence[int], add: bool
+    low: Builder, target: Formula, value: Formula, colliding: Sequence[int], add: bool
 ) -> None:
     """Amend a view of a buffer in which points that differ only on the `colliding` axes may coincide."""
     (place, order), (moved, _) = (low.along_inner_axes(formula, colliding) for formula in (target, value))

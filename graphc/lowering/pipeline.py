@@ -13,10 +13,12 @@ from ..graph.shapes import Inferred
 from ..graph.variable import Variable
 from ..ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
 from ..ops.averaging import MeanOverRanks
+from ..ops.convolution import Convolution
 from ..ops.random import RandomBits
 from ..ops.windows import OverlapAdd, Pad, Windows
 from ..runtime.extents import product
-from . import buckets, checks, control, folds, lookups, maps, random, slices, windows
+from ..runtime.target import Target
+from . import buckets, checks, control, convolution, folds, lookups, maps, random, slices, windows
 from .formulas import Formula
 from .fusion import fuse
 from .walker import Lowering, Rule
@@ -42,6 +44,7 @@ RULES: dict[type[Op], Rule] = {
     reduction.Cumulative: folds.cumulative,
     reduction.ArgSort: folds.argsort,
     contraction.Contract: folds.contract,
+    Convolution: convolution.convolve,
     Windows: windows.windows,
     OverlapAdd: windows.overlap_add,
     Pad: windows.pad,
@@ -58,11 +61,12 @@ def lower(
     replaces: Mapping[int, int],
     known: Inferred,
     facts: Facts,
+    target: Target,
 ) -> Program:
     """`replaces` says which outputs are the new values of which inputs, both by position."""
     buffers = [Buffer(x.dtype, product(known.shapes[x]), x.site) for x in inputs]
     given = {x: Formula.stored(buffer, known.shapes[x]) for x, buffer in zip(inputs, buffers, strict=True)}
-    low = Lowering(RULES, facts, known)
+    low = Lowering(RULES, facts, target, known)
     low.places = buckets.places_in_buckets(outputs, known, facts)
     formulas = low.run(given, outputs)
 

@@ -14,8 +14,10 @@ from ..graph.shapes import Inferred
 from ..graph.variable import Apply, Constant, Variable
 from ..graph.walk import toposort
 from ..runtime.extents import Shape
+from ..runtime.target import Target
 from .builder import Builder
 from .formulas import Formula
+from .layouts import Layout, result_layout
 from .origins import Origin, join_sites
 
 if TYPE_CHECKING:
@@ -28,11 +30,12 @@ Rule: TypeAlias = Callable[["Lowering", Apply], "Formula | Sequence[Formula]"]
 
 
 class Lowering(Builder):
-    def __init__(self, rules: Mapping[type[Op], Rule], facts: Facts, known: Inferred) -> None:
-        super().__init__(facts)
+    def __init__(self, rules: Mapping[type[Op], Rule], facts: Facts, target: Target, known: Inferred) -> None:
+        super().__init__(facts, target)
         self.rules = rules
         self.known = known
         self.formulas: dict[Variable, Formula] = {}
+        self.layouts: dict[Variable, Layout] = {}
         self.readers: Counter[Variable] = Counter()
         # Variables that own their buffer, with what is known of its contents.
         self.amendable: dict[Variable, Canvas | None] = {}
@@ -64,6 +67,8 @@ class Lowering(Builder):
                 self.readers.update(set(data_inputs(node, read)))
         for node in reversed(live):
             self.site = node.site and Origin.of(node.site, {node: self.shape(node.outputs[0])})
+            if layout := result_layout(node, self.layouts):
+                self.layouts[node.outputs[0]] = layout
             results = self.rules[type(node.op)](self, node)
             for output, formula in zip(
                 node.outputs, [results] if isinstance(results, Formula) else results, strict=True

@@ -8,6 +8,7 @@ from ..codegen.expressions import Expr, Index, Margin, const
 from ..graph.variable import Apply
 from ..ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
 from ..runtime.extents import Extent, Shape, less
+from .builder import Builder
 from .formulas import Formula
 from .lookups import write_in_order
 from .walker import Lowering
@@ -35,9 +36,7 @@ def _block(formula: Formula, starts: Sequence[Extent], steps: Sequence[Extent], 
     return formula.viewed(shape, [Index(start) + Index.along(axis) * step for axis, (start, step) in pairs])
 
 
-def _fill_around(
-    low: Lowering, result: Formula, starts: Sequence[Extent], block: Shape, filler: Expr
-) -> None:
+def _fill_around(low: Builder, result: Formula, starts: Sequence[Extent], block: Shape, filler: Expr) -> None:
     """Write everything outside a block, and nothing inside it, so that the buffer is passed over once."""
     rank = len(block)
     for axis in range(rank):
@@ -63,6 +62,23 @@ def _note_margins(result: Formula, starts: Sequence[Extent], block: Shape) -> No
                 access.buffer.margins += (Margin(*known),)
 
 
+def padded(
+    low: Builder,
+    x: Formula,
+    starts: Sequence[Extent],
+    shape: Shape,
+    layout: Sequence[int] | None,
+    filler: Expr,
+) -> Formula:
+    """Copy x into a larger buffer, at `starts`."""
+    result = low.allocate(x.dtype, shape, layout)
+    _fill_around(low, result, starts, x.shape, filler)
+    if filler is const(0, x.dtype):
+        _note_margins(result, starts, x.shape)
+    low.write(_block(result, starts, [1] * len(shape), x.shape), x)
+    return result
+
+
 def pad(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Pad)
     x, shape = low[node.inputs[0]], low.shape(node.output)
@@ -72,15 +88,11 @@ def pad(low: Lowering, node: Apply) -> Formula:
     steps: list[Extent] = [1] * len(shape)
     for axis, place in enumerate(placings(low.known.sizes(node)), node.op.first):
         starts[axis], steps[axis] = place.before, place.step
-    result = low.allocate(x.dtype, shape, None if node.op.c_order else low.layout_of(x))
-    filler, dense = const(node.op.filler(x.dtype), x.dtype), all(step == 1 for step in steps)
-    if dense:
-        _fill_around(low, result, starts, x.shape, filler)
-        if not node.op.lowest:
-            _note_margins(result, starts, x.shape)
-    else:
-        low.write(result, Formula(shape, filler))
-    low.write(_block(result, starts, steps, x.shape), x, "fill" if dense else "set")
+    layout, filler = None if node.op.c_order else low.layout_of(x), const(node.op.filler(x.dtype), x.dtype)
+    if all(step == 1 for step in steps):
+        return padded(low, x, starts, shape, layout, filler)
+    result = low.copy(Formula(shape, filler), layout)
+    low.write(_block(result, starts, steps, x.shape), x, "set")
     return result
 
 

@@ -100,7 +100,7 @@ class Stage:
         return cast("Gpu", self.device).adopt(argument, False) if is_on_gpu(argument) else argument
 
     def program_for(
-        self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None
+        self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None
     ) -> tuple[Program, Seen]:
         """The kernels for a call on these inputs, of which only shapes and integer scalars are looked at."""
         facts = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
@@ -108,7 +108,7 @@ class Stage:
         values: dict[Variable, Extent] = {x: input_value(k) for k, x in enumerate(self.inputs) if is_count(x)}
         with pinned(self.options.floatX):
             outputs, known = self.graph.for_sizes(shapes, values, facts)
-            program = lower(self.inputs, outputs, self.replaces, known, facts)
+            program = lower(self.inputs, outputs, self.replaces, known, facts, target or self.device.target)
         return replace(program, budget=self.options.memory_budget), facts.seen
 
     def _shape(self, x: Variable, position: int, facts: Specialiser) -> Shape:

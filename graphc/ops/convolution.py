@@ -1,30 +1,23 @@
 """Convolution in any number of dimensions, and both of its gradients, as one operation with a role.
 
-Images are (sample, channel, *space), filters (output channel, channel of the group, *offsets). Each role
-dissolves into a product with a view of windows, which works channels-last and copies no window.
+Images are (sample, channel, *space), filters (output channel, channel of the group, *offsets). It stays whole
+until lowering, where the sizes and the target choose its algorithm.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ..graph.op import Facts, label, shape_error
+from ..graph.op import Facts, Op, label, shape_error
 from ..graph.types import TensorType, upcast
 from ..graph.variable import Apply, Variable, as_variable
 from ..runtime.extents import Extent, Shape, less
-from .composite import Composite
-from .contraction import contract
 from .elemwise import cast
-from .reduction import reduce
-from .scalar import MAXIMUM, MINIMUM
-from .slicing import take_slice
-from .views import Dim, Grads, dims, dimshuffle, rebroadcast, reshape
-from .windows import Placing, Sliding, pad, split_axis, windows
+from .views import Grads, dims, dimshuffle, rebroadcast
 
 Role: TypeAlias = Literal["output", "images", "filters"]
 Border: TypeAlias = Literal["full", "half"] | tuple[tuple[int, int], ...]
@@ -36,12 +29,9 @@ OPERANDS: dict[Role, tuple[Role, Role]] = {
     "filters": ("images", "output"),
 }
 
-# The filters' gradient is a long sum with a small result, so it is cut into parts that run side by side.
-_MOST_PARTS, _SHORTEST_PART, _MOST_PARTIAL_ELEMENTS = 32, 1024, 1 << 19
-
 
 @dataclass(frozen=True)
-class Convolution(Composite):
+class Convolution(Op):
     """Computes the tensor that `role` names, or its gradient, from its `OPERANDS`, which have one dtype.
 
     A gradient also takes its own spatial lengths, as sizes. `border` is the zeros before and after each axis.
@@ -181,125 +171,6 @@ class Convolution(Composite):
             term = replace(self, role=role)(*(known[other] for other in OPERANDS[role]), *sizes)
             terms.append(rebroadcast(term, known[role].broadcastable))
         return terms
-
-    def dissolve(self, node: Apply) -> Variable:
-        a, b, *sizes = node.inputs
-        if self.role == "output":
-            return self._output(a, b)
-        return (
-            self._images_gradient(a, b, sizes)
-            if self.role == "images"
-            else self._filters_gradient(a, b, sizes)
-        )
-
-    def _padded(self, images: Variable, offsets: Sequence[Variable]) -> Variable:
-        axes = zip(dims(images)[2:], self.margins(offsets), strict=True)
-        places = [Placing(before, 1, length + before + after) for length, (before, after) in axes]
-        return pad(channels_last(images), 1, places, c_order=True)
-
-    def _slidings(self, positions: Sequence[Any], offsets: Sequence[Any]) -> list[Sliding[Any]]:
-        return list(map(Sliding, positions, offsets, self.strides, self.dilations))
-
-    def _grouped(self, x: Variable, axis: int) -> Variable:
-        """With the group as an axis of its own, before `axis`."""
-        if self.groups == 1:
-            return dimshuffle(x, [*range(axis), "x", *range(axis, x.ndim)])
-        return split_axis(x, axis, self.groups, Dim(axis)(x) // self.groups)
-
-    def _ungrouped(self, x: Variable, axis: int) -> Variable:
-        if self.groups == 1:
-            return dimshuffle(x, [other for other in range(x.ndim) if other != axis])
-        lengths = dims(x)
-        return reshape(x, [*lengths[:axis], lengths[axis] * lengths[axis + 1], *lengths[axis + 2 :]])
-
-    def _correlate(
-        self, padded: Variable, axes: Sequence[Sliding[Any]], filters: Variable, transposed: bool
-    ) -> Variable:
-        """Of channels-last images. `transposed` runs the filters backwards, in space and in channels."""
-        position, offset, both = _spatial_labels(self.rank)
-        if self.flip != transposed:
-            filters = _reversed_in_space(filters)
-        patches = windows(self._grouped(padded, self.rank + 1), 1, axes)
-        channels = (_READ, _WRITTEN) if transposed else (_WRITTEN, _READ)
-        result = contract(
-            patches,
-            [_SAMPLE, *both, _GROUP, _READ],
-            self._grouped(filters, 0),
-            [_GROUP, *channels, *offset],
-            [_SAMPLE, *position, _GROUP, _WRITTEN],
-            self.precision,
-        )
-        return channels_first(self._ungrouped(result, self.rank + 1))
-
-    def _output(self, images: Variable, filters: Variable) -> Variable:
-        offsets = dims(filters)[2:]
-        axes = self._slidings(self.positions(dims(images)[2:], offsets), offsets)
-        return self._correlate(self._padded(images, offsets), axes, filters, transposed=False)
-
-    def _images_gradient(self, filters: Variable, g: Variable, space: Sequence[Variable]) -> Variable:
-        """The gradient is spread out by the strides, and given the border that the forward pass lacked."""
-        offsets, places, crops = dims(filters)[2:], [], [slice(None)]
-        axes = zip(space, dims(g)[2:], self.spans(offsets), self.margins(offsets), self.strides, strict=True)
-        for length, count, span, (margin, _), stride in axes:
-            before, surplus = MAXIMUM(span - 1 - margin, 0), MAXIMUM(margin + 1 - span, 0)
-            total = MAXIMUM(surplus + length + span - 1, before + (count - 1) * stride + 1)
-            places.append(Placing(before, stride, total))
-            crops.append(slice(surplus, None))
-        padded = take_slice(pad(channels_last(g), 1, places, c_order=True), crops)
-        every_pixel = replace(self, strides=(1,) * self.rank)._slidings(space, offsets)
-        return self._correlate(padded, every_pixel, filters, transposed=True)
-
-    def _filters_gradient(self, images: Variable, g: Variable, offsets: Sequence[Variable]) -> Variable:
-        position, offset, both = _spatial_labels(self.rank)
-        samples, channels, *positions = dims(g)
-        operands = [
-            self._grouped(x, self.rank + 1) for x in (self._padded(images, offsets), channels_last(g))
-        ]
-
-        def summed_in_parts(start: Any, parts: Any, length: Variable) -> Variable:
-            x, y = (split_axis(take_slice(each, [slice(start, None)]), 0, parts, length) for each in operands)
-            partial = contract(
-                windows(x, 2, self._slidings(positions, offsets)),
-                [_PART, _SAMPLE, *both, _GROUP, _READ],
-                y,
-                [_PART, _SAMPLE, *position, _GROUP, _WRITTEN],
-                [_PART, _GROUP, *offset, _READ, _WRITTEN],
-                self.precision,
-            )
-            return reduce("sum", partial, [0])
-
-        length = _samples_per_part(
-            samples, math.prod(positions), math.prod([channels, Dim(1)(images), *offsets])
-        )
-        parts, rest = samples // length, samples % length
-        total = summed_in_parts(0, parts, length) + summed_in_parts(samples - rest, 1, rest)
-        result = self._ungrouped(
-            dimshuffle(total, [0, self.rank + 2, self.rank + 1, *range(1, self.rank + 1)]), 0
-        )
-        return _reversed_in_space(result) if self.flip else result
-
-
-_PART, _SAMPLE, _GROUP, _READ, _WRITTEN = range(
-    -5, 0
-)  # Labels of a product. The last two are kinds of channel.
-
-
-def _spatial_labels(rank: int) -> tuple[range, range, range]:
-    """For positions, for offsets, and for both as `Windows` orders them."""
-    both = range(2 * rank)
-    return both[::2], both[1::2], both
-
-
-def _samples_per_part(samples: Variable, terms_per_sample: Any, results: Any) -> Variable:
-    """One formula of the sizes, so that every plan rounds alike."""
-    worthwhile = MINIMUM(
-        samples * terms_per_sample // _SHORTEST_PART, _MOST_PARTIAL_ELEMENTS // MAXIMUM(results, 1)
-    )
-    return MAXIMUM(samples // MAXIMUM(MINIMUM(worthwhile, _MOST_PARTS), 1), 1)
-
-
-def _reversed_in_space(filters: Variable) -> Variable:
-    return take_slice(filters, [slice(None)] * 2 + [slice(None, None, -1)] * (filters.ndim - 2))
 
 
 def channels_last(x: Variable) -> Variable:

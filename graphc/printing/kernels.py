@@ -22,6 +22,7 @@ from ..native.hosted import HostedStage
 from ..native.stage import Stage
 from ..ops import reduction, views
 from ..ops.contraction import Contract
+from ..ops.convolution import Convolution
 from ..ops.slicing import Slice
 from ..ops.windows import Windows
 from ..runtime.extents import Extent, Shape, Sizes
@@ -31,7 +32,8 @@ from .text import one_line, shape_text
 
 Work = Launch | LibraryCall
 VIEWS = (views.Broadcast, views.Dim, views.DimShuffle, views.Rebroadcast, views.Reshape, Slice, Windows)
-FOLDS = (Contract, reduction.ArgExtreme, reduction.ArgSort, reduction.Cumulative, reduction.Reduce)
+PRODUCTS = (Contract, Convolution)
+FOLDS = (*PRODUCTS, reduction.ArgExtreme, reduction.ArgSort, reduction.Cumulative, reduction.Reduce)
 
 
 class Part(NamedTuple):
@@ -78,7 +80,7 @@ def unpacked(step: Work) -> list[Work]:
 def nodes_in(step: Work) -> dict[Apply, Shape]:
     """The nodes whose arithmetic it does. Its sites also name the one that it gets an operand ready for."""
     if isinstance(step, LibraryCall):
-        return {node: shape for node, shape in _noted(step.sites) if isinstance(node.op, Contract)}
+        return {node: shape for node, shape in _noted(step.sites) if isinstance(node.op, PRODUCTS)}
     return {node: shape for kernel in _members(step) for node, shape in _computed(kernel).items()}
 
 
@@ -105,19 +107,15 @@ def _computed(kernel: Kernel) -> dict[Apply, Shape]:
     return {node: shape for node, shape in pairs if isinstance(node.op, FOLDS) or not _is_partial(kernel)}
 
 
-def _slides(node: Apply) -> bool:
-    for x in node.inputs:
-        while x.owner and isinstance(x.owner.op, VIEWS):
-            if isinstance(x.owner.op, Windows):
-                return True
-            x = x.owner.inputs[0]
-    return False
-
-
 def operation(node: Apply) -> str:
-    """Convolution and pooling have dissolved by now, but are known by their sliding windows."""
-    if isinstance(node.op, Contract | reduction.Reduce) and _slides(node):
-        return "convolve" if isinstance(node.op, Contract) else f"pool {node.op.name}"
+    if isinstance(node.op, Convolution):
+        return "convolve"
+    if (
+        isinstance(node.op, reduction.Reduce)
+        and (source := node.inputs[0].owner)
+        and isinstance(source.op, Windows)
+    ):
+        return f"pool {node.op.name}"
     return "max" if node.op.name == "top" else one_line(node.op.name)
 
 
@@ -125,7 +123,7 @@ def main_sites(step: Work) -> Sequence[Site]:
     """The lines that its time is put down to: that of a product outweighs whatever is fused with it."""
     prepares = isinstance(step, Launch) and all(kernel.prepares for kernel in _members(step))
     nodes = dict(_noted(step.sites)) if prepares else nodes_in(step)
-    return [node.site for node in nodes if node.site and isinstance(node.op, Contract)] or step.sites
+    return [node.site for node in nodes if node.site and isinstance(node.op, PRODUCTS)] or step.sites
 
 
 def describe(step: Work) -> str:
@@ -142,7 +140,7 @@ def _describe(kernel: Kernel) -> str:
 
 def _listed(nodes: Iterable[Apply]) -> str:
     """A product comes first, since a long list is cut short."""
-    counts = Counter(map(operation, sorted(nodes, key=lambda node: not isinstance(node.op, Contract))))
+    counts = Counter(map(operation, sorted(nodes, key=lambda node: not isinstance(node.op, PRODUCTS))))
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
 
 

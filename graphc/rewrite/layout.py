@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from ..graph.variable import Apply, Variable
 from ..ops.contraction import Contract, contract
-from ..ops.convolution import channels_first, channels_last
 from ..ops.elemwise import Elemwise
-from ..ops.reduction import Reduce, reduce, without
 from ..ops.slicing import WHOLE, Slice
 from ..ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, as_size, dimshuffle, rebroadcast
 
@@ -81,17 +79,6 @@ def shuffle_before_broadcast(node: Apply) -> Variable | None:
     return None
 
 
-def reduce_before_shuffle(node: Apply) -> Variable | None:
-    """x.T.sum(0) -> x.sum(1), which reads x in the order it is stored. Sums may round differently."""
-    match node:
-        case Apply(Reduce(kind, axes), [Variable(Apply(DimShuffle(order), [x]))]):
-            reduced = [source for axis, source in enumerate(order) if axis in axes and source != "x"]
-            kept = without(range(x.ndim), reduced)
-            after = [axis if axis == "x" else kept.index(axis) for axis in without(order, axes)]
-            return dimshuffle(reduce(kind, x, reduced), after)
-    return None
-
-
 def _untransposed(x: Variable, labels: tuple[int, ...]) -> tuple[Variable, tuple[int, ...]]:
     match x:
         case Variable(Apply(DimShuffle(order), [source])) if "x" not in order and source.ndim == x.ndim:
@@ -105,18 +92,3 @@ def transpose_by_labels(node: Apply) -> Variable | None:
     a, left = _untransposed(node.inputs[0], node.op.left)
     b, right = _untransposed(node.inputs[1], node.op.right)
     return None if [a, b] == node.inputs else contract(a, left, b, right, node.op.result, node.op.precision)
-
-
-def compute_channels_last(node: Apply) -> Variable | None:
-    """f(channels_first(x), y) -> channels_first(f(x, channels_last(y))), so later sums follow memory."""
-    rank = node.output.ndim
-    images = DimShuffle((0, rank - 1, *range(1, rank - 1)))
-    shuffles = [x.owner.op for x in node.inputs if x.owner and isinstance(x.owner.op, DimShuffle)]
-    # Any other transposition, and this one at rank 3, could come back as itself, and never end.
-    if (
-        rank < 4
-        or images not in shuffles
-        or any(op != images and op.kept != sorted(op.kept) for op in shuffles)
-    ):
-        return None
-    return channels_first(node.op.make_node(*map(channels_last, node.inputs)).output)

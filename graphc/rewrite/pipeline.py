@@ -52,8 +52,6 @@ SIMPLIFY = Rules(
     (layout.join_views, [DimShuffle, Rebroadcast, Reshape]),
     (layout.known_length, [Dim]),
     (layout.shuffle_before_broadcast, [DimShuffle]),
-    (layout.compute_channels_last, [Elemwise, Cast]),
-    (layout.reduce_before_shuffle, [Reduce]),
     (layout.transpose_by_labels, [Contract]),
 )
 

@@ -1,0 +1,70 @@
+"""Chooses an algorithm. Each choice is guarded, so that equal sizes round alike in every plan."""
+
+from __future__ import annotations
+
+from ...codegen.expressions import const
+from ...graph.variable import Apply
+from ...ops.convolution import OPERANDS, Convolution, Role
+from ...runtime.extents import Shape
+from ..builder import Builder
+from ..formulas import Formula
+from ..walker import Lowering
+from . import direct, transposed
+from .geometry import Axis, Geometry, reversed_taps
+
+
+def _output(low: Builder, shape: Geometry, images: Formula, filters: Formula) -> Formula:
+    return direct.output(low, shape, images, filters)
+
+
+def _images_gradient(low: Builder, shape: Geometry, filters: Formula, g: Formula) -> Formula:
+    if low.facts.holds(transposed.mostly_meets_padding(shape)):
+        return transposed.by_overlap_add(low, shape, filters, g)
+    if all(axis.stride == 1 for axis in shape.axes):
+        swapped = filters.transposed([0, 2, 1, *range(3, shape.rank + 3)])
+        return _output(low, shape.transposed(), g, reversed_taps(swapped))
+    return transposed.by_phases(low, shape, filters, g, direct.correlate_into)
+
+
+def _filters_gradient(low: Builder, shape: Geometry, images: Formula, g: Formula) -> Formula:
+    return direct.filters_gradient(low, shape, images, g)
+
+
+def _geometry(op: Convolution, images: Shape, filters: Shape, output: Shape) -> Geometry:
+    sizes = zip(images[2:], output[2:], filters[2:], op.strides, op.dilations, strict=True)
+    axes = tuple(Axis(*own, *margins) for own, margins in zip(sizes, op.margins(filters[2:]), strict=True))
+    return Geometry(images[0], op.groups, filters[1], filters[0] // op.groups, axes, op.precision)
+
+
+def _merged(low: Builder, x: Formula, shape: Shape) -> Formula:
+    """Make the groups and their channels one axis again."""
+    merged = x.reshaped(shape) or low.copy(x).reshaped(shape)
+    assert merged
+    return merged
+
+
+def convolve(low: Lowering, node: Apply) -> Formula:
+    op = node.op
+    assert isinstance(op, Convolution)
+    given = dict(zip(OPERANDS[op.role], (low[x] for x in node.inputs), strict=False))
+    result = low.shape(node.output)
+    shapes = {role: x.shape for role, x in given.items()} | {op.role: result}
+    shape, rank = _geometry(op, shapes["images"], shapes["filters"], shapes["output"]), op.rank
+    if any(low.facts.same(n, 0) for n in (shape.multiply_adds, *shapes["images"][2:])):
+        return Formula(result, const(0, node.output.dtype))
+
+    def operand(role: Role) -> Formula:
+        x = given[role]
+        if role == "filters":
+            x = x.split(0, op.groups, shape.outputs)
+            return reversed_taps(x) if op.flip else x
+        channels = shape.inputs if role == "images" else shape.outputs
+        return x.transposed([0, *range(2, rank + 2), 1]).split(rank + 1, op.groups, channels)
+
+    rule = {"output": _output, "images": _images_gradient, "filters": _filters_gradient}[op.role]
+    found = rule(low, shape, *map(operand, OPERANDS[op.role]))
+    if op.role == "filters":
+        return _merged(low, reversed_taps(found) if op.flip else found, result)
+    return _merged(low, found, (result[0], *result[2:], result[1])).transposed(
+        [0, rank + 1, *range(1, rank + 1)]
+    )
