@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 
 import peers
@@ -30,17 +31,24 @@ CARDS = {
 
 
 class Lowered(peers.Theano):
-    """Its step returns the kernels that a call would run."""
+    """Its step returns a function that gives, for a target, the kernels that a call would run."""
 
     def compile(self, inputs, outputs, updates=None):
         [stage] = graphc.function(inputs, outputs, updates=updates).program.stages
-        return lambda *arguments: stage.program_for([*arguments, *stage.cells])[0]
+        return lambda *arguments: (
+            lambda target: stage.program_for([*arguments, *stage.cells], None, target)[0]
+        )
 
 
-def spills(name: str, program: Program, card: str, compilers: dict[int, nvrtc.Nvrtc]) -> int:
+def spills(
+    name: str, program: Callable[[GpuTarget], Program], card: str, compilers: dict[int, nvrtc.Nvrtc]
+) -> int:
     architecture, multiprocessors, major = CARDS[card]
     alone = GpuTarget(architecture, multiprocessors, 32, 1024, 2**31 - 1, 48 << 10)
-    plans = [build_plan(program, target) for target in (alone, replace(alone, libraries=("cuBLAS", "cuDNN")))]
+    plans = [
+        build_plan(program(target), target)
+        for target in (alone, replace(alone, libraries=("cuBLAS", "cuDNN")))
+    ]
     sources = list(
         {step.source.name: step.source for plan in plans for step in launches_in(plan.steps)}.values()
     )

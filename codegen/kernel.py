@@ -14,16 +14,20 @@ from typing import Literal, TypeAlias
 
 from ..runtime.extents import Extent, Shape, Symbol
 from ..runtime.plan import Bucket, Complaint, Site
-from .expressions import Buffer, Expr, Fold, Index, Load, in_order, load, rebuild
+from .expressions import Buffer, Expr, Fold, Index, Load, in_order, rebuild
+from .origins import join_sites
 
 
 @dataclass(frozen=True)
 class Store:
-    """Mode "fill" is the first write to its elements. "set" and "add" amend what earlier kernels wrote."""
+    """Mode "fill" is the first write to its elements. "set" and "add" amend what earlier kernels wrote.
+
+    With "resume" the value is a product, whose chain of additions starts from the element that is there.
+    """
 
     target: Load
     value: Expr
-    mode: Literal["fill", "set", "add"] = "fill"
+    mode: Literal["fill", "set", "add", "resume"] = "fill"
 
     @property
     def buffer(self) -> Buffer:
@@ -98,6 +102,14 @@ class Kernel:
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(store.buffer for store in self.stores))
 
+    @property
+    def amends(self) -> list[Buffer]:
+        return [store.buffer for store in self.stores if store.mode != "fill"]
+
+    @property
+    def can_fail(self) -> bool:
+        return self.check is not None
+
     @cached_property
     def ready_after(self) -> dict[Expr, int]:
         """How many whole passes over the inner axes must end before each expression can be computed."""
@@ -136,24 +148,71 @@ class Kernel:
         return replace(self, stores=tuple(stores), check=check)
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Transfer(Kernel):
-    """Becomes an `AllReduce`. Its store is never emitted, but tells each pass that the buffer is amended."""
+@dataclass(frozen=True, eq=False)
+class Collective:
+    """The start of an all-reduce of a buffer over the ranks of a job, or the wait for it."""
 
     phase: Literal["start", "wait"]
     bucket: Bucket
-
-    @staticmethod
-    def of(
-        phase: Literal["start", "wait"], bucket: Bucket, buffer: Buffer, sites: tuple[Site, ...]
-    ) -> Transfer:
-        element = load(buffer, Index.along(0))
-        store = Store(element, element, "add")
-        return Transfer((buffer.size,), 1, (store,), sites=sites, phase=phase, bucket=bucket)
+    buffer: Buffer
+    sites: tuple[Site, ...]
+    can_fail = False
 
     @property
-    def buffer(self) -> Buffer:
-        return self.stores[0].buffer
+    def reads(self) -> list[Buffer]:
+        return [self.buffer]
+
+    writes = amends = reads
+
+
+@dataclass(frozen=True, eq=False)
+class Bind:
+    """Inside a nest: gives a symbol the value of an int64 that a kernel has computed."""
+
+    symbol: Symbol
+    source: Buffer
+    can_fail = False
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [self.source]
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return []
+
+    amends = writes
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """Kernels that run one after another on each tile of a `grid`. The tiles are independent of each other.
+
+    The body may hold loops over further tiles. Whatever it writes but for `filled` is private to one tile,
+    and lives in that thread's scratch memory.
+    """
+
+    grid: Mapping[Symbol, Extent]  # Each counter, and how far it counts.
+    body: tuple[Task, ...]
+    filled: tuple[Buffer, ...]
+    can_fail = False
+
+    @cached_property
+    def reads(self) -> list[Buffer]:
+        private = {buffer for task in self.body for buffer in task.writes}.difference(self.filled)
+        return list(dict.fromkeys(b for task in self.body for b in task.reads if b not in private))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(self.filled)
+
+    @property
+    def amends(self) -> list[Buffer]:
+        return []
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return join_sites(*(kernel.sites for kernel in kernels_in(self.body)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,6 +227,7 @@ class Block:
     flag: Buffer | None = None
     counter: Symbol | None = None
     count: Extent = 1
+    can_fail = True  # Or be interrupted.
 
     @cached_property
     def reads(self) -> list[Buffer]:
@@ -178,16 +238,20 @@ class Block:
     def writes(self) -> list[Buffer]:
         return list(dict.fromkeys(buffer for task in self.body + self.otherwise for buffer in task.writes))
 
+    @property
+    def amends(self) -> list[Buffer]:
+        return self.writes
 
-Task: TypeAlias = Kernel | Block
+
+Task: TypeAlias = Kernel | Nest | Collective | Block | Bind
 
 
 def kernels_in(tasks: Sequence[Task]) -> Iterator[Kernel]:
     for task in tasks:
         if isinstance(task, Kernel):
             yield task
-        else:
-            yield from kernels_in(task.body + task.otherwise)
+        elif isinstance(task, Block | Nest):
+            yield from kernels_in(task.body + (task.otherwise if isinstance(task, Block) else ()))
 
 
 def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
@@ -197,6 +261,10 @@ def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
     if isinstance(task, Block):
         body, otherwise = (tuple(relocate(t, homes) for t in part) for part in (task.body, task.otherwise))
         return replace(task, body=body, otherwise=otherwise)
+    if isinstance(task, Nest):
+        filled = tuple(dict.fromkeys(homes[b][0] if b in homes else b for b in task.filled))
+        return replace(task, body=tuple(relocate(inner, homes) for inner in task.body), filled=filled)
+    assert isinstance(task, Kernel), "a bucket and a nest's own buffers stay where they are"
 
     def move(expr: Expr) -> Expr:
         if not isinstance(expr, Load) or expr.buffer not in homes:

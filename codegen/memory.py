@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..runtime.extents import Extent, Sizes, exact_quotient, round_up, terms_of
 from ..runtime.plan import ALIGNMENT
 from .expressions import Buffer
-from .kernel import Kernel, Task
+from .kernel import Block, Task
 
 # Placing the largest first packs tightly, but takes quadratic time. So only this many are placed that way.
 _CAREFUL_COUNT = 1000
@@ -37,7 +37,7 @@ def lifetimes(tasks: Sequence[Task], external: Container[Buffer]) -> dict[Buffer
     def visit(tasks: Sequence[Task], time: int) -> int:
         for task in tasks:
             start = time = time + 1
-            if isinstance(task, Kernel):
+            if not isinstance(task, Block):
                 use(task.reads + task.writes, time)
                 continue
             time = visit(task.body + task.otherwise, time)

@@ -9,7 +9,7 @@ from dataclasses import replace
 import networkx as nx
 
 from .expressions import Buffer
-from .kernel import Block, Task, Transfer, relocate
+from .kernel import Collective, Kernel, Nest, Task, relocate
 
 
 def dependencies(tasks: Sequence[Task]) -> list[set[int]]:
@@ -18,11 +18,9 @@ def dependencies(tasks: Sequence[Task]) -> list[set[int]]:
     last_transfer: list[int] = []
     result = []
     for number, task in enumerate(tasks):
-        amended = (
-            task.writes if isinstance(task, Block) else [s.buffer for s in task.stores if s.mode != "fill"]
-        )
+        amended = task.amends
         result.append({writer for buffer in task.reads + amended for writer in writers[buffer]})
-        if isinstance(task, Transfer):  # All ranks must make them in one order.
+        if isinstance(task, Collective):  # All ranks must make them in one order.
             result[-1].update(last_transfer)
             last_transfer = [number]
         for buffer in amended:
@@ -41,8 +39,8 @@ def task_graph(tasks: Sequence[Task]) -> nx.DiGraph[int]:
 
 def _reads_only_what_it_replaces(task: Task, old: Buffer, new: Buffer) -> bool:
     """Whether each element of `old` is read just before the same element of `new` is written, or never."""
-    if isinstance(task, Block):
-        return False
+    if not isinstance(task, Kernel):
+        return isinstance(task, Nest) and old not in task.reads
     stores = [store for store in task.stores if store.buffer is new]
     reads = [load for load in task.loads if load.buffer is old]
     if not reads:
@@ -56,7 +54,7 @@ def _reads_only_what_it_replaces(task: Task, old: Buffer, new: Buffer) -> bool:
 
 
 def _without_idle_stores(task: Task) -> Task | None:
-    if isinstance(task, Block) or task.check:
+    if not isinstance(task, Kernel) or task.check:
         return task
     stores = tuple(store for store in task.stores if store.value is not store.target or store.mode == "add")
     return replace(task, stores=stores) if stores else None
@@ -79,7 +77,7 @@ def order_tasks(
             writers[buffer].add(number)
     safe = -1  # A node that follows every task that can fail.
     graph.add_node(safe)
-    graph.add_edges_from((n, safe) for n, task in enumerate(tasks) if isinstance(task, Block) or task.check)
+    graph.add_edges_from((n, safe) for n, task in enumerate(tasks) if task.can_fail)
 
     in_place: dict[Buffer, Buffer] = {}
     for new, old in overwritable.items():

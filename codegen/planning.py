@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple, Protocol, cast
 
-from ..runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim
+from ..runtime.extents import Extent, Shape, Sizes, at_start, atoms_in, input_dim
 from ..runtime.plan import (
     Address,
     AllReduce,
@@ -31,7 +31,7 @@ from .gpu.dialect import DIALECTS
 from .gpu.libraries import Delegated
 from .gpu.scheduler import GpuScheduler
 from .gpu.substitutes import product_kernel
-from .kernel import Block, Kernel, Task, Transfer, kernels_in
+from .kernel import Block, Collective, Kernel, Nest, Task, kernels_in
 from .memory import Life, lifetimes, peak_live_bytes, plan_arena
 from .ordering import order_tasks
 from .routine import PARAMETERS, STATUS, Routine
@@ -67,7 +67,10 @@ class Scheduler(Protocol):
         A steady load is the same on every pass of the loop around the kernel.
         """
 
-    def emit(self, kernel: Kernel, check_number: int) -> Routine:
+    def within_nest(self) -> Scheduler:
+        """Give the scheduler for a nest's members, each of which has one tile to itself."""
+
+    def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
         """`check_number` is what the kernel writes to STATUS if it has a check, and that fails."""
 
 
@@ -77,27 +80,42 @@ def scheduler_for(target: Target, sizes: Sizes) -> Scheduler:
     return GpuScheduler(target, sizes, DIALECTS[target.language])
 
 
-def _is_steady(load: Load, loop: Block | None) -> bool:
-    if loop is None or loop.counter is None or load.operands or load.buffer in loop.writes:
+def _is_steady(load: Load, loop: Block | Nest | None) -> bool:
+    counters = (
+        list(loop.grid)
+        if isinstance(loop, Nest)
+        else [loop.counter]
+        if loop and loop.counter is not None
+        else []
+    )
+    if loop is None or not counters or load.operands or any(load.buffer in task.writes for task in loop.body):
         return False
-    return not set(atoms_in([loop.counter])) & set(atoms_in([load.index.offset]))
+    return set(atoms_in(counters)).isdisjoint(atoms_in([load.index.offset]))
 
 
 def _staged(
-    tasks: Sequence[Task], scheduler: Scheduler, block: Block | None, hoisted: list[Task]
+    tasks: Sequence[Task], scheduler: Scheduler, around: Block | Nest | None, hoisted: list[Task]
 ) -> tuple[Task, ...]:
     """A copy that would be the same on every pass of the enclosing loop goes to `hoisted`."""
     result: list[Task] = []
-    is_steady = functools.partial(_is_steady, loop=block)
+    is_steady = functools.partial(_is_steady, loop=around)
     for task in tasks:
-        if isinstance(task, Transfer):
-            result.append(task)
-        elif isinstance(task, Kernel):
-            for stage in scheduler.stages(task, is_steady):
-                (hoisted if stage.prepares and all(map(is_steady, stage.loads)) else result).append(stage)
+        stages: list[Task] = []
+        if isinstance(task, Kernel):
+            stages += scheduler.stages(task, is_steady)
+        elif isinstance(task, Block):
+            body, otherwise = (_staged(part, scheduler, task, stages) for part in (task.body, task.otherwise))
+            stages.append(replace(task, body=body, otherwise=otherwise))
+        elif isinstance(task, Nest):
+            body = _staged(task.body, scheduler.within_nest(), task, stages)
+            stages.append(replace(task, body=body))
         else:
-            body, otherwise = (_staged(part, scheduler, task, result) for part in (task.body, task.otherwise))
-            result.append(replace(task, body=body, otherwise=otherwise))
+            stages.append(task)
+        for stage in stages:
+            if isinstance(stage, Kernel) and stage.prepares and all(map(is_steady, stage.loads)):
+                hoisted.append(replace(stage, shape=tuple(map(at_start, stage.shape))))
+            else:
+                result.append(stage)
     return tuple(result)
 
 
@@ -115,7 +133,7 @@ class _Steps:
 
     def _step(self, task: Task) -> Step:
         addresses = self._addresses
-        if isinstance(task, Transfer):
+        if isinstance(task, Collective):
             return AllReduce(task.phase, task.bucket, addresses[task.buffer], task.sites)
         if isinstance(task, Delegated):
             buffers, dtype = tuple(addresses[buffer] for buffer in task.buffers), task.buffers[0].dtype
@@ -124,14 +142,15 @@ class _Steps:
             return LibraryCall(
                 task.operation, dtype, task.precision, buffers, task.workspace_bytes, substitute, task.sites
             )
-        if isinstance(task, Kernel):
-            self.checks += [task.check.complaint] if task.check else []
+        if isinstance(task, Kernel | Nest):
+            self.checks += [task.check.complaint] if isinstance(task, Kernel) and task.check else []
             routine = self._scheduler.emit(task, len(self.checks))
             buffers = tuple(
                 self._block(routine.parameters) if buffer is PARAMETERS else addresses[buffer]
                 for buffer in routine.buffers
             )
             return Launch(routine.source, buffers, routine.scalars, routine.schedule, task.sites, task)
+        assert isinstance(task, Block)
         if task.counter is not None:
             return Loop(
                 task.counter, task.count, self.of(task.body), addresses[task.flag] if task.flag else None
@@ -199,7 +218,7 @@ def build_plan(
     results = {result.buffer for result in program.results}
     ordered, in_place = order_tasks(program.tasks, overwritable, results)
     if gpu:
-        ordered = list(gpu.prepared(ordered, program.inputs, results))
+        gpu.prepare(ordered, program.inputs)
         gpu.choose = judge and functools.partial(_timed_choice, judge, gpu, program.sizes)
 
     def staged(tasks: Sequence[Task]) -> tuple[Task, ...]:

@@ -23,7 +23,7 @@ import numpy as np
 
 from ..runtime.extents import Sizes
 from .expressions import Buffer, Index, load
-from .kernel import Block, Kernel, Store, Task, Transfer, relocate
+from .kernel import Block, Collective, Kernel, Store, Task, relocate
 
 _ROUNDS = 6  # Each relieves one peak, and adds at most one run of the kernels before it.
 _ALLOWANCES = 0.93 ** np.arange(1, 64)  # The shares of the idle bytes that a round tries to keep to.
@@ -61,7 +61,7 @@ class Order:
         spans = [
             (times[0], times[-1] + 1, weigh(buffer))
             for buffer, times in self.uses.items()
-            if times[0] < times[-1] or isinstance(steps[times[0]].original, Kernel)
+            if times[0] < times[-1] or not isinstance(steps[times[0]].original, Block)
         ]
         self.live = _coverage(spans, len(steps) + 1)  # Less what is private to a loop or a branch.
         self.peak = int(self.live.max())
@@ -86,7 +86,7 @@ def _coverage(spans: Sequence[tuple[int, int, int]], length: int) -> np.ndarray:
 
 def _can_fail(task: Task) -> bool:
     """Such tasks keep their order, and never run again."""
-    return isinstance(task, Block | Transfer) or task.check is not None
+    return task.can_fail or isinstance(task, Collective)
 
 
 def _constraints(steps: Sequence[_Step], inputs: Container[Buffer]) -> nx.DiGraph[int]:

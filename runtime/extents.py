@@ -136,6 +136,26 @@ def loop_counter(loop: int) -> Symbol:
     return _symbol("counter", loop)
 
 
+_loop_numbers = itertools.count()
+
+
+def new_counter() -> Symbol:
+    return loop_counter(next(_loop_numbers))
+
+
+def at_start(extent: Extent) -> Extent:
+    """Give an extent with every counter at 0. A length is greatest there, since only a last tile is short."""
+    if not any(atom.op == "counter" for atom in atoms_in([extent])):
+        return extent
+
+    def value(atom: Atom) -> Extent:
+        if atom.op not in OPERATIONS:
+            return 0 if atom.op == "counter" else Symbol({(atom,): 1})
+        return _operation(atom.op, *map(at_start, atom.args))
+
+    return sum(factor * product(map(value, atoms)) for atoms, factor in terms_of(extent).items())
+
+
 def less(a: Extent, b: Extent) -> Extent:
     gap = b - a
     return int(gap > 0) if isinstance(gap, int) else _operation("less", a, b)

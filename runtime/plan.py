@@ -52,6 +52,7 @@ class PoolSchedule:
     tasks: Extent
     work: Extent  # Roughly the cycles that one core would need: small launches stay on one thread.
     scratch_bytes: Extent = 0  # For each thread.
+    members: tuple[Source, ...] = ()  # Kernels that this one calls. Their addresses follow its scalars.
 
 
 @dataclass(frozen=True)
@@ -251,3 +252,9 @@ def launches_in(steps: Sequence[Step]) -> Iterator[Launch]:
 
 def library_calls_in(steps: Sequence[Step]) -> Iterator[LibraryCall]:
     return (step for step in work_in(steps) if isinstance(step, LibraryCall))
+
+
+def sources_in(steps: Sequence[Step]) -> Iterator[Source]:
+    for launch in launches_in(steps):
+        yield launch.source
+        yield from launch.schedule.members if isinstance(launch.schedule, PoolSchedule) else ()

@@ -15,6 +15,7 @@ class CpuTarget:
     registers: int
     l1_bytes: int
     l2_bytes: int  # One core's share.
+    cores: int = 1  # That share a launch. It guides how work is cut, and never changes a result.
 
 
 @dataclass(frozen=True)

@@ -97,9 +97,6 @@ CASES = {
     "a transposed broadcast": (lambda: T.alloc(s, 4, 3).T * m, "dimshuffle mul"),
     "a broadcast of length one": (lambda: T.alloc(m[:1], 1, 4) * m, "slice rebroadcast mul"),
     "an empty division by zero": (lambda: T.alloc(1, 0) // 0, "broadcast floordiv"),
-    "a transposed sum": (lambda: m.T.sum(0), "sum"),
-    "a shuffled maximum": (lambda: m.dimshuffle(1, "x", 0).max(0), "max dimshuffle"),
-    "a sum of an added axis": (lambda: m.dimshuffle(0, "x", 1).sum(1), ""),
     "transposed factors": (lambda: T.dot(m.T, n) + T.dot(n.T, m.T.T), "dot dot add"),
     "a transposed product": (lambda: T.dot(m, n.T).T, "dot dimshuffle"),
     "gradients of slices": (

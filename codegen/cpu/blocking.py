@@ -45,7 +45,7 @@ def _even_share(count: int, most: int, multiple: int = 1) -> int:
 
 
 def choose_blocks(
-    kernel: Kernel, tile: Tile, target: CpuTarget, sizes: Sizes, steady: Container[Load]
+    kernel: Kernel, tile: Tile, target: CpuTarget, sizes: Sizes, steady: Container[Load], is_shared: bool
 ) -> Blocks:
     def count(extent: Extent, if_unknown: int) -> int:
         return extent if isinstance(extent, int) else max(sizes(extent), if_unknown)
@@ -58,7 +58,7 @@ def choose_blocks(
     batches = count(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)), 1)
     step_bytes = step_points * tile.width * size
     tile_cycles = steps * step_points * tile.height * tile.vectors // 2
-    tasks = max(batches * row_tiles * panels * tile_cycles // _TASK_CYCLES, 2)
+    tasks = max(batches * row_tiles * panels * tile_cycles // _TASK_CYCLES, 2) if is_shared else 1
     strip_panels = target.l1_bytes // (4 * tile.height * tile.width * size)  # Whose sums stay in L1.
 
     scalar_bytes = abs(sizes(tile.scalars.index.stride(last))) * size
@@ -67,7 +67,11 @@ def choose_blocks(
     )
     single, updates = not tile.batch_axes(kernel), bool(set(kernel.reads) & set(kernel.writes))
     reused = tile.panels in steady or (row_tiles >= 32 and not (updates and panels > 2))
-    if single and reused and steps * step_bytes * panels <= target.l2_bytes * 5 // 8:
+    if (
+        (single or tile.panels in steady)
+        and reused
+        and steps * step_bytes * panels <= target.l2_bytes * 5 // 8
+    ):
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
         columns = _even_share(panels, strip_panels) * tile.width
         return Blocks(
@@ -99,7 +103,7 @@ def choose_blocks(
         rows=block_tiles * tile.height,
         columns=block_panels * tile.width,
         depth=depth,
-        packing="ahead" if single and tile.panels in steady else "edge" if edge else "task",
+        packing="ahead" if tile.panels in steady else "edge" if edge else "task",
         packs_scalars="" if not can_pack_scalars else "ahead" if often else "task",
         rows_first=False,
     )

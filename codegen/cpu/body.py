@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from ..routine import KERNEL_NAME, Arguments, Routine
 from .vectors import VectorDialect
 
 _PARAMETERS = "void **buffers, const int64_t *scalars, int64_t begin, int64_t end, char *scratch"
+_FEW_STORES = 6
 _LESSER = "static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }"
 
 
@@ -159,24 +161,49 @@ class Body:
         return f"({self.arguments.buffer(access.buffer)} + {self.offset(access.index)})"
 
     def store(self, stores: Sequence[Store]) -> None:
-        """Every value is computed before any is stored, since a store may overwrite what another reads."""
+        """Every value is computed before any is stored, if a store may overwrite what another reads."""
+        pending = in_order((store.value for store in stores), self._values.__contains__)
+        written = {store.buffer for store in stores}
+        if len(stores) > _FEW_STORES and not any(
+            isinstance(x, Load) and x.buffer in written for x in pending
+        ):
+            self._store_eagerly(stores, pending)
+            return
         for store in stores:
             self.value(store.value)
         for store in stores:
-            target, is_vector = store.target, self.vector_axis in store.target.axes
-            text = self.vector(store.value) if is_vector else self.value(store.value).text
-            address = self.address(target)
-            if store.mode == "add":
-                old = self._vector_load(target) if is_vector else f"{address}[0]"
-                text = self.apply("add", target, old, text, is_vector)
-            if not is_vector:
-                self.line(f"{address}[0] = {text};")
-            elif (stride := self._lane_stride(target.index)) == 1:
-                self.line(self.vectors.store(target.dtype, address, text, self.tail))
-            else:
-                self.line(
-                    self.vectors.store_strided(target.dtype, address, self.extent(stride), text, self.tail)
-                )
+            self._store(store)
+
+    def _store_eagerly(self, stores: Sequence[Store], expressions: Sequence[Expr]) -> None:
+        """Use each value as soon as it is there, so that few are held at once. Compilers keep our order."""
+        users: dict[Expr, list[Expr | Store]] = defaultdict(list)
+        for expr in expressions:
+            for operand in set(() if expr in self._values else expr.operands):
+                users[operand].append(expr)
+        for store in stores:
+            users[store.value].append(store)
+        for expr in sorted(expressions, key=lambda expr: bool(expr.axes)):
+            ready: list[Expr | Store] = [expr]
+            while ready:
+                if isinstance(item := ready.pop(), Store):
+                    self._store(item)
+                elif all(operand in self._values for operand in item.operands) or item is expr:
+                    self.value(item)
+                    ready += reversed(users.pop(item, ()))
+
+    def _store(self, store: Store) -> None:
+        target, is_vector = store.target, self.vector_axis in store.target.axes
+        text = self.vector(store.value) if is_vector else self.value(store.value).text
+        address = self.address(target)
+        if store.mode == "add":
+            old = self._vector_load(target) if is_vector else f"{address}[0]"
+            text = self.apply("add", target, old, text, is_vector)
+        if not is_vector:
+            self.line(f"{address}[0] = {text};")
+        elif (stride := self._lane_stride(target.index)) == 1:
+            self.line(self.vectors.store(target.dtype, address, text, self.tail))
+        else:
+            self.line(self.vectors.store_strided(target.dtype, address, self.extent(stride), text, self.tail))
 
     def scalar_declarations(self) -> list[str]:
         return [

@@ -11,20 +11,24 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
+import numpy as np
+
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up, smaller
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..costs import total_cost
-from ..expressions import Fold, cast, identity_of
+from ..expressions import Call, Fold, cast, identity_of
 from ..kernel import Check, Kernel, Store
 from ..routine import STATUS, Routine
 from .body import Body, can_repeat, lanes_for
 from .sorting import argsort_rows, sorting_scratch
 from .spills import spill_scratch, spilling
+from .vectors import VectorDialect
 
 _TASK_POINTS = 1024  # Enough to outweigh finding a task's place.
 _FEW_POINTS = 16  # So many rows can be read side by side, each for one vector at a time.
 _STRIP = 1024  # Elements whose totals are kept at once, for more rows than that.
+_POINTS_AT_ONCE = 8
 _LINE_ELEMENTS = 16  # Tasks are cut between cache lines.
 
 
@@ -130,30 +134,69 @@ def _one_outer_point(body: Body, kernel: Kernel, check_number: int) -> None:
 
 
 def _one_strip(body: Body, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
-    """The inner loops go outside the vectors, so that memory is read in order. Totals wait in an array."""
-    vectors, (folds, stores) = body.vectors, work_of_pass(kernel, 0)
-    totals = {}
-    for number, fold in enumerate(folds):
-        body.line(f"{vectors.type(fold.dtype)} totals{number}[{_STRIP // vectors.lanes}];")
-        with body.loop("at", f"{stop} - {start}", step=vectors.lanes):
-            body.line(
-                f"totals{number}[at / {vectors.lanes}] = {vectors.literal(identity_of(fold.op, fold.dtype))};"
-            )
-        totals[fold] = f"totals{number}[(uint64_t)(i{body.vector_axis} - {start}) / {vectors.lanes}]"
+    """The inner loops go outside the vectors, so that memory is read in order."""
     with spilling(body, kernel, start, stop) as after_point, each_point(body, kernel, sorted(kernel.inner)):
         for _ in body.vector_steps(start, stop, length):
-            _accumulate(body, totals)
-            body.store(stores)
+            body.store(kernel.stores)
         after_point()
+
+
+def _sums_in_halves(kernel: Kernel) -> bool:
+    """Say whether nothing in the inner loops is wider than float32, but for the totals of float32 terms."""
+    inside = [
+        e for e in (*kernel.expressions, *(store.target for store in kernel.stores)) if e.axes & kernel.inner
+    ]
+    is_narrow = all(np.dtype(expr.dtype).itemsize <= 4 for expr in inside)
+    return is_narrow and all(fold.args[0].dtype == "float32" and not fold.running for fold in kernel.folds)
+
+
+def _strip_of_sums(body: Body, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
+    """As `_one_strip`. The totals wait in arrays, and are in registers for a few points at a time."""
+    vectors, (folds, stores) = body.vectors, work_of_pass(kernel, 0)
+    half = VectorDialect(body.helpers, vectors.target, vectors.lanes // 2)
+    pieces: dict[Fold, tuple[VectorDialect, list[str]]] = {}
+    for number, fold in enumerate(folds):
+        is_wide = np.dtype(fold.dtype).itemsize * vectors.lanes > vectors.target.vector_bytes
+        body.line(f"{vectors.storage_type(fold.dtype)} totals{number}[{_STRIP}];")
+        with body.loop("at", f"{stop} - {start}", step=vectors.lanes):
+            identity = vectors.literal(identity_of(fold.op, fold.dtype))
+            body.line(vectors.store(fold.dtype, f"totals{number} + at", identity))
+        place = f"totals{number} + (i{body.vector_axis} - {start})"
+        pieces[fold] = (half, [place, f"{place} + {half.lanes}"]) if is_wide else (vectors, [place])
+    *slow, last = sorted(kernel.inner)
+    with each_point(body, kernel, slow):
+        end = inner_length(body, kernel, last)
+        with body.loop("first", end, step=_POINTS_AT_ONCE):
+            for _ in body.vector_steps(start, stop, length):
+                held = {
+                    fold: [
+                        body.declare(own.type(fold.dtype), own.load(fold.dtype, place)) for place in places
+                    ]
+                    for fold, (own, places) in pieces.items()
+                }
+                with body.loop(f"i{last}", f"lesser(first + {_POINTS_AT_ONCE}, {end})", "first", axes=[last]):
+                    _accumulate(body, {fold: names[0] for fold, names in held.items() if len(names) == 1})
+                    for fold, names in held.items():
+                        terms = vectors.widen_halves(body.vector(fold.args[0])) if len(names) == 2 else ()
+                        for total, term in zip(names, terms, strict=False):
+                            both = half.call(Call(fold.dtype, fold.op, (fold, fold)), [total, term])
+                            body.line(f"{total} = {both};")
+                    body.store(stores)
+                for fold, (own, places) in pieces.items():
+                    for place, total in zip(places, held[fold], strict=True):
+                        body.line(own.store(fold.dtype, place, total))
     for _ in body.vector_steps(start, stop, length) if outer_stores(kernel) else ():
-        for fold, total in totals.items():
-            body.define(fold, total, is_vector=True)
+        for fold, (_, places) in pieces.items():
+            body.define(fold, vectors.load(fold.dtype, places[0]), is_vector=True)
         body.store(outer_stores(kernel))
 
 
 def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
     along = _vector_axis(kernel)
-    body = Body(target, lanes_for(kernel, along, target), along)
+    points = product(kernel.shape[kernel.outer :])
+    by_strips = kernel.passes == 1 and not (isinstance(points, int) and points <= _FEW_POINTS)
+    is_narrow = by_strips and along is not None and _sums_in_halves(kernel) and kernel.folds
+    body = Body(target, target.vector_bytes // 4 if is_narrow else lanes_for(kernel, along, target), along)
     others = [axis for axis in range(kernel.outer) if axis != along]
     if along is None:
         tasks = product(kernel.shape[axis] for axis in others)
@@ -169,8 +212,6 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
         )
 
     length, lanes = kernel.shape[along], body.vectors.lanes
-    points = product(kernel.shape[kernel.outer :])
-    by_strips = kernel.passes == 1 and not (isinstance(points, int) and points <= _FEW_POINTS)
     run = round_up(ceil_div(_TASK_POINTS, larger(points, 1)), _LINE_ELEMENTS)
     if by_strips:
         alone = isinstance(length, int) and not others
@@ -187,7 +228,7 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
             start = body.declare("const int64_t", f"run * {body.extent(run)}")
             stop = body.declare("const int64_t", f"lesser({start} + {body.extent(run)}, {stop})")
         if by_strips:
-            _one_strip(body, kernel, start, stop, last_run)
+            (_strip_of_sums if kernel.folds else _one_strip)(body, kernel, start, stop, last_run)
         else:
             for _ in body.vector_steps(start, stop, last_run, can_repeat(kernel)):
                 _one_outer_point(body, kernel, check_number)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from ...runtime.extents import ceil_div
+from ...runtime.extents import ceil_div, product
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..routine import Routine
@@ -120,8 +120,7 @@ def _all_strips(kernel: Tiled, target: CpuTarget) -> Routine:
         body.line(f"const int64_t depth = lesser({_STRIP_STEPS}, {steps} - done);")
         packer.find_operand("left", tile.scalars, "done")
         with body.loop("top", body.extent(packer.rows), step=tile.height):
-            place = f"{body.arguments.buffer(kernel.strips)} + top * {steps} + done * {tile.height}"
-            body.line(f"{packer.element} *strip = {place};")
+            body.line(f"{packer.element} *strip = {packer.place_of_strip()};")
             body.line(f"const {packer.element} *rows[{tile.height}];")
             with body.loop("r", tile.height):
                 packer.find_row("r")
@@ -135,10 +134,14 @@ def _all_panels(kernel: Tiled, target: CpuTarget) -> Routine:
     assert kernel.packed
     tile, body = kernel.tile, Body(target, kernel.tile.lanes, None)
     packer, destination = Packer(kernel, body), body.arguments.buffer(kernel.packed)
+    counts = {f"i{axis}": kernel.shape[axis] for axis in kernel.packed_axes}
+    counts["panel"] = ceil_div(packer.columns, tile.width)
     with body.tasks():
-        packer.find_columns(f"task * {tile.width}", tile.width)
+        body.unravel("task", counts)
+        packer.find_columns(f"panel * {tile.width}", tile.width)
         packer.find_operand("source", tile.panels, "0")
         body.line(f"const int64_t depth = {body.extent(kernel.steps)};")
-        body.line(f"{packer.element} *packed = {destination} + task * {body.extent(kernel.panel_size)};")
+        place = f"{body.offset(kernel.packed_index)} + panel * {body.extent(kernel.panel_size)}"
+        body.line(f"{packer.element} *packed = {destination} + {place};")
         packer.pack()
-    return body.routine(PoolSchedule(ceil_div(packer.columns, tile.width), kernel.packed.size // 2))
+    return body.routine(PoolSchedule(product(counts.values()), kernel.packed.size // 2))

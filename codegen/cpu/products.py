@@ -15,7 +15,7 @@ import numpy as np
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
-from ..routine import KERNEL_NAME, Routine
+from ..routine import Routine
 from .body import Body, can_repeat, lanes_for
 from .packing import Packer
 from .register_tile import RegisterTile
@@ -29,18 +29,32 @@ class _Product(Writer):
         super().__init__(kernel, body)
         self.register_tile = RegisterTile(kernel, body)
         rest = self.columns % self.tile.width
-        self.edge_vectors = (
-            -(-rest // self.tile.lanes) if isinstance(rest, int) and rest else self.tile.vectors
-        )
+        vectors = -(-rest // self.tile.lanes) if isinstance(rest, int) and rest else self.tile.vectors
+        is_ragged = kernel.stores_directly and self.columns % self.tile.lanes != 0
+        self.forms = [
+            (self.tile.vectors, False),
+            (vectors, is_ragged or (kernel.stores_directly and not isinstance(rest, int))),
+        ]
+
+    def place_of_sums(self) -> str:
+        """Give the start of row `r` of the strip's sums."""
+        kernel, columns = self.kernel, self.blocks.columns
+        if not kernel.stores_directly:
+            return f"block_sums + ({'' if kernel.in_one_block else 'top - first_row + '}r) * {columns}"
+        target, axes = kernel.stores[0].target, [*self.tile.batch_axes(kernel), *self.tile.row_axes]
+        place = self.offset(target, axes, with_start=True)
+        return f"{self.body.arguments.buffer(target.buffer)} + {place} + start"
 
     def point_at_rows(self) -> None:
         """Rows beyond the last repeat it: their sums are computed, and never stored."""
         body, tile = self.body, self.tile
         body.line(f"const {self.element} *rows[{tile.height}];")
+        body.line(f"{self.element} *sums[{tile.height}];")
         extremes = [[body.declare("int64_t", far) for far in ("1LL << 62", "-1")] for _ in tile.bounds]
         with body.loop("r", tile.height):
             self.find_row("r")
             body.line(f"rows[r] = left + {self.offset(tile.scalars, tile.row_axes)};")
+            body.line(f"sums[r] = {self.place_of_sums()};")
             for bound, (least, most) in zip(tile.bounds, extremes, strict=True):
                 place = body.offset(bound.place)
                 body.line(f"{least} = lesser({least}, {place}), {most} = -lesser(-{most}, -({place}));")
@@ -85,7 +99,7 @@ class _Product(Writer):
         assert kernel.dot
         with body.loop("r", tile.height, axes=tile.row_axes):
             body.line(f"if (!({self.find_row('r')})) break;")
-            body.line(f"const {self.element} *row = sums + r * {self.blocks.columns};")
+            body.line(f"const {self.element} *row = sums[r];")
             if tile.column_axis is None:
                 body.define(kernel.dot, "row[0]", is_vector=False)
                 body.store(kernel.stores)
@@ -101,24 +115,34 @@ class _Product(Writer):
         body, tile, blocks, kernel = self.body, self.tile, self.blocks, self.kernel
         self.point_at_rows()
         if kernel.strips:
-            place = f"top * {body.extent(kernel.steps)} + done * {tile.height}"
-            body.line(f"rows[0] = {body.arguments.buffer(kernel.strips)} + {place};")
+            body.line(f"rows[0] = {self.place_of_strip()};")
         elif blocks.packs_scalars:
             Packer(kernel, body).pack_scalars()
             body.line("rows[0] = strip;")
-        earlier = "0" if kernel.in_one_block else f"(top - first_row) * {blocks.columns}"
-        body.line(f"{self.element} *sums = block_sums + {earlier};")
+        resumes = kernel.stores[0].mode == "resume"
+        if resumes and not kernel.stores_directly:
+            self.fetch_sums()
         panel, stride = f"packed + p * {body.extent(kernel.panel_size)}", str(tile.width)
         if blocks.packing == "edge":
             panel = f"p < whole_panels ? source + p * {tile.width} : {panel}"
             stride = f"p < whole_panels ? {body.extent(tile.panels.index.stride(self.inner[0]))} : {stride}"
-        arguments = f"(scalars, rows, {panel}, {stride}, sums + p * {tile.width}, range, done > 0);"
+        resume = "1" if resumes else "done > 0"
+        arguments = f"(scalars, rows, {panel}, {stride}, sums, p * {tile.width}, width, range, {resume});"
         with body.loop("p", "panels"):
             self.prefetch_epilogue()
-            whole, edge = (f"{KERNEL_NAME}_tile{n}{arguments}" for n in (tile.vectors, self.edge_vectors))
+            whole, edge = (f"{RegisterTile.name(*form)}{arguments}" for form in self.forms)
             body.line(whole if whole == edge else f"if (p < whole_panels) {whole} else {edge}")
-        with body.block(f"if (done + depth >= {body.extent(kernel.steps)})"):
-            self.epilogue()
+        if not kernel.stores_directly:
+            with body.block(f"if (done + depth >= {body.extent(kernel.steps)})"):
+                self.epilogue()
+
+    def fetch_sums(self) -> None:
+        body, tile, target = self.body, self.tile, self.kernel.stores[0].target
+        with body.block("if (done == 0)"), body.loop("r", tile.height):
+            self.find_row("r")
+            column = "column" if tile.column_axis is None else f"i{tile.column_axis}"
+            with body.loop(column, "start + width", start="start"):
+                body.line(f"sums[r][{column} - start] = {body.address(target)}[0];")
 
     def one_task(self) -> None:
         body, tile, blocks, kernel = self.body, self.tile, self.blocks, self.kernel
@@ -130,6 +154,7 @@ class _Product(Writer):
             self.find_operand("left", tile.scalars, "done")
             if kernel.packed:
                 place = f"start / {tile.width} * {body.extent(kernel.panel_size)}"
+                place += f" + {body.offset(kernel.packed_index)}"
                 place += f" + done * {body.extent(kernel.step_points * tile.width)}"
                 body.line(f"const {self.element} *packed = {body.arguments.buffer(kernel.packed)} + {place};")
             else:
@@ -146,10 +171,12 @@ class _Product(Writer):
 
     def routine(self) -> Routine:
         body, kernel, tile, blocks = self.body, self.kernel, self.tile, self.blocks
-        tiles = "".join(map(self.register_tile.function, sorted({tile.vectors, self.edge_vectors})))
+        tiles = "".join(self.register_tile.function(*form) for form in sorted(set(self.forms)))
         areas = {
             "packed": 0 if kernel.packed else blocks.columns // tile.width * kernel.panel_size,
-            "block_sums": blocks.columns * (tile.height if kernel.in_one_block else blocks.rows),
+            "block_sums": blocks.columns
+            * (tile.height if kernel.in_one_block else blocks.rows)
+            * (not kernel.stores_directly),
             "strip": blocks.depth * tile.height if blocks.packs_scalars == "task" else 0,
         }
         scratch: Extent = 0

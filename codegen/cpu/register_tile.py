@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -49,18 +50,29 @@ class RegisterTile(Writer):
                 loops.append(_Loop("0", self.body.extent(length), length, stride, steps))
         return loops
 
-    def function(self, vectors: int) -> str:
+    @staticmethod
+    def name(vectors: int, is_ragged: bool) -> str:
+        return f"{KERNEL_NAME}_{'edge' if is_ragged else 'tile'}{vectors}"
+
+    def function(self, vectors: int, is_ragged: bool) -> str:
+        """Write a tile of so many vectors. A ragged one touches no column of the sums from `width` on."""
         body, tile, dialect, dtype = self.body, self.tile, self.vectors, self.dtype
-        places = {
-            (row, column): f"sums + {row * self.blocks.columns + column * tile.lanes}"
-            for row in range(tile.height)
-            for column in range(vectors)
+        sums = {
+            (row, k): body.declare(self.vector, "{0}") for k in range(vectors) for row in range(tile.height)
         }
-        sums = {key: body.declare(self.vector, "{0}") for key in places}
-        if not self.kernel.in_one_block:
+
+        def each_sum(statement: Callable[[str, str, str | None], str]) -> None:
+            for k in range(vectors):
+                left = f"width - column - {k * tile.lanes}"
+                is_whole = not is_ragged or (isinstance(self.columns, int) and k < vectors - 1)
+                count = None if is_whole else f"lesser({left}, {tile.lanes})"
+                with body.block("" if is_whole else f"if ({left} > 0)"):
+                    for row in range(tile.height):
+                        body.line(statement(sums[row, k], f"sums[{row}] + column + {k * tile.lanes}", count))
+
+        if not self.kernel.in_one_block or self.kernel.stores[0].mode == "resume":
             with body.block("if (resume)"):
-                for key, place in places.items():
-                    body.line(f"{sums[key]} = {dialect.load(dtype, place)};")
+                each_sum(lambda total, place, count: f"{total} = {dialect.load(dtype, place, count)};")
         starts = (f"rows[0] + {r}" if self.blocks.packs_scalars else f"rows[{r}]" for r in range(tile.height))
         rows = [body.declare(f"const {self.element} *", start) for start in starts]
         loops = self._loops()
@@ -83,11 +95,11 @@ class RegisterTile(Writer):
                 for short_side, other in enumerate(held):
                     total = sums[(long, short_side) if by_rows else (short_side, long)]
                     body.line(f"{total} = {dialect.fma(dtype, passing, other, total)};")
-        for key, place in places.items():
-            body.line(dialect.store(dtype, place, sums[key]))
+        each_sum(lambda total, place, count: dialect.store(dtype, place, total, count))
         signature = (
-            f"static __attribute__((noinline)) void {KERNEL_NAME}_tile{vectors}(const int64_t *scalars, "
+            f"static __attribute__((noinline)) void {self.name(vectors, is_ragged)}(const int64_t *scalars, "
             f"const {self.element} *const *rows, const {self.element} *panel, int64_t stride, "
-            f"{self.element} *sums, const int64_t *range, int resume)"
+            f"{self.element} *const *restrict sums, int64_t column, int64_t width, "
+            "const int64_t *range, int resume)"
         )
         return function_text(signature, body.scalar_declarations() + body.take_lines())

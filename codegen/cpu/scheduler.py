@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from ...runtime.extents import Sizes, product
+from ...runtime.extents import Sizes, at_start, product
 from ...runtime.target import CpuTarget
 from ..axes import simplified
 from ..checks import split_check
 from ..expressions import Load
 from ..guards import Guarded
-from ..kernel import Kernel
+from ..kernel import Kernel, Nest
 from ..routine import Routine
 from ..splitting import is_long_product, part_length, split_reduction
 from .long_sums import split_product
 from .loops import emit_loops
+from .nests import emit_nest
 from .packing import emit_packing
 from .products import emit_product
 from .rows import emit_rows
@@ -24,24 +25,34 @@ _LONG_CHECK = 8192  # Points. A check runs one at a time, so more are first sear
 
 
 class CpuScheduler(Guarded):
-    def __init__(self, target: CpuTarget, sizes: Sizes) -> None:
+    def __init__(self, target: CpuTarget, sizes: Sizes, is_shared: bool = True) -> None:
+        """`is_shared` says that several threads run each kernel."""
         super().__init__(sizes)
-        self.target = target
+        self.target, self.is_shared = target, is_shared
 
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
-        is_long = kernel.dot is not None and self.holds(is_long_product(kernel))
+        is_long = kernel.dot is not None and self.holds(at_start(is_long_product(kernel)))
         parts = split_product(kernel, self.sizes, self.holds) if is_long else [kernel]
         return [stage for part in parts for stage in self._stages(simplified(part, self.sizes), is_steady)]
 
     def _stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         if kernel.dot:
-            return tiled_stages(kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)))
+            return tiled_stages(
+                kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)), self.is_shared
+            )
         if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:
             search, check = split_check(kernel)
             return [*split_reduction(search, part_length(search)), check]
         return split_reduction(kernel, part_length(kernel)) if kernel.divisible else [kernel]
 
-    def emit(self, kernel: Kernel, check_number: int) -> Routine:
+    def within_nest(self) -> CpuScheduler:
+        inner = CpuScheduler(self.target, self.sizes, is_shared=False)
+        inner.guards = self.guards
+        return inner
+
+    def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
+        if isinstance(kernel, Nest):
+            return emit_nest(kernel, self.target, lambda member: self.emit(member, 0))
         if isinstance(kernel, Tiled):
             return (emit_packing if kernel.prepares else emit_product)(kernel, self.target)
         if kernel.order == "interleaved":

@@ -8,8 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ...runtime.extents import Extent, Sizes, product, round_up
+from ...runtime.extents import Extent, Sizes, at_start, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
+from ..axes import dense_index
 from ..expressions import Buffer, Index, Load, load
 from ..kernel import Kernel, Store
 from .blocking import Blocks, choose_blocks
@@ -42,21 +43,49 @@ class Tiled(Kernel):
 
     @property
     def panel_size(self) -> Extent:
-        return (self.steps if self.packed else self.blocks.depth) * self.step_points * self.tile.width
+        return at_start(
+            (self.steps if self.packed else self.blocks.depth) * self.step_points * self.tile.width
+        )
+
+    @property
+    def packed_axes(self) -> list[int]:
+        """The batch axes along which the panels differ."""
+        return [axis for axis in self.tile.batch_axes(self) if axis in self.tile.panels.axes]
+
+    @property
+    def packed_index(self) -> Index:
+        """Where a batch's panels start, if they are packed ahead."""
+        panels = at_start(ceil_div(self.tile.columns(self), self.tile.width))
+        return dense_index(self.packed_axes, tuple(map(at_start, self.shape))) * (panels * self.panel_size)
+
+    @property
+    def stores_directly(self) -> bool:
+        """Whether the tile writes its sums straight to their place, since there is no epilogue."""
+        store, column = self.stores[0], self.tile.column_axis
+        is_plain = len(self.stores) == 1 and store.value is self.dot and store.mode != "add"
+        return (
+            is_plain
+            and column is not None
+            and store.target.index.stride(column) == 1
+            and not store.target.operands
+        )
 
     @property
     def in_one_block(self) -> bool:
         return isinstance(self.steps, int) and self.steps <= self.blocks.depth
 
 
-def tiled_stages(kernel: Kernel, target: CpuTarget, sizes: Sizes, steady: Container[Load]) -> list[Kernel]:
+def tiled_stages(
+    kernel: Kernel, target: CpuTarget, sizes: Sizes, steady: Container[Load], is_shared: bool
+) -> list[Kernel]:
     """The product, after a kernel for each operand that is packed ahead."""
     tile = choose_tile(kernel, target, sizes, steady)
-    blocks = choose_blocks(kernel, tile, target, sizes, steady)
+    blocks = choose_blocks(kernel, tile, target, sizes, steady, is_shared)
     depth = product(kernel.shape[kernel.outer :])
 
     def copy_of(operand: Load, length: Extent, multiple: int, when: str) -> Buffer | None:
-        size = round_up(length, multiple) * depth
+        batches = product(kernel.shape[axis] for axis in tile.batch_axes(kernel) if axis in operand.axes)
+        size = at_start(batches * round_up(length, multiple) * depth)
         return Buffer(operand.dtype, size, operand.buffer.site) if when == "ahead" else None
 
     packed = copy_of(tile.panels, tile.columns(kernel), tile.width, blocks.packing)
@@ -80,6 +109,12 @@ class Writer:
     def offset(self, access: Load, axes: Collection[int], with_start: bool = False) -> str:
         strides = tuple((axis, stride) for axis, stride in access.index.strides if axis in axes)
         return self.body.offset(Index(access.index.offset if with_start else 0, strides))
+
+    def place_of_strip(self) -> str:
+        """Give the address of the current strip of scalars, if they are packed ahead."""
+        assert self.kernel.strips
+        strips, steps = self.body.arguments.buffer(self.kernel.strips), at_start(self.kernel.steps)
+        return f"{strips} + top * {self.body.extent(steps)} + done * {self.tile.height}"
 
     def find_row(self, r: str) -> str:
         """Declare the row axes for row `r` of the strip, or for the last row. Gives a test of which."""

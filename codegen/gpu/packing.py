@@ -14,7 +14,7 @@ from typing import NamedTuple
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
 from ..expressions import Buffer
-from ..kernel import Block, Kernel, Task, Transfer
+from ..kernel import Block, Kernel, Task
 from .libraries import Delegated
 from .writer import Writer
 
@@ -74,7 +74,9 @@ class Packer:
                 inside = replace(task, body=self.packed(task.body), otherwise=self.packed(task.otherwise))
                 result += [*map(_as_one, launches), inside]
                 launches = []
-            elif isinstance(task, Transfer):  # Work that moved ahead of a start could not overlap with it.
+            elif not isinstance(
+                task, Kernel
+            ):  # Work that moved ahead of a collective could not overlap with it.
                 result += [*map(_as_one, launches), task]
                 launches = []
             elif (launch := self._earliest_room(task, launches)) is not None:
@@ -93,7 +95,7 @@ class Packer:
 
     def _find_uses(self, kernel: Kernel) -> _Uses:
         reads, amends = self._status(kernel)
-        amends |= {store.buffer for store in kernel.stores if store.mode != "fill"}
+        amends |= set(kernel.amends)
         return _Uses(reads | set(kernel.reads), amends, amends | set(kernel.writes))
 
     def _is_small(self, kernel: Kernel) -> bool:

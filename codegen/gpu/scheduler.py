@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
@@ -10,7 +10,7 @@ from ...runtime.target import GpuTarget
 from ..axes import simplified
 from ..expressions import Buffer, Load
 from ..guards import Guarded
-from ..kernel import Kernel, Task, kernels_in
+from ..kernel import Kernel, Nest, Task, kernels_in
 from ..routine import STATUS, Routine
 from ..splitting import is_long_product
 from .checks import check_stages, write_check
@@ -20,7 +20,6 @@ from .folds import fold_stages, write_folds
 from .libraries import Delegated, Delegation, delegation
 from .maps import write_map
 from .packing import Pack, Packer
-from .parts import rejoined
 from .products import Tile, product_stages, tiles_for, write_product
 from .running import running_stages, write_running
 from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatter, write_sorted_scatter
@@ -41,14 +40,9 @@ class GpuScheduler(Guarded):
         self._can_fail = False
         self._tile_ranks: dict[Kernel, int] = {}
 
-    def prepared(
-        self, tasks: Sequence[Task], inputs: Collection[Buffer], results: Container[Buffer]
-    ) -> Sequence[Task]:
+    def prepare(self, tasks: Sequence[Task], inputs: Collection[Buffer]) -> None:
         """Looks at the whole program, before `stages`."""
         self._inputs, self._can_fail = frozenset(inputs), any(kernel.check for kernel in kernels_in(tasks))
-        if not self.target.libraries:
-            return tasks
-        return rejoined(tasks, results, lambda kernel: self._is_worthwhile(self._delegation(kernel)))
 
     def packed(self, tasks: Sequence[Task], keep_order: bool) -> tuple[Task, ...]:
         """After `stages`."""
@@ -62,7 +56,11 @@ class GpuScheduler(Guarded):
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> list[Kernel]:
         return self._product_stages(kernel) if kernel.dot else self._own_stages(kernel)
 
-    def emit(self, kernel: Kernel, check_number: int) -> Routine:
+    def within_nest(self) -> GpuScheduler:
+        return self
+
+    def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
+        assert isinstance(kernel, Kernel)
         return self._written(kernel, check_number).finish()
 
     def _delegation(self, kernel: Kernel) -> Delegation | None:

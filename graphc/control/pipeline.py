@@ -13,6 +13,7 @@ from ..ops.elemwise import Elemwise
 from ..ops.slicing import WHOLE, Slice
 from ..ops.views import Rebroadcast, rebroadcast
 from ..rewrite import optimize
+from ..rewrite.sums import factor_sums
 from ..runtime.extents import Extent, Shape
 from ..stability import stabilize
 from .bodies import SIZE_ERRORS
@@ -32,7 +33,7 @@ def prepare(outputs: Sequence[Variable]) -> list[Variable]:
             return node.outputs
         return node.op.with_bodies(node, lambda results, _: prepare(results))
 
-    outputs = merge_callbacks(expand_markers(stabilize(inline(outputs))))
+    outputs = merge_callbacks(expand_markers(factor_sums(stabilize(inline(outputs)))))
     outputs, lifted = lift_callbacks(rebuild(outputs, change=in_loop))
     return enclose_branches([*outputs, *lifted])[: len(outputs)]
 

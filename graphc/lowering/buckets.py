@@ -19,7 +19,7 @@ import numpy as np
 
 from ..codegen.axes import dense_index
 from ..codegen.expressions import Buffer, Index, call, const, load
-from ..codegen.kernel import Task, Transfer
+from ..codegen.kernel import Collective, Task
 from ..control.bodies import read_under
 from ..graph.op import Facts
 from ..graph.shapes import Inferred
@@ -40,7 +40,7 @@ _MOST_BUCKETS = 8  # Only the last has nothing to overlap with.
 @dataclass
 class Place:
     view: Formula
-    start: Transfer | None  # For the member that completes its bucket.
+    start: Collective | None  # For the member that completes its bucket.
 
 
 def _turn(node: Apply) -> int:
@@ -88,7 +88,7 @@ def places_in_buckets(outputs: Sequence[Variable], known: Inferred, facts: Facts
         offsets = [0, *itertools.accumulate(round_up(product(shape), line) for shape in shapes)]
         buffer = Buffer(dtype, offsets[-1], members[0].site)
         sites = tuple(dict.fromkeys(node.site for node in members if node.site))
-        start = Transfer.of("start", Bucket(dtype, _turn(members[0]), shapes), buffer, sites)
+        start = Collective("start", Bucket(dtype, _turn(members[0]), shapes), buffer, sites)
         for node, shape, offset in zip(members, shapes, offsets, strict=False):
             view = Formula(shape, load(buffer, dense_index(range(len(shape)), shape) + Index(offset)))
             places[node.output] = Place(view, start if node is members[-1] else None)
@@ -106,10 +106,10 @@ def mean_over_ranks(low: Lowering, node: Apply) -> Formula:
 def with_waits(tasks: Sequence[Task]) -> list[Task]:
     """Each as late as it can be. A bucket that this rank never reads is still needed by the others."""
     result: list[Task] = []
-    waits: dict[Buffer, Transfer] = {}
+    waits: dict[Buffer, Collective] = {}
     for task in tasks:
         result += [waits.pop(buffer) for buffer in task.reads if buffer in waits] if waits else []
         result.append(task)
-        if isinstance(task, Transfer):
-            waits[task.buffer] = Transfer.of("wait", task.bucket, task.buffer, task.sites)
+        if isinstance(task, Collective):
+            waits[task.buffer] = Collective("wait", task.bucket, task.buffer, task.sites)
     return [*result, *waits.values()]

@@ -8,8 +8,9 @@ from typing import Literal
 
 from ..codegen.axes import arranged, by_stride
 from ..codegen.costs import total_cost
-from ..codegen.expressions import Buffer, Call, Combiner, Expr, Fold, Load, call, cast, const, identity_of
+from ..codegen.expressions import Buffer, Call, Combiner, Expr, Fold, call, cast, const, identity_of
 from ..codegen.kernel import Check, Kernel, Store, Task
+from ..codegen.origins import join_sites
 from ..codegen.splitting import PART_POINTS
 from ..graph.op import Facts
 from ..graph.types import FLOATS
@@ -17,7 +18,6 @@ from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
 from ..runtime.target import Target
 from .formulas import Formula
-from .origins import join_sites
 
 _FREE_COST = 2  # Arithmetic this cheap is repeated rather than stored.
 _FREE_SCALAR_COST = 16  # The same for a single number, which a kernel computes outside its loops.
@@ -59,9 +59,8 @@ class Builder:
 
     def write(self, target: Formula, value: Formula, mode: Literal["fill", "set", "add"] = "fill") -> Kernel:
         """Store `value` at each element of `target`, which is a view of a buffer."""
-        assert isinstance(target.expr, Load)
         return self.add(
-            Kernel(target.shape, len(target.shape), (Store(target.expr, value.expr, mode),)), value
+            Kernel(target.shape, len(target.shape), (Store(target.access, value.expr, mode),)), value
         )
 
     def layout_of(self, formula: Formula) -> list[int]:
@@ -121,12 +120,11 @@ class Builder:
             return replace(moved, shape=kept)
         value = cast(fold_of(op, moved.expr, range(outer, len(order))), formula.dtype)
         target = self.allocate(formula.dtype, kept, [axis for axis in self.layout_of(moved) if axis < outer])
-        assert isinstance(target.expr, Load)
         points = product(moved.shape)
         kernel = Kernel(
             moved.shape,
             outer,
-            (Store(target.expr, value),),
+            (Store(target.access, value),),
             order="interleaved" if interleaved and inner[-1] != 1 else "sequential",
             divisible=divisible and inner[0] != 1 and not (isinstance(points, int) and points <= PART_POINTS),
         )
@@ -140,9 +138,8 @@ class Builder:
         if 0 in shape[outer:]:
             self.write(target, Formula(target.shape, const(0, target.dtype)))
         elif summed and target.dtype in FLOATS:
-            assert isinstance(target.expr, Load)
             total = Fold(target.dtype, "dot", (left.expr, right.expr), summed, False)
-            self.add(Kernel(shape, outer, (Store(target.expr, total),), precision=precision))
+            self.add(Kernel(shape, outer, (Store(target.access, total),), precision=precision))
         else:
             terms = Formula(shape, call("mul", left.expr, right.expr))
             self.write(
@@ -155,9 +152,8 @@ class Builder:
             return Formula(formula.shape, const(0, dtype)) if op == "argsort" else formula
         target = self.allocate(dtype, formula.shape, self.layout_of(formula))
         (place, _), (moved, order) = (self.along_inner_axes(f, [axis]) for f in (target, formula))
-        assert isinstance(place.expr, Load)
         value = cast(fold_of(op, moved.expr, [len(order) - 1], running=True), dtype)
-        self.add(Kernel(moved.shape, len(order) - 1, (Store(place.expr, value),)), formula)
+        self.add(Kernel(moved.shape, len(order) - 1, (Store(place.access, value),)), formula)
         return target
 
     def check(self, shape: Shape, check: Check) -> None:

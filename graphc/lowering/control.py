@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
 from ..codegen.expressions import Buffer, Index, Position, const
+from ..codegen.fuse import fused
+from ..codegen.fuse.fusion import with_siblings_joined
 from ..codegen.kernel import Block, Check, Task, relocate
 from ..control.bodies import SIZE_ERRORS
 from ..control.branches import Cond
@@ -15,12 +16,10 @@ from ..control.loops import Scan
 from ..control.pipeline import Optimised
 from ..graph.shapes import Inferred
 from ..graph.variable import Apply, Variable
-from ..runtime.extents import Extent, Shape, loop_counter, product
+from ..runtime.extents import Extent, Shape, new_counter, product
 from .formulas import Formula
-from .fusion import fuse, with_siblings_joined
 from .walker import Lowering
 
-_loop_numbers = itertools.count()
 _optimised_branches: WeakKeyDictionary[Apply, dict[tuple[Variable, ...], Optimised]] = WeakKeyDictionary()
 
 
@@ -45,8 +44,8 @@ class _Body(Lowering):
         self.homes[buffer] = home, offset
 
     def finish(self) -> tuple[Task, ...]:
-        fused = with_siblings_joined(fuse(self.tasks, self.homes, self.facts.value))
-        return tuple(relocate(task, self.homes) for task in fused)
+        tasks = fused(self.tasks, self.homes, self.target, self.facts.value, self.facts.holds)
+        return tuple(relocate(task, self.homes) for task in with_siblings_joined(tasks))
 
 
 def _computed(low: Lowering, x: Variable) -> Formula:
@@ -79,7 +78,7 @@ class _LoopLowering:
 
     def __init__(self, low: Lowering, node: Apply, op: Scan, steps: Extent) -> None:
         self.low, self.op, self.steps = low, op, steps
-        self.counter = loop_counter(next(_loop_numbers))
+        self.counter = new_counter()
         self.row = steps - 1 - self.counter if op.reverse else self.counter
         shapes = [low.shape(x) for x in node.inputs]
         self.body = _Body(low, op.infer_step(shapes, low.known.sizes(node), low.facts))

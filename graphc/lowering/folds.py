@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..codegen.expressions import Combiner, Index, Position, call, compare, const, identity_of
+from ..codegen.origins import join_sites
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Variable
 from ..ops.contraction import Contract
 from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
 from .formulas import Formula
 from .layouts import layout_of
-from .origins import join_sites
 from .walker import Lowering
 
 _COMBINERS: dict[str, Combiner] = {

@@ -39,6 +39,12 @@ class Formula:
         return [expr for expr in in_order([self.expr]) if isinstance(expr, Load)]
 
     @property
+    def access(self) -> Load:
+        """The load of a formula that is a view of memory."""
+        assert isinstance(self.expr, Load)
+        return self.expr
+
+    @property
     def is_strided(self) -> bool:
         """Whether it reads memory at linear indices, and does no more."""
         return isinstance(self.expr, Load) and not self.expr.index.lookups

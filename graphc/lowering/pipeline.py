@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..codegen.expressions import Buffer
+from ..codegen.fuse import fused
 from ..codegen.planning import Program, Result
 from ..control.branches import Cond
 from ..control.loops import Scan
@@ -20,7 +21,6 @@ from ..runtime.extents import product
 from ..runtime.target import Target
 from . import buckets, checks, control, convolution, folds, lookups, maps, random, slices, windows
 from .formulas import Formula
-from .fusion import fuse
 from .walker import Lowering, Rule
 
 RULES: dict[type[Op], Rule] = {
@@ -84,5 +84,7 @@ def lower(
         results.append(
             Result(buffer, formula.shape, old, old is not None and known.shapes[inputs[old]] == formula.shape)
         )
-    tasks = fuse(buckets.with_waits(low.tasks), {result.buffer for result in results}, facts.value)
+    tasks = fused(
+        buckets.with_waits(low.tasks), {r.buffer for r in results}, target, facts.value, facts.holds
+    )
     return Program(buffers, tasks, results, list(facts.guards), facts.value)

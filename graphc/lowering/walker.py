@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from ..codegen.expressions import Buffer, const
+from ..codegen.origins import Origin, join_sites
 from ..control.bodies import data_inputs
 from ..graph.op import Facts, Op
 from ..graph.shapes import Inferred
@@ -18,7 +19,6 @@ from ..runtime.target import Target
 from .builder import Builder
 from .formulas import Formula
 from .layouts import Layout, result_layout
-from .origins import Origin, join_sites
 
 if TYPE_CHECKING:
     from .buckets import Place

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 from ..codegen.expressions import Const
 from ..codegen.gpu.packing import Pack
 from ..codegen.gpu.products import PartialProduct
-from ..codegen.kernel import Kernel
+from ..codegen.kernel import Kernel, Nest, kernels_in
+from ..codegen.origins import nodes_at
 from ..codegen.planning import build_plan
 from ..control.bodies import Enclosing
 from ..errors import report
 from ..graph.sites import user_site
 from ..graph.variable import Apply
-from ..lowering.origins import nodes_at
 from ..native import NativeProgram
 from ..native.hosted import HostedStage
 from ..native.stage import Stage
@@ -65,7 +65,9 @@ def parts_of(function: Any, arguments: Sequence[Any] = ()) -> list[Part]:
 
 
 def _members(launch: Launch) -> Sequence[Kernel]:
-    """A GPU packs several small kernels into one launch."""
+    """A GPU packs several small kernels into one launch, and a nest runs several on each tile."""
+    if isinstance(launch.kernel, Nest):
+        return list(kernels_in(launch.kernel.body))
     assert isinstance(launch.kernel, Kernel)
     return launch.kernel.members if isinstance(launch.kernel, Pack) else [launch.kernel]
 

@@ -65,7 +65,7 @@ class Adviser:
         return self.ledger.usage(self.draft, demand).total <= self.ledger.capacity
 
     def _budget(self) -> str | None:
-        program = self.stage.program_for(self.inputs, ())[0]
+        program = self.stage.program_for(self.inputs, (), self.target)[0]
         least = least_memory(program, self.target)
 
         def drafted(budget: int) -> Draft:
@@ -137,4 +137,4 @@ class Adviser:
             own = min(axis, len(shape) - 1)  # Labels lack the axis of time.
             if shape and shape[own] == size:
                 inputs[position] = Shaped((*shape[:own], n, *shape[own + 1 :]))
-        return twin, Draft(twin.program_for(inputs)[0], self.target)
+        return twin, Draft(twin.program_for(inputs, None, self.target)[0], self.target)

@@ -9,7 +9,7 @@ from ..codegen.expressions import Buffer
 from ..codegen.gpu.dialect import CUDA_C
 from ..codegen.gpu.packing import Pack
 from ..codegen.gpu.scheduler import GpuScheduler
-from ..codegen.kernel import Kernel
+from ..codegen.kernel import Kernel, Nest
 from ..codegen.planning import Program, build_plan
 from ..codegen.routine import Routine
 from ..runtime.extents import Extent, Sizes, atoms_in
@@ -38,7 +38,8 @@ class _Recorder(GpuScheduler):
         super().__init__(target, sizes, CUDA_C)
         self.emitted: list[tuple[Kernel, Routine]] = []
 
-    def emit(self, kernel: Kernel, check_number: int) -> Routine:
+    def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
+        assert isinstance(kernel, Kernel)
         self.emitted.append((kernel, super().emit(kernel, check_number)))
         return self.emitted[-1][1]
 

@@ -12,9 +12,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ..codegen.expressions import Buffer
+from ..codegen.origins import nodes_at
 from ..graph.shared import SharedVariable
 from ..graph.variable import Variable
-from ..lowering.origins import nodes_at
 from ..native.stage import Stage
 from ..printing.text import shape_text
 from ..runtime.device import Cell

@@ -185,7 +185,7 @@ class StageWatch:
         return [Shaped(value.shape, int(value) if is_count(x) else 0) for x, value in pairs]
 
     def _drafted(self, inputs: Sequence[np.ndarray]) -> Draft | None:
-        program, seen = self._stage.program_for(self._shaped(inputs), self._seen)
+        program, seen = self._stage.program_for(self._shaped(inputs), self._seen, self._function.card_target)
         self._seen.append(seen)
         name, site = self._record.name, self._record.site
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from .. import system
 from ..cache import Cache
 from ..device import ArraySpec, Cell
 from ..interrupts import signals
-from ..plan import Launch, Plan, launches_in
+from ..plan import Launch, Plan, sources_in
 from ..snapshots import before_updates
 from ..target import CpuTarget
 from ..toolchain import Compiler
@@ -24,8 +25,8 @@ class CpuDevice:
     def __init__(
         self, compiler: Compiler, cache: Cache, target: CpuTarget | None = None, threads: int | None = None
     ) -> None:
-        self.target = target or system.host_target()
         self.threads = system.usable_cores() if threads is None else threads
+        self.target = replace(target or system.host_target(), cores=self.threads)
         if self.threads < 1:
             raise ValueError(f"Cannot run on {threads} threads.\nFix: ask for at least 1.")
         if not system.can_run(self.target):
@@ -57,7 +58,7 @@ class CpuRunner:
         cells = range(len(self._specs) - len(self._cells), len(self._specs))
         if any(output.replaces is not None and output.replaces not in cells for output in plan.outputs):
             raise ValueError("A plan can replace only a shared variable")
-        kernels = self._loader.load(launch.source for launch in launches_in(plan.steps))
+        kernels = self._loader.load(sources_in(plan.steps))
         self._updated.update([self._cells[k - cells.start] for k in plan.updated if k in cells])
         self._plans.append(encode_plan(plan, len(self._specs), kernels))
 

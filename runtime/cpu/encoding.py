@@ -177,9 +177,11 @@ class _Encoder:
             can_stop,
             *self._registers(schedule.tasks, schedule.work),
             len(launch.buffers),
-            len(launch.scalars),
+            len(launch.scalars) + len(schedule.members),
             *(word for buffer in launch.buffers for word in self._address(buffer)),
-            *self._registers(*launch.scalars),
+            *self._registers(
+                *launch.scalars, *(self.kernels[each.name].address for each in schedule.members)
+            ),
         ]
 
     def _all_reduce(self, step: AllReduce) -> Words:

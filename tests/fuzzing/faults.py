@@ -8,7 +8,7 @@ import inspect
 import textwrap
 
 from graphc.codegen import memory, ordering
-from graphc.lowering import fusion, merging
+from graphc.codegen.fuse import fusion, merging
 from graphc.rewrite import algebra, increments
 
 FAULTS = {

@@ -49,3 +49,37 @@ def compare(cases, dtype="float64", tolerance=1e-11, grown=(0,)):
 def test_random_geometries(backend, seed):
     rng = np.random.default_rng(seed)
     compare([random_case(rng) for _ in range(4)], grown=(0, 1, 2) if seed % 2 else (0,))
+
+
+def case(images, filters, border=1, stride=1, groups=1):
+    rank = len(images) - 2
+    return (
+        Convolution("output", ((border,) * 2,) * rank, (stride,) * rank, (1,) * rank, groups, True),
+        images,
+        filters,
+    )
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float64", 1e-12)])
+def test_winograd(dtype, tolerance):
+    cases = [
+        case((5, 16, 12, 16), (24, 16, 3, 3)),
+        case((3, 13, 15, 18), (17, 13, 3, 3), border=0),
+        case((4, 12, 9, 10), (12, 12, 5, 5), border=2),
+        case((7, 12, 5, 6), (12, 12, 3, 5), border=3),
+    ]
+    compare(cases[::2] if dtype == "float64" else cases, dtype, tolerance)
+
+
+def test_tiles_of_a_nest_at_changing_sizes():
+    compare([case((6, 16, 44, 48), (16, 16, 3, 3))], "float32", 1e-5, grown=(0, 1, 3))
+
+
+def test_depthwise_and_small_groups(backend):
+    cases = [
+        case((3, 19, 8, 9), (19, 1, 3, 3), groups=19),
+        case((2, 16, 9, 8), (32, 1, 5, 5), border=2, stride=2, groups=16),
+        case((2, 24, 6, 6), (16, 3, 3, 3), groups=8),
+        case((40, 8, 90), (8, 1, 4), groups=8),
+    ]
+    compare(cases, "float32", 1e-5)

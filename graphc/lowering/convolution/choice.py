@@ -9,11 +9,15 @@ from ...runtime.extents import Shape
 from ..builder import Builder
 from ..formulas import Formula
 from ..walker import Lowering
-from . import direct, transposed
+from . import depthwise, direct, transposed, winograd
 from .geometry import Axis, Geometry, reversed_taps
 
 
 def _output(low: Builder, shape: Geometry, images: Formula, filters: Formula) -> Formula:
+    if depthwise.suits(low, shape, images.dtype):
+        return depthwise.output(low, shape, images, filters)
+    if transforms := winograd.transforms_for(low, shape, images.dtype):
+        return winograd.output(low, shape, images, filters, transforms)
     return direct.output(low, shape, images, filters)
 
 
@@ -23,10 +27,15 @@ def _images_gradient(low: Builder, shape: Geometry, filters: Formula, g: Formula
     if all(axis.stride == 1 for axis in shape.axes):
         swapped = filters.transposed([0, 2, 1, *range(3, shape.rank + 3)])
         return _output(low, shape.transposed(), g, reversed_taps(swapped))
-    return transposed.by_phases(low, shape, filters, g, direct.correlate_into)
+    algorithm = depthwise if depthwise.suits(low, shape, g.dtype) else direct
+    return transposed.by_phases(low, shape, filters, g, algorithm.correlate_into)
 
 
 def _filters_gradient(low: Builder, shape: Geometry, images: Formula, g: Formula) -> Formula:
+    if depthwise.suits(low, shape, g.dtype):
+        return depthwise.filters_gradient(low, shape, images, g)
+    if transforms := winograd.transforms_for(low, shape, g.dtype):
+        return winograd.filters_gradient(low, shape, images, g, transforms)
     return direct.filters_gradient(low, shape, images, g)
 
 

@@ -83,7 +83,11 @@ def reversed_taps(filters: Formula) -> Formula:
 
 
 def with_border(
-    low: Builder, images: Formula, axes: Sequence[Axis], least: Sequence[Extent] | None = None
+    low: Builder,
+    images: Formula,
+    axes: Sequence[Axis],
+    least: Sequence[Extent] = (),
+    channels_last: bool = False,
 ) -> Formula:
     """Give the images in memory, with zeros around them. No axis of space is shorter than `least`."""
     starts, totals, skipped = [], [], []
@@ -95,10 +99,12 @@ def with_border(
         totals.append(larger(total, least[k] + skip) if least else total)
         skipped.append(skip)
     shape = (images.shape[0], *totals, *images.shape[-2:])
-    key = (images.expr, images.shape, shape, *starts)
+    key = (images.expr, images.shape, shape, *starts, channels_last and shape == images.shape)
     if key not in low.padded:
         zero = const(0, images.dtype)
-        is_whole = shape == images.shape and images.expr.axes
+        last = max(images.expr.axes, default=None)
+        is_whole = shape == images.shape and last is not None
+        is_whole = is_whole and (not channels_last or low.layout_of(images)[last or 0] == last)
         low.padded[key] = (
             low.stored(images) if is_whole else padded(low, images, [0, *starts, 0, 0], shape, None, zero)
         )

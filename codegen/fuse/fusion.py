@@ -11,12 +11,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from ..codegen.expressions import Buffer
-from ..codegen.kernel import Block, Kernel, Task, Transfer
-from ..codegen.ordering import dependencies
-from ..runtime.extents import Sizes
+from ...runtime.extents import Sizes
+from ..expressions import Buffer
+from ..kernel import Kernel, Task
+from ..ordering import dependencies
+from ..origins import join_sites
 from .merging import MAX_BUFFERS, MAX_EXPRESSIONS, can_merge, merged
-from .origins import join_sites
 
 _SEARCH_LIMIT = 300  # Kernels visited in one search, before a fusion is given up. Keeps time linear.
 
@@ -79,7 +79,7 @@ def _in_order(groups: Collection[_Group]) -> list[Task]:
 def without_dead_stores(tasks: Sequence[Task], kept: Collection[Buffer]) -> list[Task]:
     read, result = set(kept), []
     for task in reversed(tasks):
-        if isinstance(task, Kernel) and not (task.check or isinstance(task, Transfer)):
+        if isinstance(task, Kernel) and not task.check:
             stores = tuple(store for store in task.stores if store.buffer in read)
             if not stores:
                 continue
@@ -109,7 +109,7 @@ def fuse(tasks: Sequence[Task], kept: Collection[Buffer], sizes: Sizes) -> list[
 
         for need in sorted(group.needs, key=lambda need: (-traffic(need), -need.depth)):
             producer = need.task
-            if isinstance(producer, Block) or not can_merge(producer):
+            if not isinstance(producer, Kernel) or not can_merge(producer):
                 continue
             kernel = merged(producer, consumer, pieced, sizes)
             if kernel is None or _depends_indirectly(group, need):

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container, Iterator
 from dataclasses import replace
 
-from ..codegen.axes import by_stride, indices_in, regroup, with_axes
-from ..codegen.expressions import Buffer, Expr, Index, Load, rebuild
-from ..codegen.kernel import Kernel
-from ..runtime.extents import Sizes
-from .origins import join_sites
+from ...runtime.extents import Sizes
+from ..axes import by_stride, indices_in, regroup, with_axes
+from ..expressions import Buffer, Expr, Index, Load, rebuild
+from ..kernel import Kernel
+from ..origins import join_sites
 
 MAX_EXPRESSIONS = 200  # Bounds the time that one kernel takes to compile.
 MAX_BUFFERS = 24  # Bounds its arguments, and the streams that it reads at once.

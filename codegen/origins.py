@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
-from ..graph.variable import Apply
 from ..runtime.extents import Shape
 from ..runtime.plan import Site
 
@@ -12,16 +12,16 @@ from ..runtime.plan import Site
 class Origin(Site):
     """A line, equal to the plain `Site`, that also knows its nodes and the shape of each one's result."""
 
-    nodes: Mapping[Apply, Shape]
+    nodes: Mapping[Any, Shape]
 
     @staticmethod
-    def of(site: Site, nodes: Mapping[Apply, Shape]) -> Origin:
+    def of(site: Site, nodes: Mapping[Any, Shape]) -> Origin:
         origin = Origin(*site)
         origin.nodes = nodes
         return origin
 
 
-def nodes_at(site: Site | None) -> Mapping[Apply, Shape]:
+def nodes_at(site: Site | None) -> Mapping[Any, Shape]:
     return site.nodes if isinstance(site, Origin) else {}
 
 

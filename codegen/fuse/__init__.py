@@ -1,0 +1,26 @@
+"""Turns the kernels that lowering wrote into fewer, which move less memory. No result changes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+
+from ...runtime.extents import Extent, Sizes
+from ...runtime.target import CpuTarget, Target
+from ..expressions import Buffer
+from ..kernel import Task
+from .fusion import fuse, without_dead_stores
+from .inlining import with_cheap_maps_inlined
+from .nesting import with_nests
+
+
+def fused(
+    tasks: Sequence[Task],
+    kept: Collection[Buffer],
+    target: Target,
+    sizes: Sizes,
+    holds: Callable[[Extent], bool],
+) -> list[Task]:
+    """Give the same effect on the `kept` buffers. `holds` answers a condition on sizes, and guards it."""
+    tasks = fuse(tasks, kept, sizes)
+    tasks = without_dead_stores(with_cheap_maps_inlined(tasks, kept, sizes), kept)
+    return with_nests(tasks, kept, target, sizes, holds) if isinstance(target, CpuTarget) else tasks
