@@ -14,7 +14,7 @@ import peers
 import workloads
 
 import graphc
-from graphc.codegen.planning import Program, build_plan
+from graphc.codegen.plan.planning import Program, build_plan
 from graphc.runtime.cuda import nvrtc
 from graphc.runtime.plan import launches_in
 from graphc.runtime.target import GpuTarget

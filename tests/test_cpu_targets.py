@@ -10,7 +10,7 @@ from random_graphs import generate
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.planning import build_plan
+from graphc.codegen.plan.planning import build_plan
 from graphc.compile import functions
 from graphc.runtime import system
 from graphc.runtime.cache import Cache

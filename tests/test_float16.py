@@ -11,7 +11,7 @@ from test_cpu_targets import TARGETS
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.kernel import kernels_in
+from graphc.codegen.ir.tasks import kernels_in
 from graphc.compile import functions
 from graphc.graph.types import DTYPES
 from graphc.random import MRG_RandomStreams

@@ -11,10 +11,10 @@ from random_graphs import generate
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen import budget, planning, recomputation
-from graphc.codegen.expressions import in_order
 from graphc.codegen.gpu.packing import Pack
-from graphc.codegen.kernel import kernels_in
+from graphc.codegen.ir.expressions import in_order
+from graphc.codegen.ir.tasks import kernels_in
+from graphc.codegen.plan import budget, planning, recomputation
 from graphc.native.budget import least_memory
 from graphc.runtime.extents import Sizes
 from graphc.tensor.shared_randomstreams import RandomStreams

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.kernel import kernels_in
+from graphc.codegen.ir.tasks import kernels_in
 from graphc.errors import ShapeError
 from graphc.runtime.plan import launches_in
 

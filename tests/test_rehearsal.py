@@ -135,7 +135,7 @@ def test_a_nan_is_traced_to_its_call_and_its_line(rehearse):
 def test_a_wrong_kernel_is_reported_at_its_line(rehearse, kind, wrong):
     done = rehearse(f"""
         import numpy as np, graphc, graphc.tensor as T
-        from graphc.codegen.routine import Arguments
+        from graphc.codegen.emit.routine import Arguments
 
         def spoilt(self, helpers, text, schedule, sound=Arguments.routine):
             if "__global__" in text:

@@ -12,8 +12,8 @@ from typing import Literal
 
 from ...runtime.extents import Extent, Sizes, ceil_div, product
 from ...runtime.target import CpuTarget
-from ..expressions import Load
-from ..kernel import Kernel
+from ..ir.expressions import Load
+from ..ir.kernel import Kernel
 from .tiling import FAR_BYTES, Tile
 
 _ENOUGH_TASKS = 16

@@ -13,10 +13,10 @@ import numpy as np
 from ...runtime.extents import Extent
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
-from ..dialect import Helpers
-from ..expressions import Call, Const, Expr, Index, Load, Position, in_order
-from ..kernel import Kernel, Store
-from ..routine import KERNEL_NAME, Arguments, Routine
+from ..emit.dialect import Helpers
+from ..emit.routine import KERNEL_NAME, Arguments, Routine
+from ..ir.expressions import Call, Const, Expr, Index, Load, Position, in_order
+from ..ir.kernel import Kernel, Store
 from .vectors import VectorDialect
 
 _PARAMETERS = "void **buffers, const int64_t *scalars, int64_t begin, int64_t end, char *scratch"

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from ...runtime.extents import Extent, Sizes, larger, less, product
-from ..axes import dense_index, simplified
-from ..expressions import Buffer, Fold, Index, cast, load, move_axes, rebuild
-from ..kernel import Kernel, Store
-from ..splitting import LONGEST_CHAIN
+from ..ir.axes import dense_index, simplified
+from ..ir.expressions import Buffer, Fold, Index, cast, load, move_axes, rebuild
+from ..ir.kernel import Kernel, Store
+from ..ir.splitting import LONGEST_CHAIN
 
 
 def split_product(kernel: Kernel, sizes: Sizes, holds: Callable[[Extent], bool]) -> list[Kernel]:

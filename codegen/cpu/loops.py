@@ -16,10 +16,10 @@ import numpy as np
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up, smaller
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
-from ..costs import total_cost
-from ..expressions import Call, Fold, cast, identity_of
-from ..kernel import Check, Kernel, Store
-from ..routine import STATUS, Routine
+from ..emit.routine import STATUS, Routine
+from ..ir.expressions import Call, Fold, cast, identity_of
+from ..ir.kernel import Check, Kernel, Store
+from ..maths.costs import total_cost
 from .body import Body, can_repeat, lanes_for
 from .sorting import argsort_rows, sorting_scratch
 from .spills import spill_scratch, spilling

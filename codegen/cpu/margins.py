@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...runtime.extents import Sizes
-from ..expressions import Index, Load, Margin
-from ..kernel import Kernel
+from ..ir.expressions import Index, Load, Margin
+from ..ir.kernel import Kernel
 
 
 @dataclass(frozen=True)

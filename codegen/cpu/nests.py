@@ -11,10 +11,11 @@ from collections.abc import Callable, Sequence
 from ...runtime.extents import Atom, Extent, Symbol, at_start, atoms_in, larger, product, terms_of
 from ...runtime.plan import PoolSchedule, Source
 from ...runtime.target import CpuTarget
-from ..expressions import Buffer
-from ..kernel import Bind, Block, Kernel, Nest, Task
-from ..memory import lifetimes, plan_arena
-from ..routine import Routine
+from ..emit.routine import Routine
+from ..ir.arena import lifetimes, plan_arena
+from ..ir.expressions import Buffer
+from ..ir.kernel import Kernel
+from ..ir.tasks import Bind, Block, Nest, Task
 from .body import Body
 
 _FLOOR_DIVISION = """\

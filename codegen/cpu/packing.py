@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from ...runtime.extents import ceil_div, product
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
-from ..routine import Routine
+from ..emit.routine import Routine
 from .body import Body
 from .tiled import LINE_BYTES, Tiled, Writer
 

@@ -15,7 +15,7 @@ import numpy as np
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
-from ..routine import Routine
+from ..emit.routine import Routine
 from .body import Body, can_repeat, lanes_for
 from .packing import Packer
 from .register_tile import RegisterTile

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import NamedTuple
 
 from ...runtime.extents import Extent, product
-from ..routine import KERNEL_NAME
+from ..emit.routine import KERNEL_NAME
 from .body import function_text
 from .tiled import Writer
 

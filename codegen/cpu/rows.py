@@ -11,10 +11,10 @@ import numpy as np
 from ...runtime.extents import Extent, product, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
-from ..costs import COSTLY, cost
-from ..expressions import Call, Expr, Fold, cast, compare, identity_of, in_order
-from ..kernel import Kernel
-from ..routine import Routine
+from ..emit.routine import Routine
+from ..ir.expressions import Call, Expr, Fold, cast, compare, identity_of, in_order
+from ..ir.kernel import Kernel
+from ..maths.costs import COSTLY, cost
 from .body import Body, lanes_for
 from .loops import each_point, each_task, estimate_work, inner_length, outer_stores, work_of_pass
 from .vectors import VectorDialect

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from ...runtime.extents import Sizes, at_start, product
 from ...runtime.target import CpuTarget
-from ..axes import simplified
-from ..checks import split_check
-from ..expressions import Load
-from ..guards import Guarded
-from ..kernel import Kernel, Nest
-from ..routine import Routine
-from ..splitting import is_long_product, part_length, split_reduction
+from ..emit.routine import Routine
+from ..ir.axes import simplified
+from ..ir.checks import split_check
+from ..ir.expressions import Load
+from ..ir.guards import Guarded
+from ..ir.kernel import Kernel
+from ..ir.splitting import is_long_product, part_length, split_reduction
+from ..ir.tasks import Nest
 from .long_sums import split_product
 from .loops import emit_loops
 from .nests import emit_nest

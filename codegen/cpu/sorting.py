@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ...runtime.extents import Extent
-from ..kernel import Kernel
+from ..ir.kernel import Kernel
 from .body import Body
 
 _MERGE_SORT = """\

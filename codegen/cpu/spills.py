@@ -15,8 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ...runtime.extents import Extent, product, round_up
-from ..kernel import Kernel
-from ..splitting import may_pile_up
+from ..ir.kernel import Kernel
+from ..ir.splitting import may_pile_up
 from .body import Body
 
 _FIRST_GAP = 4096  # In points. A scatter of fewer is never spilled.

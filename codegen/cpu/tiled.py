@@ -10,9 +10,9 @@ import numpy as np
 
 from ...runtime.extents import Extent, Sizes, at_start, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
-from ..axes import dense_index
-from ..expressions import Buffer, Index, Load, load
-from ..kernel import Kernel, Store
+from ..ir.axes import dense_index
+from ..ir.expressions import Buffer, Index, Load, load
+from ..ir.kernel import Kernel, Store
 from .blocking import Blocks, choose_blocks
 from .body import Body
 from .tiling import Tile, choose_tile

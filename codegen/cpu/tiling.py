@@ -13,8 +13,8 @@ import numpy as np
 
 from ...runtime.extents import Extent, Sizes, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
-from ..expressions import Load
-from ..kernel import Kernel
+from ..ir.expressions import Load
+from ..ir.kernel import Kernel
 from .margins import Bound, bounds_of
 
 _MAX_ROWS = 8  # Each takes a general register for its pointer.

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ...runtime.target import CpuTarget
-from ..dialect import (
+from ..emit.dialect import (
     COMPARISONS,
     FLOAT_OPERATORS,
     INTEGER_OPERATORS,
@@ -22,7 +22,7 @@ from ..dialect import (
     c_spelling,
     is_float,
 )
-from ..expressions import Call, Const
+from ..ir.expressions import Call, Const
 from ..maths import PARAMETER_NAMES
 from ..maths.values import bit_width
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Sequence
 
 from ...runtime.extents import Extent, Sizes
 from ...runtime.target import CpuTarget, Target
-from ..expressions import Buffer
-from ..kernel import Task
+from ..ir.expressions import Buffer
+from ..ir.tasks import Task
 from .fusion import fuse, without_dead_stores
 from .inlining import with_cheap_maps_inlined
 from .nesting import with_nests

@@ -12,10 +12,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...runtime.extents import Sizes
-from ..expressions import Buffer
-from ..kernel import Kernel, Task
-from ..ordering import dependencies
-from ..origins import join_sites
+from ..ir.expressions import Buffer
+from ..ir.kernel import Kernel
+from ..ir.origins import join_sites
+from ..ir.tasks import Task, dependencies
 from .merging import MAX_BUFFERS, MAX_EXPRESSIONS, can_merge, merged
 
 _SEARCH_LIMIT = 300  # Kernels visited in one search, before a fusion is given up. Keeps time linear.

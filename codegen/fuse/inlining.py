@@ -13,10 +13,11 @@ from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from ...runtime.extents import Extent, Sizes, product
-from ..axes import by_stride, dense_index, indices_in, regroup
-from ..costs import total_cost
-from ..expressions import Buffer, Expr, Fold, Load, in_order, move_axes, rebuild
-from ..kernel import Kernel, Store, Task
+from ..ir.axes import by_stride, dense_index, indices_in, regroup
+from ..ir.expressions import Buffer, Expr, Fold, Load, in_order, move_axes, rebuild
+from ..ir.kernel import Kernel, Store
+from ..ir.tasks import Task
+from ..maths.costs import total_cost
 
 _LEAST_BYTES = 256 << 10  # What is smaller stays in cache, where a load costs less than arithmetic.
 _MOST_COST = 12  # In simple instructions, of the formula.

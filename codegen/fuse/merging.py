@@ -6,10 +6,10 @@ from collections.abc import Container, Iterator
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
-from ..axes import by_stride, indices_in, regroup, with_axes
-from ..expressions import Buffer, Expr, Index, Load, rebuild
-from ..kernel import Kernel
-from ..origins import join_sites
+from ..ir.axes import by_stride, indices_in, regroup, with_axes
+from ..ir.expressions import Buffer, Expr, Index, Load, rebuild
+from ..ir.kernel import Kernel
+from ..ir.origins import join_sites
 
 MAX_EXPRESSIONS = 200  # Bounds the time that one kernel takes to compile.
 MAX_BUFFERS = 24  # Bounds its arguments, and the streams that it reads at once.

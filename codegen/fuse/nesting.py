@@ -18,9 +18,9 @@ from typing import NamedTuple
 
 from ...runtime.extents import Extent, Sizes, product
 from ...runtime.target import CpuTarget
-from ..expressions import Buffer
-from ..kernel import Block, Kernel, Nest, Task, relocate
-from ..ordering import dependencies
+from ..ir.expressions import Buffer
+from ..ir.kernel import Kernel
+from ..ir.tasks import Block, Nest, Task, dependencies, relocate
 from .fusion import without_dead_stores
 from .skipping import without_masked_columns
 from .tiling import Limits, Tiling, can_tile, tiled_kernels

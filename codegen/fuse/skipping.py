@@ -12,8 +12,8 @@ from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 
 from ...runtime.extents import Extent, exact_quotient, less, new_counter, product
-from ..axes import dense_index, with_axes
-from ..expressions import (
+from ..ir.axes import dense_index, with_axes
+from ..ir.expressions import (
     Buffer,
     Call,
     Const,
@@ -30,7 +30,8 @@ from ..expressions import (
     load,
     number,
 )
-from ..kernel import Bind, Kernel, Store, Task
+from ..ir.kernel import Kernel, Store
+from ..ir.tasks import Bind, Task
 
 _MASKED = -1e9  # A score at or below this is taken as masked. Beside any ordinary score its weight is zero.
 _COLUMN_STEP = 16  # Rows stay whole vectors.

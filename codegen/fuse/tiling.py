@@ -27,10 +27,10 @@ from ...runtime.extents import (
     product,
     smaller,
 )
-from ..axes import arranged, by_stride, dense_index
-from ..expressions import Buffer, Expr, Index, Load, Position, const, load, rebuild
-from ..kernel import Kernel, Store
-from ..splitting import is_long_product
+from ..ir.axes import arranged, by_stride, dense_index
+from ..ir.expressions import Buffer, Expr, Index, Load, Position, const, load, rebuild
+from ..ir.kernel import Kernel, Store
+from ..ir.splitting import is_long_product
 
 
 class Limits(NamedTuple):

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
-from ..checks import NO_FAILURE, split_check
-from ..kernel import Kernel
-from ..routine import STATUS
-from ..splitting import PART_POINTS
+from ..emit.routine import STATUS
+from ..ir.checks import NO_FAILURE, split_check
+from ..ir.kernel import Kernel
+from ..ir.splitting import PART_POINTS
 from .folds import fold_stages
 from .teams import each_team
 from .writer import Writer

@@ -14,8 +14,8 @@ import numpy as np
 
 from ...runtime.extents import Sizes, ceil_div, product
 from ...runtime.target import GpuTarget
-from ..expressions import Index
-from ..kernel import Kernel
+from ..ir.expressions import Index
+from ..ir.kernel import Kernel
 from .products import Side, sides_of, summed_range
 from .writer import Point, Writer
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..dialect import CUDA, OPENCL, Spelling
+from ..emit.dialect import CUDA, OPENCL, Spelling
 
 
 @dataclass(frozen=True)

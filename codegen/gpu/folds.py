@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
-from ..costs import total_cost
-from ..expressions import cast, identity_of
-from ..kernel import Kernel, Store
-from ..splitting import split_reduction
+from ..ir.expressions import cast, identity_of
+from ..ir.kernel import Kernel, Store
+from ..ir.splitting import split_reduction
+from ..maths.costs import total_cost
 from .single_precision import narrowed
 from .teams import each_team, part_length
 from .writer import Writer

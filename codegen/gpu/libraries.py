@@ -17,9 +17,9 @@ from typing import NamedTuple, TypeAlias
 from ...runtime.extents import Extent, Sizes, atoms_in, equal, exact_quotient, less, product
 from ...runtime.plan import Correlation, MatrixProduct
 from ...runtime.target import GpuTarget
-from ..axes import dense_index
-from ..expressions import Buffer, Index, Load, load, rebuild
-from ..kernel import Kernel, Store
+from ..ir.axes import dense_index
+from ..ir.expressions import Buffer, Index, Load, load, rebuild
+from ..ir.kernel import Kernel, Store
 
 # Below these, a fused epilogue and one launch should beat a library's better inner loop.
 _LEAST_WORK, _LEAST_WORK_ON_TENSOR_CORES = 1 << 26, 1 << 24

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
-from ..expressions import Buffer
-from ..kernel import Block, Kernel, Task
+from ..ir.expressions import Buffer
+from ..ir.kernel import Kernel
+from ..ir.tasks import Block, Task
 from .libraries import Delegated
 from .writer import Writer
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from ...runtime.extents import Extent, Sizes, ceil_div, larger, product, round_up, smaller
 from ...runtime.target import GpuTarget
-from ..axes import dense_index
-from ..costs import total_cost
-from ..expressions import Buffer, Fold, Index, Load, load, move_axes, rebuild
-from ..kernel import Kernel, Store
-from ..splitting import LONGEST_CHAIN
+from ..ir.axes import dense_index
+from ..ir.expressions import Buffer, Fold, Index, Load, load, move_axes, rebuild
+from ..ir.kernel import Kernel, Store
+from ..ir.splitting import LONGEST_CHAIN
+from ..maths.costs import total_cost
 from . import vectors
 from .writer import Point, Writer, block_threads, busy_threads
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ...runtime.extents import Sizes, ceil_div, larger, product
 from ...runtime.target import GpuTarget
-from ..axes import dense_index, with_axes
-from ..expressions import (
+from ..ir.axes import dense_index, with_axes
+from ..ir.expressions import (
     Buffer,
     Fold,
     Index,
@@ -20,7 +20,7 @@ from ..expressions import (
     load,
     rebuild,
 )
-from ..kernel import Kernel, Store
+from ..ir.kernel import Kernel, Store
 from .folds import Accumulator
 from .single_precision import narrowed
 from .teams import each_team, part_length

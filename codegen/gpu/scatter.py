@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from ...runtime.extents import Extent, Sizes, less
 from ...runtime.target import GpuTarget
-from ..axes import dense_index, with_axes
-from ..expressions import Buffer, Expr, Fold, Index, Load, Position, load
-from ..kernel import Kernel, Store
-from ..splitting import LONGEST_CHAIN, may_pile_up
+from ..ir.axes import dense_index, with_axes
+from ..ir.expressions import Buffer, Expr, Fold, Index, Load, Position, load
+from ..ir.kernel import Kernel, Store
+from ..ir.splitting import LONGEST_CHAIN, may_pile_up
 from .folds import Accumulator
 from .sorting import sort_stages
 from .teams import rows_and_length

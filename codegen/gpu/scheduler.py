@@ -7,12 +7,13 @@ from dataclasses import replace
 
 from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
-from ..axes import simplified
-from ..expressions import Buffer, Load
-from ..guards import Guarded
-from ..kernel import Kernel, Nest, Task, kernels_in
-from ..routine import STATUS, Routine
-from ..splitting import is_long_product
+from ..emit.routine import STATUS, Routine
+from ..ir.axes import simplified
+from ..ir.expressions import Buffer, Load
+from ..ir.guards import Guarded
+from ..ir.kernel import Kernel
+from ..ir.splitting import is_long_product
+from ..ir.tasks import Nest, Task, kernels_in
 from .checks import check_stages, write_check
 from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect

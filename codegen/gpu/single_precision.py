@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ...runtime.plan import Site
 from ...runtime.target import GpuTarget
-from ..expressions import Call, Expr, Fold, cast, rebuild
-from ..kernel import Kernel
+from ..ir.expressions import Call, Expr, Fold, cast, rebuild
+from ..ir.kernel import Kernel
 from ..maths.special import FORMULAS
 
 

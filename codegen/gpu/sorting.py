@@ -8,9 +8,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...runtime.extents import Extent, less, product
-from ..dialect import is_float
-from ..expressions import Buffer, Expr, Index, Load, Parameter, Position, load, move_axes
-from ..kernel import Kernel, Store
+from ..emit.dialect import is_float
+from ..ir.expressions import Buffer, Expr, Index, Load, Parameter, Position, load, move_axes
+from ..ir.kernel import Kernel, Store
 from .writer import Point, Writer
 
 _ONE_PASS_LENGTH = 1024  # Comparing all pairs of so few costs less than more launches would.

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from ...runtime.extents import Extent, Shape, product
 from ...runtime.plan import Correlation, MatrixProduct, Operation
-from ..axes import dense_index
-from ..expressions import Buffer, Fold, Index, Load, load
-from ..kernel import Kernel, Store
+from ..ir.axes import dense_index
+from ..ir.expressions import Buffer, Fold, Index, Load, load
+from ..ir.kernel import Kernel, Store
 
 
 def product_kernel(operation: Operation, dtype: str) -> Kernel:

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 
 from ...runtime.extents import Extent, Sizes, ceil_div, larger, less, product, select, smaller
 from ...runtime.target import GpuTarget
-from ..expressions import Expr, Load
-from ..kernel import Kernel
-from ..splitting import PART_POINTS
+from ..ir.expressions import Expr, Load
+from ..ir.kernel import Kernel
+from ..ir.splitting import PART_POINTS
 from .writer import Point, Writer, block_threads, busy_threads
 
 _LANE_POINTS = 4  # A team grows until its threads have no more points than this each.

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ...runtime.extents import Extent, exact_quotient
-from ..expressions import Expr, Load, in_order
+from ..ir.expressions import Expr, Load, in_order
 from .writer import Point, Writer, stored_value
 
 

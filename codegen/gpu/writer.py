@@ -11,11 +11,11 @@ import numpy as np
 from ...runtime.extents import Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
 from ...runtime.plan import GridSchedule
 from ...runtime.target import GpuTarget
-from ..axes import indices_in
-from ..dialect import Helpers, ScalarDialect
-from ..expressions import Buffer, Call, Const, Expr, Index, Load, Parameter, Position, call, in_order
-from ..kernel import Kernel, Store
-from ..routine import KERNEL_NAME, PARAMETERS, STATUS, Arguments, Routine
+from ..emit.dialect import Helpers, ScalarDialect
+from ..emit.routine import KERNEL_NAME, PARAMETERS, STATUS, Arguments, Routine
+from ..ir.axes import indices_in
+from ..ir.expressions import Buffer, Call, Const, Expr, Index, Load, Parameter, Position, call, in_order
+from ..ir.kernel import Kernel, Store
 from .dialect import GpuDialect
 
 _NARROW_LIMIT = 2**30  # Leaves room for counters that overshoot their ends by a grid or a tile.

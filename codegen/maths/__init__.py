@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from ..expressions import Expr, Parameter
+from ..ir.expressions import Expr, Parameter
 from . import error_function, exact, exponentials, logarithms, philox, powers, special, trigonometry
 from .values import Guarded, Value
 

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..expressions import Call, Expr, const
+from ..ir.expressions import Call, Expr, const
 
 
 def bit_width(dtype: str) -> int:

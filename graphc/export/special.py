@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from ..codegen.expressions import Call, Const, Expr, in_order
+from ..codegen.ir.expressions import Call, Const, Expr, in_order
 from ..codegen.maths import definition
 from .values import Value, constant, convert, where
 

@@ -17,9 +17,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..codegen.axes import dense_index
-from ..codegen.expressions import Buffer, Index, call, const, load
-from ..codegen.kernel import Collective, Task
+from ..codegen.ir.axes import dense_index
+from ..codegen.ir.expressions import Buffer, Index, call, const, load
+from ..codegen.ir.tasks import Collective, Task
 from ..control.bodies import read_under
 from ..graph.op import Facts
 from ..graph.shapes import Inferred

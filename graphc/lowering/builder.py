@@ -6,12 +6,13 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Literal
 
-from ..codegen.axes import arranged, by_stride
-from ..codegen.costs import total_cost
-from ..codegen.expressions import Buffer, Call, Combiner, Expr, Fold, call, cast, const, identity_of
-from ..codegen.kernel import Check, Kernel, Store, Task
-from ..codegen.origins import join_sites
-from ..codegen.splitting import PART_POINTS
+from ..codegen.ir.axes import arranged, by_stride
+from ..codegen.ir.expressions import Buffer, Call, Combiner, Expr, Fold, call, cast, const, identity_of
+from ..codegen.ir.kernel import Check, Kernel, Store
+from ..codegen.ir.origins import join_sites
+from ..codegen.ir.splitting import PART_POINTS
+from ..codegen.ir.tasks import Task
+from ..codegen.maths.costs import total_cost
 from ..graph.op import Facts
 from ..graph.types import FLOATS
 from ..runtime.extents import Extent, Shape, product

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..codegen.expressions import Call, Expr, cast, const
-from ..codegen.kernel import Check
+from ..codegen.ir.expressions import Call, Expr, cast, const
+from ..codegen.ir.kernel import Check
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Constant
 from ..ops.markers import Ensure

@@ -6,10 +6,11 @@ import copy
 from collections.abc import Mapping
 from weakref import WeakKeyDictionary
 
-from ..codegen.expressions import Buffer, Index, Position, const
 from ..codegen.fuse import fused
 from ..codegen.fuse.fusion import with_siblings_joined
-from ..codegen.kernel import Block, Check, Task, relocate
+from ..codegen.ir.expressions import Buffer, Index, Position, const
+from ..codegen.ir.kernel import Check
+from ..codegen.ir.tasks import Block, Task, relocate
 from ..control.bodies import SIZE_ERRORS
 from ..control.branches import Cond
 from ..control.loops import Scan

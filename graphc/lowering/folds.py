@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..codegen.expressions import Combiner, Index, Position, call, compare, const, identity_of
-from ..codegen.origins import join_sites
+from ..codegen.ir.expressions import Combiner, Index, Position, call, compare, const, identity_of
+from ..codegen.ir.origins import join_sites
 from ..graph.types import FLOATS
 from ..graph.variable import Apply, Variable
 from ..ops.contraction import Contract

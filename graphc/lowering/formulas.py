@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from ..codegen.axes import dense_index, indices_in, regroup
-from ..codegen.expressions import Buffer, Call, Expr, Index, Load, in_order, load, move_axes
+from ..codegen.ir.axes import dense_index, indices_in, regroup
+from ..codegen.ir.expressions import Buffer, Call, Expr, Index, Load, in_order, load, move_axes
 from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
 

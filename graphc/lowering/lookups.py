@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ..codegen.expressions import Expr, Index, Load, Position, call, cast, compare, const, number
-from ..codegen.kernel import Check, Kernel, Store
+from ..codegen.ir.expressions import Expr, Index, Load, Position, call, cast, compare, const, number
+from ..codegen.ir.kernel import Check, Kernel, Store
 from ..graph.variable import Apply, Variable
 from ..ops.gathering import Gather, Scatter, index_shape
 from ..ops.slicing import index_error

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ..codegen.expressions import Call, Const, Index, Position, cast, compare, const, number
-from ..codegen.kernel import Check
-from ..codegen.origins import join_sites
+from ..codegen.ir.expressions import Call, Const, Index, Position, cast, compare, const, number
+from ..codegen.ir.kernel import Check
+from ..codegen.ir.origins import join_sites
 from ..graph.variable import Apply
 from ..ops.elemwise import Elemwise, division_error
 from ..ops.views import Dim, DimShuffle

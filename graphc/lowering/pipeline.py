@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from ..codegen.expressions import Buffer
 from ..codegen.fuse import fused
-from ..codegen.planning import Program, Result
+from ..codegen.ir.expressions import Buffer
+from ..codegen.plan.planning import Program, Result
 from ..control.branches import Cond
 from ..control.loops import Scan
 from ..graph.op import Facts, Op

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..codegen.expressions import Index, Position, call, cast, const
+from ..codegen.ir.expressions import Index, Position, call, cast, const
 from ..graph.variable import Apply
 from .formulas import Formula
 from .walker import Lowering

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..codegen.expressions import Index, const
-from ..codegen.kernel import Kernel, Task
+from ..codegen.ir.expressions import Index, const
+from ..codegen.ir.kernel import Kernel
+from ..codegen.ir.tasks import Task
 from ..graph.variable import Apply
 from ..ops.joining import Concatenate
 from ..ops.slicing import SetSlice, Slice, Span, spans

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeAlias
 
-from ..codegen.expressions import Buffer, const
-from ..codegen.origins import Origin, join_sites
+from ..codegen.ir.expressions import Buffer, const
+from ..codegen.ir.origins import Origin, join_sites
 from ..control.bodies import data_inputs
 from ..graph.op import Facts, Op
 from ..graph.shapes import Inferred

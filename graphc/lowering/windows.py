@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..codegen.expressions import Expr, Index, Margin, const
+from ..codegen.ir.expressions import Expr, Index, Margin, const
 from ..graph.variable import Apply
 from ..ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
 from ..runtime.extents import Extent, Shape, less

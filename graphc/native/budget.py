@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..codegen.budget import OverBudget
-from ..codegen.planning import Program, build_plan
+from ..codegen.plan.budget import OverBudget
+from ..codegen.plan.planning import Program, build_plan
 from ..configuration.sizes import show_size
 from ..errors import report
 from ..graph.sites import user_site

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ..codegen.planning import Program, build_plan
+from ..codegen.plan.planning import Program, build_plan
 from ..configuration.pinning import pinned
 from ..control.pipeline import Optimised
 from ..errors import ShapeError, report

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from ..codegen.splitting import LONGEST_CHAIN
+from ..codegen.ir.splitting import LONGEST_CHAIN
 from ..graph.op import Facts, Op, label, shape_error
 from ..graph.types import TensorType, upcast
 from ..graph.variable import Apply, Variable, as_variable

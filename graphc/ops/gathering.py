@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.splitting import LONGEST_CHAIN
+from ..codegen.ir.splitting import LONGEST_CHAIN
 from ..errors import report
 from ..graph.op import Facts, Op, require_fit
 from ..graph.types import TensorType

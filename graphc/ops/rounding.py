@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..codegen.narrow import FRACTION_BITS
+from ..codegen.maths.narrow import FRACTION_BITS
 from .elemwise import Elemwise
 from .scalar import common
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..codegen.expressions import Call, Const, Expr, in_order
+from ..codegen.ir.expressions import Call, Const, Expr, in_order
 from ..codegen.maths import definition
 from ..errors import NullTypeGradError, ShapeError, report
 from ..graph.types import TensorType

@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..codegen.expressions import Const
 from ..codegen.gpu.packing import Pack
 from ..codegen.gpu.products import PartialProduct
-from ..codegen.kernel import Kernel, Nest, kernels_in
-from ..codegen.origins import nodes_at
-from ..codegen.planning import build_plan
+from ..codegen.ir.expressions import Const
+from ..codegen.ir.kernel import Kernel
+from ..codegen.ir.origins import nodes_at
+from ..codegen.ir.tasks import Nest, kernels_in
+from ..codegen.plan.planning import build_plan
 from ..control.bodies import Enclosing
 from ..errors import report
 from ..graph.sites import user_site

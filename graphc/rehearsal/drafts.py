@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..codegen.expressions import Buffer
+from ..codegen.emit.routine import Routine
 from ..codegen.gpu.dialect import CUDA_C
 from ..codegen.gpu.packing import Pack
 from ..codegen.gpu.scheduler import GpuScheduler
-from ..codegen.kernel import Kernel, Nest
-from ..codegen.planning import Program, build_plan
-from ..codegen.routine import Routine
+from ..codegen.ir.expressions import Buffer
+from ..codegen.ir.kernel import Kernel
+from ..codegen.ir.tasks import Nest
+from ..codegen.plan.planning import Program, build_plan
 from ..runtime.extents import Extent, Sizes, atoms_in
 from ..runtime.gpu.footprint import workspace_bytes
 from ..runtime.plan import Address, Branch, Launch, Loop, Site, Source, Step, launches_in, work_in

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..codegen.kernel import Kernel
+from ..codegen.ir.kernel import Kernel
 from ..runtime.extents import Sizes, product
 from ..runtime.plan import Branch, Launch, LibraryCall, Loop, Step
 from .cards import Card

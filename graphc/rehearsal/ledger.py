@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ..codegen.expressions import Buffer
-from ..codegen.origins import nodes_at
+from ..codegen.ir.expressions import Buffer
+from ..codegen.ir.origins import nodes_at
 from ..graph.shared import SharedVariable
 from ..graph.variable import Variable
 from ..native.stage import Stage

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..codegen.origins import Origin
+from ..codegen.ir.origins import Origin
 from ..runtime.plan import Site
 
 Kind: TypeAlias = Literal["compile", "mismatch", "memory", "nan", "float64", "transfer"]

@@ -11,11 +11,11 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from ..codegen.cpu.scheduler import CpuScheduler
-from ..codegen.expressions import Buffer, Expr, Fold, Load, cast, rebuild
+from ..codegen.emit.routine import Routine
 from ..codegen.gpu.products import PartialProduct
 from ..codegen.gpu.scatter import SortedScatter
-from ..codegen.kernel import Kernel
-from ..codegen.routine import Routine
+from ..codegen.ir.expressions import Buffer, Expr, Fold, Load, cast, rebuild
+from ..codegen.ir.kernel import Kernel
 from ..runtime import system
 from ..runtime.cache import Cache
 from ..runtime.cpu.loader import Loader

@@ -13,10 +13,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..codegen.costs import total_cost
-from ..codegen.expressions import Buffer
 from ..codegen.gpu.products import PartialProduct
-from ..codegen.kernel import Kernel
+from ..codegen.ir.expressions import Buffer
+from ..codegen.ir.kernel import Kernel
+from ..codegen.maths.costs import total_cost
 from ..printing.text import places
 from ..runtime.cache import Cache
 from ..runtime.cuda.translation import SimulatorBuild

@@ -11,7 +11,7 @@ from weakref import ref
 
 import numpy as np
 
-from ..codegen.budget import OverBudget
+from ..codegen.plan.budget import OverBudget
 from ..configuration.sizes import show_size
 from ..debugging.nonfinite import Fault
 from ..graph.shapes import is_count

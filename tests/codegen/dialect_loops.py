@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from graphc.codegen.cpu.vectors import VectorDialect
-from graphc.codegen.dialect import Helpers, ScalarDialect, c_spelling
-from graphc.codegen.expressions import Call, Parameter
+from graphc.codegen.emit.dialect import Helpers, ScalarDialect, c_spelling
+from graphc.codegen.ir.expressions import Call, Parameter
 from graphc.runtime.system import host_target
 from graphc.runtime.target import CpuTarget
 from graphc.runtime.toolchain import find_compiler, target_flags

@@ -25,8 +25,8 @@ from needs import require_programs
 from scipy import special
 
 from graphc.codegen.cpu.vectors import VectorDialect
-from graphc.codegen.dialect import CUDA, Helpers, ScalarDialect, c_spelling
-from graphc.codegen.expressions import const
+from graphc.codegen.emit.dialect import CUDA, Helpers, ScalarDialect, c_spelling
+from graphc.codegen.ir.expressions import const
 from graphc.runtime.toolchain import target_flags
 
 FLOATS = ["float32", "float64"]

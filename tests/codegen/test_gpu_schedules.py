@@ -9,7 +9,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.codegen.gpu import packing
-from graphc.codegen.planning import build_plan
+from graphc.codegen.plan.planning import build_plan
 from graphc.compile.devices import configured_device
 from graphc.runtime.plan import launches_in
 from graphc.runtime.target import GpuTarget

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.kernel import Block
+from graphc.codegen.ir.tasks import Block
 from graphc.runtime.extents import Sizes
 
 BATCH, WIDTH, UNITS = 4, 5, 8

@@ -7,8 +7,9 @@ import contextlib
 import inspect
 import textwrap
 
-from graphc.codegen import memory, ordering
 from graphc.codegen.fuse import fusion, merging
+from graphc.codegen.ir import arena as memory
+from graphc.codegen.plan import ordering
 from graphc.rewrite import algebra, increments
 
 FAULTS = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...codegen.expressions import const
+from ...codegen.ir.expressions import const
 from ...graph.variable import Apply
 from ...ops.convolution import OPERANDS, Convolution, Role
 from ...runtime.extents import Shape

@@ -8,8 +8,8 @@ from __future__ import annotations
 import itertools
 import math
 
-from ...codegen.expressions import Expr, Fold, Index, Load, call
-from ...codegen.kernel import Kernel, Store
+from ...codegen.ir.expressions import Expr, Fold, Index, Load, call
+from ...codegen.ir.kernel import Kernel, Store
 from ...graph.types import FLOATS
 from ...runtime.extents import less, product
 from ..builder import Builder

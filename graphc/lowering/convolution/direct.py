@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ...codegen.expressions import call
+from ...codegen.ir.expressions import call
 from ...runtime.extents import Extent, larger, product, smaller
 from ...runtime.target import CpuTarget
 from ..builder import Builder

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...codegen.expressions import Index, const
+from ...codegen.ir.expressions import Index, const
 from ...runtime.extents import Extent, Shape, larger, less, product
 from ..builder import Builder
 from ..formulas import Formula

@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from ...codegen.expressions import Index, const
+from ...codegen.ir.expressions import Index, const
 from ...runtime.extents import Extent, ceil_div, larger, less, product
 from ..builder import Builder
 from ..formulas import Formula

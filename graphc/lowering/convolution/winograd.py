@@ -15,8 +15,8 @@ from collections.abc import Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from ...codegen.expressions import Expr, Index, Load, call, const
-from ...codegen.kernel import Kernel, Store
+from ...codegen.ir.expressions import Expr, Index, Load, call, const
+from ...codegen.ir.kernel import Kernel, Store
 from ...runtime.extents import Extent, ceil_div, larger, less, product, round_up
 from ...runtime.target import CpuTarget
 from ..builder import Builder

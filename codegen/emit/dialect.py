@@ -12,11 +12,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime.target import CpuTarget
-from .expressions import Call, Const, Expr, Parameter, in_order
-from .maths import PARAMETER_NAMES, Definition, definition
-from .maths.values import bit_width
-from .narrow import narrow_definition
+from ...runtime.target import CpuTarget
+from ..ir.expressions import Call, Const, Expr, Parameter, in_order
+from ..maths import PARAMETER_NAMES, Definition, definition
+from ..maths.narrow import narrow_definition
+from ..maths.values import bit_width
 
 COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 ARITHMETIC = {"add": "+", "sub": "-", "mul": "*"}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .expressions import Call, Expr
+from ..ir.expressions import Call, Expr
 from .narrow import OF_FLOAT32
 
 _SIMPLE = {

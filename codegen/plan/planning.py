@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import NamedTuple, Protocol, cast
 
-from ..runtime.extents import Extent, Shape, Sizes, at_start, atoms_in, input_dim
-from ..runtime.plan import (
+from ...runtime.extents import Extent, Shape, Sizes, at_start, atoms_in, input_dim
+from ...runtime.plan import (
     Address,
     AllReduce,
     Branch,
@@ -23,18 +23,19 @@ from ..runtime.plan import (
     Plan,
     Step,
 )
-from ..runtime.target import CpuTarget, GpuTarget, Target
+from ...runtime.target import CpuTarget, GpuTarget, Target
+from ..cpu.scheduler import CpuScheduler
+from ..emit.routine import PARAMETERS, STATUS, Routine
+from ..gpu.dialect import DIALECTS
+from ..gpu.libraries import Delegated
+from ..gpu.scheduler import GpuScheduler
+from ..gpu.substitutes import product_kernel
+from ..ir.arena import Life, lifetimes, peak_live_bytes, plan_arena
+from ..ir.expressions import Buffer, Load
+from ..ir.kernel import Kernel
+from ..ir.tasks import Block, Collective, Nest, Task, kernels_in
 from .budget import within_budget
-from .cpu.scheduler import CpuScheduler
-from .expressions import Buffer, Load
-from .gpu.dialect import DIALECTS
-from .gpu.libraries import Delegated
-from .gpu.scheduler import GpuScheduler
-from .gpu.substitutes import product_kernel
-from .kernel import Block, Collective, Kernel, Nest, Task, kernels_in
-from .memory import Life, lifetimes, peak_live_bytes, plan_arena
 from .ordering import order_tasks
-from .routine import PARAMETERS, STATUS, Routine
 
 
 class Result(NamedTuple):

@@ -12,8 +12,8 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from ..runtime.extents import Extent, Shape, product
-from ..runtime.plan import Site
+from ...runtime.extents import Extent, Shape, product
+from ...runtime.plan import Site
 
 
 class Margin(NamedTuple):

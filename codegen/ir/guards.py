@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..runtime.extents import Extent, Sizes, equal
+from ...runtime.extents import Extent, Sizes, equal
 
 
 class Guarded:

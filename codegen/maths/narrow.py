@@ -11,9 +11,9 @@ from functools import cache
 
 import numpy as np
 
-from .expressions import Call, Parameter
-from .maths import PARAMETER_NAMES, Definition
-from .maths.values import Value, apply, bit_width, select
+from ..ir.expressions import Call, Parameter
+from . import PARAMETER_NAMES, Definition
+from .values import Value, apply, bit_width, select
 
 FRACTION_BITS = {"tf32": 10, "bfloat16": 7}
 EXPONENT_MASK = 0x7F800000  # Of a float32.

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..runtime.extents import Shape
-from ..runtime.plan import Site
+from ...runtime.extents import Shape
+from ...runtime.plan import Site
 
 
 class Origin(Site):

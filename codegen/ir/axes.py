@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from ..runtime.extents import Extent, Shape, Sizes, product
+from ...runtime.extents import Extent, Shape, Sizes, product
 from .expressions import Expr, Index, Position, in_order, move_axes
 from .kernel import Kernel
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from ..runtime.extents import Extent, Sizes, less
-from .expressions import Buffer
-from .kernel import Task, kernels_in
-from .memory import lifetimes, plan_arena
+from ...runtime.extents import Extent, Sizes, less
+from ..emit.routine import STATUS
+from ..ir.arena import lifetimes, plan_arena
+from ..ir.expressions import Buffer
+from ..ir.tasks import Task, kernels_in
 from .recomputation import leaner_orders
-from .routine import STATUS
 
 
 class OverBudget(MemoryError):

@@ -9,10 +9,10 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from ..runtime.extents import Extent, Sizes, exact_quotient, round_up, terms_of
-from ..runtime.plan import ALIGNMENT
+from ...runtime.extents import Extent, Sizes, exact_quotient, round_up, terms_of
+from ...runtime.plan import ALIGNMENT
 from .expressions import Buffer
-from .kernel import Block, Task
+from .tasks import Block, Task
 
 # Placing the largest first packs tightly, but takes quadratic time. So only this many are placed that way.
 _CAREFUL_COUNT = 1000

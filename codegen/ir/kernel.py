@@ -7,15 +7,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal
 
-from ..runtime.extents import Extent, Shape, Symbol
-from ..runtime.plan import Bucket, Complaint, Site
-from .expressions import Buffer, Expr, Fold, Index, Load, in_order, rebuild
-from .origins import join_sites
+from ...runtime.extents import Extent, Shape
+from ...runtime.plan import Complaint, Site
+from .expressions import Buffer, Expr, Fold, Load, in_order
 
 
 @dataclass(frozen=True)
@@ -146,130 +145,3 @@ class Kernel:
         if check:
             check = Check(new[check.ok], (new[check.details[0]], new[check.details[1]]), check.complaint)
         return replace(self, stores=tuple(stores), check=check)
-
-
-@dataclass(frozen=True, eq=False)
-class Collective:
-    """The start of an all-reduce of a buffer over the ranks of a job, or the wait for it."""
-
-    phase: Literal["start", "wait"]
-    bucket: Bucket
-    buffer: Buffer
-    sites: tuple[Site, ...]
-    can_fail = False
-
-    @property
-    def reads(self) -> list[Buffer]:
-        return [self.buffer]
-
-    writes = amends = reads
-
-
-@dataclass(frozen=True, eq=False)
-class Bind:
-    """Inside a nest: gives a symbol the value of an int64 that a kernel has computed."""
-
-    symbol: Symbol
-    source: Buffer
-    can_fail = False
-
-    @property
-    def reads(self) -> list[Buffer]:
-        return [self.source]
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return []
-
-    amends = writes
-
-
-@dataclass(frozen=True, eq=False)
-class Nest:
-    """Kernels that run one after another on each tile of a `grid`. The tiles are independent of each other.
-
-    The body may hold loops over further tiles. Whatever it writes but for `filled` is private to one tile,
-    and lives in that thread's scratch memory.
-    """
-
-    grid: Mapping[Symbol, Extent]  # Each counter, and how far it counts.
-    body: tuple[Task, ...]
-    filled: tuple[Buffer, ...]
-    can_fail = False
-
-    @cached_property
-    def reads(self) -> list[Buffer]:
-        private = {buffer for task in self.body for buffer in task.writes}.difference(self.filled)
-        return list(dict.fromkeys(b for task in self.body for b in task.reads if b not in private))
-
-    @property
-    def writes(self) -> list[Buffer]:
-        return list(self.filled)
-
-    @property
-    def amends(self) -> list[Buffer]:
-        return []
-
-    @property
-    def sites(self) -> tuple[Site, ...]:
-        return join_sites(*(kernel.sites for kernel in kernels_in(self.body)))
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """Control flow. With a `counter` it is a loop, which a true `flag` ends after the pass that set it.
-
-    Without one it runs `body` if `flag` is true, and `otherwise` if not.
-    """
-
-    body: tuple[Task, ...]
-    otherwise: tuple[Task, ...] = ()
-    flag: Buffer | None = None
-    counter: Symbol | None = None
-    count: Extent = 1
-    can_fail = True  # Or be interrupted.
-
-    @cached_property
-    def reads(self) -> list[Buffer]:
-        inside = [buffer for task in self.body + self.otherwise for buffer in task.reads]
-        return list(dict.fromkeys(inside + ([self.flag] if self.flag else [])))
-
-    @cached_property
-    def writes(self) -> list[Buffer]:
-        return list(dict.fromkeys(buffer for task in self.body + self.otherwise for buffer in task.writes))
-
-    @property
-    def amends(self) -> list[Buffer]:
-        return self.writes
-
-
-Task: TypeAlias = Kernel | Nest | Collective | Block | Bind
-
-
-def kernels_in(tasks: Sequence[Task]) -> Iterator[Kernel]:
-    for task in tasks:
-        if isinstance(task, Kernel):
-            yield task
-        elif isinstance(task, Block | Nest):
-            yield from kernels_in(task.body + (task.otherwise if isinstance(task, Block) else ()))
-
-
-def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
-    """With each of some buffers kept inside another, at an offset."""
-    if not any(buffer in homes for buffer in task.reads + task.writes):
-        return task
-    if isinstance(task, Block):
-        body, otherwise = (tuple(relocate(t, homes) for t in part) for part in (task.body, task.otherwise))
-        return replace(task, body=body, otherwise=otherwise)
-    if isinstance(task, Nest):
-        filled = tuple(dict.fromkeys(homes[b][0] if b in homes else b for b in task.filled))
-        return replace(task, body=tuple(relocate(inner, homes) for inner in task.body), filled=filled)
-    assert isinstance(task, Kernel), "a bucket and a nest's own buffers stay where they are"
-
-    def move(expr: Expr) -> Expr:
-        if not isinstance(expr, Load) or expr.buffer not in homes:
-            return expr
-        home, offset = homes[expr.buffer]
-        return Load(expr.dtype, expr.index + Index(offset), home)
-
-    return task.rewritten(rebuild(task.all_roots, move))

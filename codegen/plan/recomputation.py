@@ -21,9 +21,10 @@ from typing import NamedTuple
 import networkx as nx
 import numpy as np
 
-from ..runtime.extents import Sizes
-from .expressions import Buffer, Index, load
-from .kernel import Block, Collective, Kernel, Store, Task, relocate
+from ...runtime.extents import Sizes
+from ..ir.expressions import Buffer, Index, load
+from ..ir.kernel import Kernel, Store
+from ..ir.tasks import Block, Collective, Task, relocate
 
 _ROUNDS = 6  # Each relieves one peak, and adds at most one run of the kernels before it.
 _ALLOWANCES = 0.93 ** np.arange(1, 64)  # The shares of the idle bytes that a round tries to keep to.

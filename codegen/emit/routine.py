@@ -6,9 +6,9 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ..runtime.extents import Extent
-from ..runtime.plan import GridSchedule, PoolSchedule, Source
-from .expressions import Buffer
+from ...runtime.extents import Extent
+from ...runtime.plan import GridSchedule, PoolSchedule, Source
+from ..ir.expressions import Buffer
 
 KERNEL_NAME = "KERNEL_NAME"  # Stands for the digest in a kernel's text, until the text is complete.
 STATUS = Buffer("int64", 3)  # The call's status words: see `Address`.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..runtime.extents import Extent, ceil_div, larger, less, product, smaller
+from ...runtime.extents import Extent, ceil_div, larger, less, product, smaller
 from .axes import dense_index, with_axes
 from .expressions import Buffer, Expr, Fold, Index, load, move_axes, rebuild
 from .kernel import Kernel, Store

@@ -8,26 +8,9 @@ from dataclasses import replace
 
 import networkx as nx
 
-from .expressions import Buffer
-from .kernel import Collective, Kernel, Nest, Task, relocate
-
-
-def dependencies(tasks: Sequence[Task]) -> list[set[int]]:
-    """For each task, the earlier ones that it must follow. A buffer is read only once it is complete."""
-    writers: dict[Buffer, list[int]] = defaultdict(list)
-    last_transfer: list[int] = []
-    result = []
-    for number, task in enumerate(tasks):
-        amended = task.amends
-        result.append({writer for buffer in task.reads + amended for writer in writers[buffer]})
-        if isinstance(task, Collective):  # All ranks must make them in one order.
-            result[-1].update(last_transfer)
-            last_transfer = [number]
-        for buffer in amended:
-            writers[buffer].clear()  # This task follows them all, and so stands for them.
-        for buffer in task.writes:
-            writers[buffer].append(number)
-    return result
+from ..ir.expressions import Buffer
+from ..ir.kernel import Kernel
+from ..ir.tasks import Nest, Task, dependencies, relocate
 
 
 def task_graph(tasks: Sequence[Task]) -> nx.DiGraph[int]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ..runtime.extents import Extent, larger, product, smaller
+from ...runtime.extents import Extent, larger, product, smaller
 from .axes import with_axes
 from .expressions import Buffer, Expr, Fold, Index, Position, call, compare, const, identity_of, load
 from .kernel import Kernel, Store

@@ -1,0 +1,1 @@
+"""What the writers of C, CUDA C and OpenCL C have in common."""

@@ -1,0 +1,1 @@
+"""The intermediate representation: scalar expressions, kernels over them, and tasks."""

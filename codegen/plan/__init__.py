@@ -1,0 +1,1 @@
+"""From fused tasks to a plan for one target: their order, their schedules and their memory."""
