@@ -184,7 +184,8 @@ def sanitise(tool: str, device: str, deadline: float) -> Outcome:
     if not shutil.which("compute-sanitizer"):
         return Outcome(title, "not run", "it is not on PATH")
     under = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", device, "tests/test_random_graphs.py"]
+    command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", device]
+    command += ["tests/fuzzing/test_random_graphs.py"]
     try:
         output = python(command, deadline, under, GRAPHC_TEST_BACKENDS=device, GRAPHC_TEST_SEEDS="6")
     except Unfinished as error:

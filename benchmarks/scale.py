@@ -22,7 +22,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.walk import toposort
+from graphc.core.walk import toposort
 from graphc.ifelse import ifelse
 
 WIDTH = 8

@@ -10,24 +10,25 @@ _checkout = _Path(__file__).parent.parent
 if not _Path(__file__).with_name("codegen").exists():
     __path__.append(str(_checkout))
 
-from . import gradient, ifelse, ops, tensor  # noqa: E402, F401
+from . import gradient, ifelse, tensor  # noqa: E402
 from .compile import In, Out, clone, function, shared  # noqa: E402
-from .configuration import config  # noqa: E402
-from .control.arguments import until  # noqa: E402
-from .control.interface import foldl, foldr, map, reduce, scan  # noqa: E402
+from .core import ops  # noqa: E402, F401
+from .core.configuration import config  # noqa: E402
 from .gradient import grad  # noqa: E402
+from .loops.arguments import until  # noqa: E402
+from .loops.interface import foldl, foldr, map, reduce, scan  # noqa: E402
 
 # isort: split
 from . import compat, errors, printing, random, sparse, storage  # noqa: E402
 from .compat import install_as_theano  # noqa: E402
-from .control.checkpoints import scan_checkpoints  # noqa: E402
-from .debugging.nonfinite import NanGuardMode  # noqa: E402
+from .core.variable import Apply  # noqa: E402
 from .export import export_onnx  # noqa: E402
 from .extending import Op, OpFromGraph, as_op  # noqa: E402
-from .graph.variable import Apply  # noqa: E402
+from .loops.checkpoints import scan_checkpoints  # noqa: E402
 from .printing import pp  # noqa: E402
 from .printing.explanation import explain  # noqa: E402
 from .storage.checkpoints import load, save  # noqa: E402
+from .tools.nonfinite import NanGuardMode  # noqa: E402
 
 __version__ = "0.1.0"
 

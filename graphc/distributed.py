@@ -9,17 +9,17 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .graph.encoded import is_encoded
-from .graph.op import label
-from .graph.shared import SharedVariable
-from .graph.types import FLOATS
-from .graph.values import refuse
-from .graph.variable import as_variable
-from .ops.averaging import MeanOverRanks, joined
-from .ops.elemwise import cast
-from .ranks.comparing import require_alike
-from .ranks.lockstep import layout_of
-from .ranks.weights import PER_RANK
+from .compile.ranks.comparing import require_alike
+from .compile.ranks.lockstep import layout_of
+from .compile.ranks.weights import PER_RANK
+from .core.encoded import is_encoded
+from .core.op import label
+from .core.ops.averaging import MeanOverRanks, joined
+from .core.ops.elemwise import cast
+from .core.shared import SharedVariable
+from .core.types import FLOATS
+from .core.values import refuse
+from .core.variable import as_variable
 from .runtime.device import aligned_copy
 from .runtime.snapshots import assign
 

@@ -1,5 +1,5 @@
 """A lazy choice between two results."""
 
-from .control.branches import ifelse
+from .core.control.branches import ifelse
 
 __all__ = ["ifelse"]

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.control.bodies import Enclosing
-from graphc.control.branches import IfElse, enclose_branches
-from graphc.control.loops import Scan
+from graphc.core.control.bodies import Enclosing
+from graphc.core.control.branches import IfElse, enclose_branches
+from graphc.core.control.loops import Scan
+from graphc.core.interpreter import evaluate_node
+from graphc.core.ops.composite import LogSumExp, Softmax
+from graphc.core.ops.elemwise import Elemwise
+from graphc.core.variable import Constant
+from graphc.core.walk import toposort
 from graphc.errors import ShapeError
-from graphc.graph.variable import Constant
-from graphc.graph.walk import toposort
-from graphc.interpreter import evaluate_node
-from graphc.ops.composite import LogSumExp, Softmax
-from graphc.ops.elemwise import Elemwise
 
 TOLERANCES = {"float32": 3e-5, "float64": 1e-12}
 MARGIN = 10  # Between the drift that is seen and the tolerance.

@@ -9,8 +9,8 @@ import shlex
 import backends
 import pytest
 
-from graphc.configuration import config, describe
-from graphc.configuration.settings import SETTINGS
+from graphc.core.configuration import config, describe
+from graphc.core.configuration.settings import SETTINGS
 
 
 def as_flags(settings):

@@ -13,7 +13,7 @@ import numpy as np
 from conditioning import Tracer, Unsuitable
 from programs import IMPORTS, Program, Value, declaration
 
-from graphc.graph.walk import variables_under
+from graphc.core.walk import variables_under
 
 FLOATS = ("float32", "float64")
 INTEGERS = ("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64")

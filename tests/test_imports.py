@@ -48,7 +48,7 @@ def within(name, *packages):
     [
         ("runtime", ["graphc.runtime"]),
         ("codegen", ["graphc.codegen", "graphc.runtime"]),
-        ("graphc/configuration", ["graphc.configuration"]),
+        ("graphc/core/configuration", ["graphc.core.configuration"]),
     ],
 )
 def test_lower_layers_know_nothing_of_higher_ones(folder, allowed):

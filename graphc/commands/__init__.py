@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ..configuration import ConfigurationError
+from ..core.configuration import ConfigurationError
 from . import cache, doctor, rehearse, run
 
 _COMMANDS = {"cache": cache, "doctor": doctor, "rehearse": rehearse, "run": run}

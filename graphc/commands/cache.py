@@ -6,8 +6,8 @@ import argparse
 import sys
 import time
 
-from ..configuration import config
-from ..configuration.sizes import show_size
+from ..core.configuration import config
+from ..core.configuration.sizes import show_size
 from ..runtime import system, trimming
 
 

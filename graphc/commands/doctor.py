@@ -21,7 +21,7 @@ import numpy as np
 from .. import tensor as T
 from ..compile import function, shared
 from ..compile.devices import configured_gpu
-from ..configuration import config, describe
+from ..core.configuration import config, describe
 from ..gradient import grad
 from ..runtime import system
 from ..runtime.target import GpuTarget

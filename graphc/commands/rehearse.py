@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from ..configuration.settings import parse_size
+from ..core.configuration.settings import parse_size
 from ..rehearsal.cards import MIB, cards
 from ..rehearsal.hooks import VARIABLE
 from ..rehearsal.records import Request, read_records

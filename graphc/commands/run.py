@@ -12,8 +12,8 @@ import warnings
 from pathlib import Path
 from typing import NoReturn
 
-from ..configuration import Config
-from ..configuration.sources import Entry, read_entries
+from ..core.configuration import Config
+from ..core.configuration.sources import Entry, read_entries
 
 _STARTUP = Path(__file__).absolute().with_name("startup")
 _SETTINGS = ("device", "floatX")

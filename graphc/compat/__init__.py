@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import Any
 
 from ..compile import Function, SharedVariable
-from ..graph.variable import Apply
+from ..core.variable import Apply
 from .alias import install_as_theano as install_as_theano
 from .alias import own_names
 

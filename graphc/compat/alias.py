@@ -11,8 +11,8 @@ from importlib.util import module_from_spec
 from types import FunctionType, ModuleType
 from typing import Any
 
+from ..core.sites import user_site
 from ..errors import report
-from ..graph.sites import user_site
 from ..storage.names import public_modules
 from .paths import API_VERSION, HIDDEN, NAMES, SHARED
 

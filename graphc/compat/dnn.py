@@ -7,9 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.sites import user_site
+from ..core.variable import Variable, as_variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.variable import Variable, as_variable
 from ..tensor.nnet import abstract_conv, bn
 from ..tensor.signal.pool import pool_2d, pool_3d
 

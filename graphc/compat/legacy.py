@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from .. import sparse, tensor
-from ..configuration import config
-from ..graph import types
-from ..graph.variable import Variable
+from ..core import types
+from ..core.configuration import config
+from ..core.variable import Variable
 from ..printing import debugprint
 
 

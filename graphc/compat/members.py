@@ -11,18 +11,18 @@ from typing import Any
 import numpy as np
 
 from ..compile import Function, Out, SharedVariable
-from ..compile.substitution import as_stand_in, read_replacements, substitute
+from ..core.op import Op
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.markers import Identity
+from ..core.ops.views import DimShuffle
+from ..core.sites import user_site
+from ..core.substitution import as_stand_in, read_replacements, substitute
+from ..core.types import FLOATS, TensorType
+from ..core.values import convert, refuse
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import leaves
 from ..errors import report
 from ..gradient import grad
-from ..graph.op import Op
-from ..graph.sites import user_site
-from ..graph.types import FLOATS, TensorType
-from ..graph.values import convert, refuse
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import leaves
-from ..ops.elemwise import Cast, Elemwise
-from ..ops.markers import Identity
-from ..ops.views import DimShuffle
 from ..random import MRG_RandomStreams, RandomStreams
 from . import pickles, scalars
 from .modes import get_mode

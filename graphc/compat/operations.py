@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Facts, Op
+from ..core.ops import composite, views
+from ..core.ops.reduction import sum_like
+from ..core.ops.scalar import ADD
+from ..core.sites import user_site
+from ..core.types import TensorType
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
 from ..gradient import DisconnectedType
-from ..graph.op import Facts, Op
-from ..graph.sites import user_site
-from ..graph.types import TensorType
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops import composite, views
-from ..ops.reduction import sum_like
-from ..ops.scalar import ADD
 from ..runtime.extents import Extent, Shape
 from ..tensor import nnet
 from .scalars import ScalarOp

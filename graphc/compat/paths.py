@@ -34,7 +34,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano": {
         **_GRAPH,
         "graphc": f"function In Out Param=In shared grad clone config pp {_SCANS}",
-        "graphc.control.checkpoints": "scan_checkpoints",
+        "graphc.loops.checkpoints": "scan_checkpoints",
         "graphc.extending": "Op OpFromGraph as_op",
         "graphc.gradient": "Lop Rop subgraph_grad",
         "graphc.printing": "pprint",
@@ -64,7 +64,7 @@ NAMES: dict[str, dict[str, str]] = {
         "graphc.extending": "as_op FromFunctionOp",
         "graphc.tensor": "shape specify_shape",
     },
-    "theano.compile.profiling": {"graphc.debugging.profiling": "ProfileStats=Profile"},
+    "theano.compile.profiling": {"graphc.tools.profiling": "ProfileStats=Profile"},
     "theano.compile.sharedvalue": {"graphc": "shared", "graphc.compat": "SharedVariable"},
     "theano.configdefaults": {"graphc": "config"},
     "theano.configparser": {"graphc": "config", _LEGACY: "change_flags"},
@@ -89,7 +89,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.gof.null_type": {"graphc.gradient": "NullType"},
     "theano.gof.op": {
         **_OP,
-        "graphc.debugging.eager": "get_debug_values get_test_value",
+        "graphc.compile.eager": "get_debug_values get_test_value",
         _LEGACY: "debug_assert debug_error_message",
     },
     "theano.gof.utils": {_PICKLES: "scratchpad Scratchpad=scratchpad ValidatingScratchpad=scratchpad"},
@@ -134,7 +134,7 @@ NAMES: dict[str, dict[str, str]] = {
     },
     "theano.scan_module": {
         "graphc": f"{_SCANS} clone until",
-        "graphc.control.checkpoints": "scan_checkpoints",
+        "graphc.loops.checkpoints": "scan_checkpoints",
     },
     "theano.scan_module.scan": {"graphc": "scan"},
     "theano.scan_module.scan_utils": {"graphc": "clone until", _WALKS: "equal_computations"},

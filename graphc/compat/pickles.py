@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..compile import SharedVariable, shared
+from ..core.sites import user_site
+from ..core.types import TensorType
+from ..core.variable import Constant, Variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.types import TensorType
-from ..graph.variable import Constant, Variable
 from ..random import MRG_RandomStreams, RandomStreams
 from .operations import Elemwise
 from .scalars import ScalarOp

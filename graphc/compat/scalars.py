@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, ClassVar, NamedTuple
 
-from ..graph.op import Op
-from ..graph.types import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
-from ..ops import elemwise, markers
-from ..ops.scalar import BY_NAME
+from ..core.op import Op
+from ..core.ops import elemwise, markers
+from ..core.ops.scalar import BY_NAME
+from ..core.types import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
 from ..tensor import inv, sqr
 
 

@@ -8,10 +8,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..compile import clone as replaced
+from ..core.sites import user_site
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import toposort, variables_under
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import toposort, variables_under
 
 Variables = Iterable[Variable]
 

@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ..core.encoded import decoded, is_encoded
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
+from ..core.values import convert, refuse
+from ..core.variable import Constant, Variable
+from ..core.walk import leaves
 from ..errors import MissingInputError, UnusedInputError, report
-from ..graph.encoded import decoded, is_encoded
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.values import convert, refuse
-from ..graph.variable import Constant, Variable
-from ..graph.walk import leaves
 from ..runtime.device import Cell
 from .parameters import In, Out, describe
-from .substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import functools
 import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
-from ..configuration import config
+from ..core.configuration import config
 from ..rehearsal import hooks
 from ..runtime import system
 from ..runtime.cache import Cache

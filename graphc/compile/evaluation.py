@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.shared import SharedVariable
-from ..graph.variable import Variable
-from ..graph.walk import leaves
+from ..core.shared import SharedVariable
+from ..core.substitution import Pairs, as_pairs
+from ..core.variable import Variable
+from ..core.walk import leaves
 from ..rehearsal import hooks
 from .functions import Function, function
 from .options import Options
-from .substitution import Pairs, as_pairs
 
 # Work is counted in elements and not in seconds, so that every run of a program rounds alike.
 _WORK_PER_CALL = 20_000

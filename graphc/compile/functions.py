@@ -9,27 +9,27 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-from ..configuration import config
-from ..configuration.pinning import pinned
-from ..debugging.instruments import instrumented, profile_for
-from ..debugging.nonfinite import NanGuardMode
+from ..core.configuration import config
+from ..core.configuration.pinning import pinned
+from ..core.encoded import decoded, is_encoded
+from ..core.limits import LIMITS, limits_explained, retold
+from ..core.sites import user_site
+from ..core.substitution import Pairs
+from ..core.variable import Variable
 from ..errors import report
-from ..graph.encoded import decoded, is_encoded
-from ..graph.sites import user_site
-from ..graph.variable import Variable
-from ..limits import LIMITS, limits_explained, retold
+from ..passes.ranks import draws
 from ..printing.pictures import notebook_view
-from ..ranks.adapting import draws
-from ..ranks.lockstep import Lockstep
 from ..rehearsal import hooks
 from ..runtime import job
 from ..runtime.launchers import launcher
+from ..tools.instruments import instrumented, profile_for
+from ..tools.nonfinite import NanGuardMode
 from .definition import Definition, check_inputs, define
 from .devices import is_gpu, open_device
 from .options import Options
 from .parameters import In, Parameters
 from .programs import build_program
-from .substitution import Pairs
+from .ranks.lockstep import Lockstep
 
 
 def _decline(*arguments: Any) -> None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..configuration import config
-from ..debugging.nonfinite import NanGuardMode
+from ..core.configuration import config
+from ..core.sites import user_site
 from ..errors import report
-from ..graph.sites import user_site
 from ..runtime.job import Job, current
+from ..tools.nonfinite import NanGuardMode
 
 
 @dataclass(frozen=True)

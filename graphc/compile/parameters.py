@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from ..graph.values import check_gpu_array, convert, is_on_gpu, refuse
-from ..graph.variable import Variable
+from ..core.values import check_gpu_array, convert, is_on_gpu, refuse
+from ..core.variable import Variable
 
 
 @dataclass(eq=False)

@@ -8,20 +8,20 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..control.bodies import Compiler
-from ..control.pipeline import prepare
-from ..graph.shared import SharedVariable
-from ..graph.variable import Variable
-from ..graph.walk import leaves, rebuild
-from ..interpreter import Interpreter
-from ..native import NativeProgram
-from ..precision import at_precision
-from ..ranks.adapting import for_this_rank
+from ..core.control.bodies import Compiler
+from ..core.interpreter import Interpreter
+from ..core.shared import SharedVariable
+from ..core.variable import Variable
+from ..core.walk import leaves, rebuild
+from ..passes.pipeline import prepare
+from ..passes.precision import at_precision
+from ..passes.ranks import for_this_rank
 from ..runtime.device import Cell, Device, value_in
 from ..runtime.headroom import require_memory
 from ..runtime.snapshots import replace_together
 from ..runtime.turns import Turn
 from .definition import Definition
+from .native import NativeProgram
 from .options import Options
 
 

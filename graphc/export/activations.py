@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ..graph.variable import Apply, Variable
-from ..ops import scalar
-from ..ops.elemwise import Cast
-from ..ops.views import DimShuffle
+from ..core.ops import scalar
+from ..core.ops.elemwise import Cast
+from ..core.ops.views import DimShuffle
+from ..core.variable import Apply, Variable
 from . import functions
 from .scope import Scope
 from .values import Value, apply, only_element

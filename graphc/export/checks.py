@@ -7,12 +7,12 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..graph.variable import Apply
-from ..ops.contraction import Contract
-from ..ops.convolution import Convolution
-from ..ops.markers import Require
-from ..ops.slicing import Slice
-from ..ops.views import Reshape
+from ..core.ops.contraction import Contract
+from ..core.ops.convolution import Convolution
+from ..core.ops.markers import Require
+from ..core.ops.slicing import Slice
+from ..core.ops.views import Reshape
+from ..core.variable import Apply
 from ..runtime.extents import Extent, equal, product
 from .arrays import reshape, shape_of
 from .values import Size, Value, as_value, constant, emit

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.ops.convolution import Convolution
+from ..core.variable import Apply
 from ..errors import report
-from ..graph.variable import Apply
-from ..ops.convolution import Convolution
 from .arrays import crop, flip, pad
 from .scope import Scope
 from .values import Size, Value, as_value, emit

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from ..compile.definition import Definition
 from ..compile.functions import Function
-from ..control.pipeline import prepare
+from ..core.encoded import is_encoded
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.values import refuse
+from ..core.variable import Variable
+from ..core.walk import leaves
 from ..errors import ExportError, os_error, report
-from ..graph.encoded import is_encoded
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.values import refuse
-from ..graph.variable import Variable
-from ..graph.walk import leaves
-from ..precision import at_precision
+from ..passes.pipeline import prepare
+from ..passes.precision import at_precision
 from ..runtime.device import Cell
 from ..runtime.extents import Extent
 from ..runtime.snapshots import Snapshot

@@ -7,10 +7,10 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..control.bodies import SIZE_ERRORS
+from ..core.control.bodies import SIZE_ERRORS
+from ..core.op import Facts
+from ..core.variable import Apply
 from ..errors import ShapeError
-from ..graph.op import Facts
-from ..graph.variable import Apply
 from ..runtime.extents import Extent, Shape, Sizes, Symbol, equal, input_dim, input_value, less
 from .checks import Misfit, all_hold
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..graph.types import FLOATS
-from ..graph.variable import Apply
-from ..ops.contraction import Contract
+from ..core.ops.contraction import Contract
+from ..core.types import FLOATS
+from ..core.variable import Apply
 from .arrays import accumulating, product, reshape, squeeze, transpose, unsqueeze
 from .scope import Scope
 from .values import Size, Value, apply, convert

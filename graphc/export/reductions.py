@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..graph.types import FLOATS
-from ..graph.variable import Apply
-from ..ops.composite import LogSoftmax
-from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from ..core.ops.composite import LogSoftmax
+from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from ..core.types import FLOATS
+from ..core.variable import Apply
 from .arrays import accumulating, crop, filled, pad, product, reshape, shape_of, transpose, vector
 from .dtypes import computed_in
 from .integers import in_signed_order

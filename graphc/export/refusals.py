@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from ..core.encoded import is_encoded
+from ..core.op import label
+from ..core.ops.random import RandomBits, Sample
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.variable import Apply, Variable
 from ..errors import ExportError, report
 from ..extending.ops import Op as UsersOp
-from ..graph.encoded import is_encoded
-from ..graph.op import label
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.variable import Apply, Variable
-from ..ops.random import RandomBits, Sample
-from ..printing.values import Print
+from ..extending.printing import Print
 from ..tensor.lapack import LapackOp
 from .values import Dims
 

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from ..control.branches import Cond
-from ..control.loops import Scan
-from ..graph.op import Op
-from ..ops.composite import LogSoftmax, LogSumExp, Softmax
-from ..ops.contraction import Contract
-from ..ops.convolution import Convolution
-from ..ops.elemwise import Cast, Elemwise
-from ..ops.gathering import Gather, Nonzero, Scatter
-from ..ops.joining import Concatenate
-from ..ops.markers import Ensure, Identity, Require
-from ..ops.pooling import Pool
-from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
-from ..ops.slicing import SetSlice, Slice
-from ..ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape
-from ..ops.windows import OverlapAdd, Pad, Windows
+from ..core.control.branches import Cond
+from ..core.control.loops import Scan
+from ..core.op import Op
+from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
+from ..core.ops.contraction import Contract
+from ..core.ops.convolution import Convolution
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.gathering import Gather, Nonzero, Scatter
+from ..core.ops.joining import Concatenate
+from ..core.ops.markers import Ensure, Identity, Require
+from ..core.ops.pooling import Pool
+from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from ..core.ops.slicing import SetSlice, Slice
+from ..core.ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape
+from ..core.ops.windows import OverlapAdd, Pad, Windows
 from . import control, images, indexing, pooling, products, reductions, scalars, views
 from .scope import Rule
 

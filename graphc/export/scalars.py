@@ -10,9 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..graph.types import FLOATS, INTEGERS
-from ..graph.variable import Apply
-from ..ops import scalar
+from ..core.ops import scalar
+from ..core.types import FLOATS, INTEGERS
+from ..core.variable import Apply
 from . import functions, integers, special
 from .activations import as_activation
 from .scope import Scope

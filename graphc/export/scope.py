@@ -10,18 +10,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..control.bodies import Enclosing
+from ..core.control.bodies import Enclosing
+from ..core.interpreter import evaluate_node
+from ..core.op import Op
+from ..core.ops import scalar
+from ..core.ops.composite import Composite
+from ..core.ops.elemwise import Elemwise
+from ..core.ops.views import Dim
+from ..core.sites import on_behalf_of, user_site
+from ..core.types import FLOATS
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import toposort
 from ..errors import ShapeError, report
-from ..graph.op import Op
-from ..graph.sites import on_behalf_of, user_site
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import toposort
-from ..interpreter import evaluate_node
-from ..ops import scalar
-from ..ops.composite import Composite
-from ..ops.elemwise import Elemwise
-from ..ops.views import Dim
 from ..runtime.extents import Extent, Shape, Symbol, equal, larger, smaller
 from . import checks, lengths, refusals
 from .arrays import length_of

@@ -8,8 +8,8 @@ from typing import Any
 
 import graphc
 
-from ..graph.values import refuse
-from ..graph.variable import Apply
+from ..core.values import refuse
+from ..core.variable import Apply
 from .ops import Op
 
 

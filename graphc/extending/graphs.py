@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..control.inlining import Inlined
+from ..autodiff.backward import Backward, zero_gradient
+from ..autodiff.forward import push_forward
+from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type
+from ..core.control.inlining import Inlined
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.values import refuse
+from ..core.variable import Apply, Constant, Variable, as_variable
+from ..core.walk import leaves, rebuild, toposort
 from ..errors import MissingInputError, NullTypeGradError, report
-from ..gradient.backward import Backward, zero_gradient
-from ..gradient.forward import push_forward
-from ..gradient.placeholders import DisconnectedType, NullType, disconnected_type
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.values import refuse
-from ..graph.variable import Apply, Constant, Variable, as_variable
-from ..graph.walk import leaves, rebuild, toposort
 from .ops import Op
 
 _COMPILING_OPTIONS = {"on_unused_input", "mode", "accept_inplace", "profile", "allow_input_downcast"}

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..compile.substitution import as_stand_in
-from ..control.inlining import Inlined
+from ..autodiff.forward import HasTangents
+from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type, grad_not_implemented
+from ..core.control.inlining import Inlined
+from ..core.ops.host import HostOp
+from ..core.ops.views import Grads, rebroadcast
+from ..core.sites import on_behalf_of, user_site
+from ..core.substitution import as_stand_in
+from ..core.types import FLOATS, dtype_name
+from ..core.values import refuse
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
-from ..gradient.forward import HasTangents
-from ..gradient.placeholders import DisconnectedType, NullType, disconnected_type, grad_not_implemented
-from ..graph.sites import on_behalf_of, user_site
-from ..graph.types import FLOATS, dtype_name
-from ..graph.values import refuse
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.host import HostOp
-from ..ops.views import Grads, rebroadcast
 
 # What the compiler calls on an operation, which a subclass would break by using the name for something else.
 _RESERVED = frozenset(["call", "compute", "connected", "derivative", "shapes", "size_inputs", "tangents"])

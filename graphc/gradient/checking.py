@@ -9,10 +9,10 @@ import numpy as np
 
 import graphc
 
+from ..core.sites import user_site
+from ..core.types import TensorType
+from ..core.variable import Variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.types import TensorType
-from ..graph.variable import Variable
 from .interface import grad
 
 _STEPS = {"float16": 1e-1, "float32": 3e-3, "float64": 1e-6}

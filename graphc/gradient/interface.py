@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ..compile.substitution import as_stand_in
+from ..autodiff.backward import Backward, zero_gradient
+from ..autodiff.placeholders import NullType, disconnected_type
+from ..core.encoded import as_tensor, is_encoded
+from ..core.limits import limits_explained
+from ..core.ops.markers import Identity
+from ..core.ops.views import broadcast, dims, rebroadcast
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.substitution import as_stand_in
+from ..core.types import FLOATS, dtype_name
+from ..core.variable import Constant, Variable, as_variable
 from ..errors import DisconnectedInputError, NullTypeGradError, report
-from ..graph.encoded import as_tensor, is_encoded
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.types import FLOATS, dtype_name
-from ..graph.variable import Constant, Variable, as_variable
-from ..limits import limits_explained
-from ..ops.markers import Identity
-from ..ops.views import broadcast, dims, rebroadcast
-from .backward import Backward, zero_gradient
-from .placeholders import NullType, disconnected_type
 
 
 def require_choice(name: str, value: Any, *choices: str) -> None:

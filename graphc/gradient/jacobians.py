@@ -8,15 +8,15 @@ from typing import Any
 
 import graphc
 
-from ..control.bodies import downstream
+from ..autodiff.backward import zero_gradient
+from ..autodiff.forward import push_forward
+from ..core.control.bodies import downstream
+from ..core.ops.views import Dim, iota
+from ..core.sites import user_site
+from ..core.types import TensorType
+from ..core.variable import Variable, as_variable
+from ..core.walk import leaves, rebuild, variables_under
 from ..errors import DisconnectedInputError, report
-from ..graph.sites import user_site
-from ..graph.types import TensorType
-from ..graph.variable import Variable, as_variable
-from ..graph.walk import leaves, rebuild, variables_under
-from ..ops.views import Dim, iota
-from .backward import zero_gradient
-from .forward import push_forward
 from .interface import as_gradient, grad, in_form_of, read_variables, require_choice
 
 

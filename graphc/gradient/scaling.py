@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..control.inlining import Inlined
-from ..graph.types import TensorType
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.reduction import sum_like
-from ..ops.views import Grads
+from ..core.control.inlining import Inlined
+from ..core.ops.elemwise import cast
+from ..core.ops.reduction import sum_like
+from ..core.ops.views import Grads
+from ..core.types import TensorType
+from ..core.variable import Apply, Variable, as_variable
 
 
 @dataclass(frozen=True)

@@ -20,12 +20,12 @@ import numpy as np
 from ..codegen.ir.axes import dense_index
 from ..codegen.ir.expressions import Buffer, Index, call, const, load
 from ..codegen.ir.tasks import Collective, Task
-from ..control.bodies import read_under
-from ..graph.op import Facts
-from ..graph.shapes import Inferred
-from ..graph.variable import Apply, Variable
-from ..graph.walk import toposort
-from ..ops.averaging import MeanOverRanks, joined
+from ..core.control.bodies import read_under
+from ..core.op import Facts
+from ..core.ops.averaging import MeanOverRanks, joined
+from ..core.shapes import Inferred
+from ..core.variable import Apply, Variable
+from ..core.walk import toposort
 from ..runtime.extents import Extent, less, product, round_up
 from ..runtime.plan import ALIGNMENT, Bucket
 from .formulas import Formula

@@ -13,8 +13,8 @@ from ..codegen.ir.origins import join_sites
 from ..codegen.ir.splitting import PART_POINTS
 from ..codegen.ir.tasks import Task
 from ..codegen.maths.costs import total_cost
-from ..graph.op import Facts
-from ..graph.types import FLOATS
+from ..core.op import Facts
+from ..core.types import FLOATS
 from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
 from ..runtime.target import Target

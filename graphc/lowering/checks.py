@@ -6,9 +6,9 @@ import numpy as np
 
 from ..codegen.ir.expressions import Call, Expr, cast, const
 from ..codegen.ir.kernel import Check
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Constant
-from ..ops.markers import Ensure
+from ..core.ops.markers import Ensure
+from ..core.types import FLOATS
+from ..core.variable import Apply, Constant
 from .formulas import Formula
 from .walker import Lowering
 

@@ -11,12 +11,12 @@ from ..codegen.fuse.fusion import with_siblings_joined
 from ..codegen.ir.expressions import Buffer, Index, Position, const
 from ..codegen.ir.kernel import Check
 from ..codegen.ir.tasks import Block, Task, relocate
-from ..control.bodies import SIZE_ERRORS
-from ..control.branches import Cond
-from ..control.loops import Scan
-from ..control.pipeline import Optimised
-from ..graph.shapes import Inferred
-from ..graph.variable import Apply, Variable
+from ..core.control.bodies import SIZE_ERRORS
+from ..core.control.branches import Cond
+from ..core.control.loops import Scan
+from ..core.shapes import Inferred
+from ..core.variable import Apply, Variable
+from ..passes.pipeline import Optimised
 from ..runtime.extents import Extent, Shape, new_counter, product
 from .formulas import Formula
 from .walker import Lowering

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from ..codegen.ir.expressions import Combiner, Index, Position, call, compare, const, identity_of
 from ..codegen.ir.origins import join_sites
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Variable
-from ..ops.contraction import Contract
-from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
+from ..core.ops.contraction import Contract
+from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
+from ..core.types import FLOATS
+from ..core.variable import Apply, Variable
 from .formulas import Formula
 from .layouts import layout_of
 from .walker import Lowering

@@ -9,13 +9,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TypeAlias
 
-from ..graph.variable import Apply, Variable
-from ..ops.convolution import Convolution
-from ..ops.elemwise import Cast, Elemwise
-from ..ops.joining import Concatenate
-from ..ops.reduction import Cumulative, Reduce, without
-from ..ops.slicing import Slice
-from ..ops.views import Broadcast, DimShuffle, Rebroadcast
+from ..core.ops.convolution import Convolution
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.joining import Concatenate
+from ..core.ops.reduction import Cumulative, Reduce, without
+from ..core.ops.slicing import Slice
+from ..core.ops.views import Broadcast, DimShuffle, Rebroadcast
+from ..core.variable import Apply, Variable
 
 Layout: TypeAlias = tuple[int, ...]  # The axes, from the slowest to the fastest.
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from ..codegen.ir.expressions import Expr, Index, Load, Position, call, cast, compare, const, number
 from ..codegen.ir.kernel import Check, Kernel, Store
-from ..graph.variable import Apply, Variable
-from ..ops.gathering import Gather, Scatter, index_shape
-from ..ops.slicing import index_error
+from ..core.ops.gathering import Gather, Scatter, index_shape
+from ..core.ops.slicing import index_error
+from ..core.variable import Apply, Variable
 from ..runtime.extents import Extent, Shape, less, product
 from .builder import Builder
 from .formulas import Formula

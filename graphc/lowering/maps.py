@@ -5,9 +5,9 @@ from __future__ import annotations
 from ..codegen.ir.expressions import Call, Const, Index, Position, cast, compare, const, number
 from ..codegen.ir.kernel import Check
 from ..codegen.ir.origins import join_sites
-from ..graph.variable import Apply
-from ..ops.elemwise import Elemwise, division_error
-from ..ops.views import Dim, DimShuffle
+from ..core.ops.elemwise import Elemwise, division_error
+from ..core.ops.views import Dim, DimShuffle
+from ..core.variable import Apply
 from .formulas import Formula
 from .walker import Lowering
 

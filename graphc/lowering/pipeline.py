@@ -7,16 +7,16 @@ from collections.abc import Mapping, Sequence
 from ..codegen.fuse import fused
 from ..codegen.ir.expressions import Buffer
 from ..codegen.plan.planning import Program, Result
-from ..control.branches import Cond
-from ..control.loops import Scan
-from ..graph.op import Facts, Op
-from ..graph.shapes import Inferred
-from ..graph.variable import Variable
-from ..ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
-from ..ops.averaging import MeanOverRanks
-from ..ops.convolution import Convolution
-from ..ops.random import RandomBits
-from ..ops.windows import OverlapAdd, Pad, Windows
+from ..core.control.branches import Cond
+from ..core.control.loops import Scan
+from ..core.op import Facts, Op
+from ..core.ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
+from ..core.ops.averaging import MeanOverRanks
+from ..core.ops.convolution import Convolution
+from ..core.ops.random import RandomBits
+from ..core.ops.windows import OverlapAdd, Pad, Windows
+from ..core.shapes import Inferred
+from ..core.variable import Variable
 from ..runtime.extents import product
 from ..runtime.target import Target
 from . import buckets, checks, control, convolution, folds, lookups, maps, random, slices, windows

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..codegen.ir.expressions import Index, Position, call, cast, const
-from ..graph.variable import Apply
+from ..core.variable import Apply
 from .formulas import Formula
 from .walker import Lowering
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 from ..codegen.ir.expressions import Index, const
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.tasks import Task
-from ..graph.variable import Apply
-from ..ops.joining import Concatenate
-from ..ops.slicing import SetSlice, Slice, Span, spans
+from ..core.ops.joining import Concatenate
+from ..core.ops.slicing import SetSlice, Slice, Span, spans
+from ..core.variable import Apply
 from ..runtime.extents import Extent, less, product, smaller
 from .formulas import Formula
 from .walker import Lowering

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ..graph.op import Facts
-from ..graph.variable import Variable
+from ..core.op import Facts
+from ..core.variable import Variable
 from ..runtime.extents import Extent, Shape, Sizes
 
 Seen: TypeAlias = dict[Variable, tuple[int, ...]]  # The shapes at one compilation.

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from ..codegen.ir.expressions import Buffer, const
 from ..codegen.ir.origins import Origin, join_sites
-from ..control.bodies import data_inputs
-from ..graph.op import Facts, Op
-from ..graph.shapes import Inferred
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import toposort
+from ..core.control.bodies import data_inputs
+from ..core.op import Facts, Op
+from ..core.shapes import Inferred
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import toposort
 from ..runtime.extents import Shape
 from ..runtime.target import Target
 from .builder import Builder

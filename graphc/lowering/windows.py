@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ..codegen.ir.expressions import Expr, Index, Margin, const
-from ..graph.variable import Apply
-from ..ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
+from ..core.ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
+from ..core.variable import Apply
 from ..runtime.extents import Extent, Shape, less
 from .builder import Builder
 from .formulas import Formula

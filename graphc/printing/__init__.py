@@ -1,9 +1,9 @@
 """Showing graphs, functions and values. `docs/debugging.md` has examples."""
 
+from ..extending.printing import Print
 from .formulas import pp
 from .pictures import pydotprint
 from .trees import debugprint
-from .values import Print
 
 pprint = pp
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
 
 import numpy as np
 
-from ..control.bodies import Enclosing, read_under
+from ..compile.native.hosted import HostedStage
+from ..compile.native.stage import Stage
+from ..core.control.bodies import Enclosing, read_under
+from ..core.rewriting import recording
+from ..core.sites import user_site
+from ..core.values import refuse
+from ..core.variable import Apply, Variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.values import refuse
-from ..graph.variable import Apply, Variable
-from ..native.hosted import HostedStage
-from ..native.stage import Stage
-from ..rewrite.engine import recording
 from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in

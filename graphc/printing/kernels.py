@@ -14,18 +14,18 @@ from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.origins import nodes_at
 from ..codegen.ir.tasks import Nest, kernels_in
 from ..codegen.plan.planning import build_plan
-from ..control.bodies import Enclosing
+from ..compile.native import NativeProgram
+from ..compile.native.hosted import HostedStage
+from ..compile.native.stage import Stage
+from ..core.control.bodies import Enclosing
+from ..core.ops import reduction, views
+from ..core.ops.contraction import Contract
+from ..core.ops.convolution import Convolution
+from ..core.ops.slicing import Slice
+from ..core.ops.windows import Windows
+from ..core.sites import user_site
+from ..core.variable import Apply
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.variable import Apply
-from ..native import NativeProgram
-from ..native.hosted import HostedStage
-from ..native.stage import Stage
-from ..ops import reduction, views
-from ..ops.contraction import Contract
-from ..ops.convolution import Convolution
-from ..ops.slicing import Slice
-from ..ops.windows import Windows
 from ..runtime.extents import Extent, Shape, Sizes
 from ..runtime.plan import GridSchedule, Launch, LibraryCall, Plan, Site
 from ..tensor.lapack import LapackOp

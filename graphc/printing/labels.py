@@ -8,14 +8,14 @@ from typing import Any
 
 import graphc
 
-from ..control.bodies import Enclosing
-from ..graph.encoded import is_encoded
-from ..graph.values import refuse
-from ..graph.variable import Apply, Constant, Variable
-from ..ops.contraction import Contract
-from ..ops.elemwise import Elemwise
-from ..ops.slicing import Layout, SetSlice, Slice, key_of
-from ..ops.views import DimShuffle, Rebroadcast
+from ..core.control.bodies import Enclosing
+from ..core.encoded import is_encoded
+from ..core.ops.contraction import Contract
+from ..core.ops.elemwise import Elemwise
+from ..core.ops.slicing import Layout, SetSlice, Slice, key_of
+from ..core.ops.views import DimShuffle, Rebroadcast
+from ..core.values import refuse
+from ..core.variable import Apply, Constant, Variable
 from .text import one_line, shape_text
 
 

@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
+from ..core.sites import user_site
 from ..errors import report
-from ..graph.sites import user_site
 from .drawing import Drawing
 
 _FORMATS = ("png", "svg", "pdf", "dot")

@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
-from ..control.bodies import read_under
-from ..control.branches import Cond
-from ..control.loops import Scan
-from ..graph.shared import SharedVariable
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import leaves, toposort
-from ..native.hosted import HostedStage
-from ..ops.contraction import Contract
-from ..ops.host import HostOp
-from ..ops.views import Dim
+from ..compile.native.hosted import HostedStage
+from ..core.control.bodies import read_under
+from ..core.control.branches import Cond
+from ..core.control.loops import Scan
+from ..core.ops.contraction import Contract
+from ..core.ops.host import HostOp
+from ..core.ops.views import Dim
+from ..core.shared import SharedVariable
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import leaves, toposort
 from ..runtime.device import Cell
 from ..runtime.plan import work_in
 from .kernels import VIEWS, Part, Work, host_runs_on, nodes_in, operation, parts_of, result_shape

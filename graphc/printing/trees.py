@@ -6,12 +6,12 @@ import string
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
-from ..control.bodies import Enclosing
-from ..control.pipeline import Optimised, prepare
+from ..compile.native import NativeProgram
+from ..core.control.bodies import Enclosing
+from ..core.sites import user_site
+from ..core.variable import Apply, Variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.variable import Apply, Variable
-from ..native import NativeProgram
+from ..passes.pipeline import Optimised, prepare
 from .labels import is_function, leaf_label, op_label, roots_of
 from .text import emit, one_line, place
 

@@ -9,17 +9,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..configuration.settings import parse_size
-from ..configuration.sizes import show_size
-from ..control.bodies import SIZE_ERRORS, downstream
-from ..graph.op import Facts
-from ..graph.shapes import infer_shapes, is_count
-from ..graph.shared import SharedVariable
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import leaves, rebuild, toposort
-from ..native.budget import least_memory
-from ..native.stage import Stage
-from ..ops.slicing import Slice
+from ..compile.native.budget import least_memory
+from ..compile.native.stage import Stage
+from ..core.configuration.settings import parse_size
+from ..core.configuration.sizes import show_size
+from ..core.control.bodies import SIZE_ERRORS, downstream
+from ..core.op import Facts
+from ..core.ops.slicing import Slice
+from ..core.shapes import infer_shapes, is_count
+from ..core.shared import SharedVariable
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import leaves, rebuild, toposort
 from ..printing.text import size_text
 from ..runtime.device import Device
 from ..runtime.extents import Extent, Sizes

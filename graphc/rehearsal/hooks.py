@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ..compile.functions import Function
-    from ..native.stage import Stage
+    from ..compile.native.stage import Stage
     from ..runtime.device import ArraySpec, Cell, Device, Runner
     from ..runtime.target import Target
 

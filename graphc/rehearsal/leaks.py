@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..compile.definition import Definition
-from ..control.bodies import Enclosing, read_under
-from ..graph.shared import SharedVariable
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import leaves, toposort
-from ..ops.elemwise import Cast
-from ..ops.views import DimShuffle
+from ..core.control.bodies import Enclosing, read_under
+from ..core.ops.elemwise import Cast
+from ..core.ops.views import DimShuffle
+from ..core.shared import SharedVariable
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import leaves, toposort
 from ..printing.text import place
 from .cards import Card
 from .records import Finding

@@ -13,9 +13,9 @@ import numpy as np
 
 from ..codegen.ir.expressions import Buffer
 from ..codegen.ir.origins import nodes_at
-from ..graph.shared import SharedVariable
-from ..graph.variable import Variable
-from ..native.stage import Stage
+from ..compile.native.stage import Stage
+from ..core.shared import SharedVariable
+from ..core.variable import Variable
 from ..printing.text import shape_text
 from ..runtime.device import Cell
 from ..runtime.extents import Sizes, ceil_div

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..debugging.nonfinite import Fault, first_nonfinite
-from ..native.stage import Stage
+from ..compile.native.stage import Stage
 from ..runtime.device import Device
+from ..tools.nonfinite import Fault, first_nonfinite
 from .records import FunctionRecord
 from .reruns import Rerun
 

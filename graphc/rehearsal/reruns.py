@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..native.stage import Stage
+from ..compile.native.stage import Stage
 from ..runtime.device import ArraySpec, Cell, Device
 
 

@@ -16,15 +16,15 @@ from weakref import WeakKeyDictionary, ref
 import numpy as np
 
 from ..compile.functions import Function
-from ..configuration import config
-from ..debugging.nonfinite import Fault
-from ..graph.sites import user_site
+from ..core.configuration import config
+from ..core.sites import user_site
 from ..printing.text import code_at, one_line
 from ..runtime import system
 from ..runtime.cache import Cache
 from ..runtime.cpu.device import CpuDevice
 from ..runtime.device import Cell, Device
 from ..runtime.toolchain import INSTALL_A_COMPILER, Compiler, find_compiler
+from ..tools.nonfinite import Fault
 from .cards import cards
 from .compiling import REPORT_IT
 from .hooks import VARIABLE

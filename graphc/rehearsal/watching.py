@@ -12,18 +12,18 @@ from weakref import ref
 import numpy as np
 
 from ..codegen.plan.budget import OverBudget
-from ..configuration.sizes import show_size
-from ..debugging.nonfinite import Fault
-from ..graph.shapes import is_count
+from ..compile.native import NativeProgram
+from ..compile.native.hosted import HostedStage
+from ..compile.native.stage import Stage
+from ..core.configuration.sizes import show_size
+from ..core.shapes import is_count
 from ..lowering.specialise import Seen
-from ..native import NativeProgram
-from ..native.hosted import HostedStage
-from ..native.stage import Stage
 from ..printing.text import one_line, size_text
 from ..runtime.cuda.nvrtc import dotted
 from ..runtime.device import Device
 from ..runtime.extents import Sizes
 from ..runtime.plan import Plan, library_calls_in
+from ..tools.nonfinite import Fault
 from .advice import Adviser
 from .compiling import REPORT_IT, compiler_for, refusal
 from .drafts import Draft, Shaped, first_site

@@ -7,10 +7,10 @@ from typing import Any
 
 import graphc
 
-from ..graph.types import upcast
-from ..graph.values import refuse
-from ..graph.variable import Variable
-from ..ops.views import Dim
+from ..core.ops.views import Dim
+from ..core.types import upcast
+from ..core.values import refuse
+from ..core.variable import Variable
 from ..tensor.arguments import as_axis
 from .elementwise import OnStored
 from .patterns import is_full

@@ -8,12 +8,12 @@ from typing import Any
 
 import graphc
 
-from ..control.inlining import Inlined
-from ..gradient.backward import backpropagate
-from ..graph.types import TensorType
-from ..graph.variable import Apply, Variable
-from ..ops.markers import Identity
-from ..ops.views import Dim, Grads, dims
+from ..autodiff.backward import backpropagate
+from ..core.control.inlining import Inlined
+from ..core.ops.markers import Identity
+from ..core.ops.views import Dim, Grads, dims
+from ..core.types import TensorType
+from ..core.variable import Apply, Variable
 from ..tensor.arguments import with_length
 from .primitives import coordinates, distinct, elements, sampled_product, stored, with_data
 from .types import SparseType, type_of

@@ -7,11 +7,11 @@ also needs a gradient wherever the smallest change of an operand would give it a
 
 from __future__ import annotations
 
-from ..control.branches import IfElse
-from ..graph.variable import Apply, Variable
-from ..graph.walk import toposort, with_inputs
-from ..ops.markers import Identity
-from ..ops.views import dims
+from ..core.control.branches import IfElse
+from ..core.ops.markers import Identity
+from ..core.ops.views import dims
+from ..core.variable import Apply, Variable
+from ..core.walk import toposort, with_inputs
 from ..tensor.creation import ones
 from . import primitives as P
 from .elementwise import OnStored

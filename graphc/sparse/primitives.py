@@ -16,13 +16,13 @@ import numpy as np
 
 import graphc
 
+from ..core.encoded import as_tensor
+from ..core.ops.host import HostOp
+from ..core.ops.reduction import sum_like
+from ..core.ops.views import Dim, Grads, dims, filled_like, iota
+from ..core.types import INTEGERS, TensorType, upcast
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError
-from ..graph.encoded import as_tensor
-from ..graph.types import INTEGERS, TensorType, upcast
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.host import HostOp
-from ..ops.reduction import sum_like
-from ..ops.views import Dim, Grads, dims, filled_like, iota
 from ..tensor.arguments import require
 from .types import SparseType, is_scipy, is_sparse, matrix_class, type_of
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..core.ops.scalar import EQ
+from ..core.ops.views import Dim, dims, filled_like, iota, with_rank
+from ..core.sites import user_site
+from ..core.types import INTEGERS, dtype_name, upcast
+from ..core.values import refuse
+from ..core.variable import Variable, as_variable
 from ..errors import report
-from ..graph.sites import user_site
-from ..graph.types import INTEGERS, dtype_name, upcast
-from ..graph.values import refuse
-from ..graph.variable import Variable, as_variable
-from ..ops.scalar import EQ
-from ..ops.views import Dim, dims, filled_like, iota, with_rank
 from ..tensor.arguments import describe, require
 from .patterns import is_full
 from .primitives import (

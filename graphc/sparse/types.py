@@ -13,12 +13,12 @@ import numpy as np
 
 import graphc
 
+from ..core.encoded import EncodedType
+from ..core.sites import user_site
+from ..core.types import INTEGERS
+from ..core.values import refuse
+from ..core.variable import Variable
 from ..errors import report
-from ..graph.encoded import EncodedType
-from ..graph.sites import user_site
-from ..graph.types import INTEGERS
-from ..graph.values import refuse
-from ..graph.variable import Variable
 
 FORMATS = ("csc", "csr")
 

@@ -9,10 +9,10 @@ import numpy as np
 
 import graphc
 
-from ..graph.shared import SharedVariable
-from ..graph.values import refuse
-from ..graph.variable import Constant, Variable, as_variable
-from ..ops.views import dims
+from ..core.ops.views import dims
+from ..core.shared import SharedVariable
+from ..core.values import refuse
+from ..core.variable import Constant, Variable, as_variable
 from ..runtime.device import Cell
 from .types import FORMATS, SparseType, is_scipy, is_sparse, type_of
 

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ..control.branches import IfElse
-from ..control.loops import Scan
-from ..graph.variable import Apply, Variable
-from ..graph.walk import with_inputs
-from ..ops import scalar, special
-from ..ops.composite import LogSoftmax, LogSumExp, Softmax
-from ..ops.contraction import Contract
-from ..ops.joining import Concatenate
-from ..ops.products import HasSignAndLog
-from ..ops.reduction import Reduce
-from ..ops.scalar import ABS, EXP, EXPM1, LOG1P, SELECT, SIGMOID, SIGN, SOFTPLUS, like
-from ..ops.views import dimshuffle
+from ..core.control.branches import IfElse
+from ..core.control.loops import Scan
+from ..core.ops import scalar, special
+from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
+from ..core.ops.contraction import Contract
+from ..core.ops.joining import Concatenate
+from ..core.ops.products import HasSignAndLog
+from ..core.ops.reduction import Reduce
+from ..core.ops.scalar import ABS, EXP, EXPM1, LOG1P, SELECT, SIGMOID, SIGN, SOFTPLUS, like
+from ..core.ops.views import dimshuffle
+from ..core.variable import Apply, Variable
+from ..core.walk import with_inputs
 from . import scaled
 from .reading import Sum
 from .scaled import Scaled, number_like, spread_like, times_number

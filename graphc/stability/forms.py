@@ -8,25 +8,25 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 
-from ..control.bodies import nodes_within
-from ..control.branches import IfElse
-from ..control.inlining import Inlined
-from ..control.loops import Loop, Scan
-from ..graph.sites import on_behalf_of
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Variable
-from ..graph.walk import leaves, toposort, with_inputs
-from ..ops import scalar
-from ..ops.composite import Softmax
-from ..ops.contraction import Contract
-from ..ops.elemwise import Cast, Elemwise
-from ..ops.joining import Concatenate
-from ..ops.markers import Identity
-from ..ops.products import HasSignAndLog
-from ..ops.reduction import Reduce
-from ..ops.views import DimShuffle, rebroadcast
-from ..rewrite.constants import scalar_value
-from ..rewrite.engine import note_applied
+from ..core.constants import scalar_value
+from ..core.control.bodies import nodes_within
+from ..core.control.branches import IfElse
+from ..core.control.inlining import Inlined
+from ..core.control.loops import Loop, Scan
+from ..core.ops import scalar
+from ..core.ops.composite import Softmax
+from ..core.ops.contraction import Contract
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.joining import Concatenate
+from ..core.ops.markers import Identity
+from ..core.ops.products import HasSignAndLog
+from ..core.ops.reduction import Reduce
+from ..core.ops.views import DimShuffle, rebroadcast
+from ..core.rewriting import note_applied
+from ..core.sites import on_behalf_of
+from ..core.types import FLOATS
+from ..core.variable import Apply, Variable
+from ..core.walk import leaves, toposort, with_inputs
 from .exponentials import EXPONENTIALS, UNDER_LOG
 from .reading import Reader
 from .rules import RULES

@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Constant, Variable
-from ..graph.walk import variables_under
-from ..ops import scalar
-from ..ops.elemwise import Cast
-from ..ops.gathering import Gather
-from ..ops.markers import Ensure, Identity, Require
-from ..ops.slicing import Slice
-from ..ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
-from ..rewrite.constants import scalar_value
+from ..core.constants import scalar_value
+from ..core.ops import scalar
+from ..core.ops.elemwise import Cast
+from ..core.ops.gathering import Gather
+from ..core.ops.markers import Ensure, Identity, Require
+from ..core.ops.slicing import Slice
+from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
+from ..core.types import FLOATS
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import variables_under
 
 _MOVES = (DimShuffle, Rebroadcast, Reshape, Broadcast, Slice, Gather, Require, Ensure)
 _MOST_OPENED = 300  # Variables looked into for one form. It keeps the time linear in the size of a graph.

@@ -16,11 +16,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..graph.variable import Constant, Variable
-from ..ops.markers import Identity
-from ..ops.reduction import reduce, restore_axes
-from ..ops.scalar import ABS, EQ, EXP, ISINF, LOG, MAXIMUM, MINIMUM, SELECT, SIGN, like
-from ..ops.views import broadcast, dims, rebroadcast, with_rank
+from ..core.ops.markers import Identity
+from ..core.ops.reduction import reduce, restore_axes
+from ..core.ops.scalar import ABS, EQ, EXP, ISINF, LOG, MAXIMUM, MINIMUM, SELECT, SIGN, like
+from ..core.ops.views import broadcast, dims, rebroadcast, with_rank
+from ..core.variable import Constant, Variable
 
 as_fixed = Identity("disconnected")
 

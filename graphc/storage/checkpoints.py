@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from ..compile.ranks.lockstep import require_saved_alike
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
 from ..errors import CheckpointError, os_error, report
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..ranks.lockstep import require_saved_alike
 from ..runtime import job
 from ..runtime.snapshots import Snapshot, assign
 from ..runtime.turns import InsideCall, between_calls

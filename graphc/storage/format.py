@@ -5,17 +5,10 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from ..control.branches import IfElse
-from ..control.loops import Ragged, Scan
-from ..debugging.nonfinite import NanGuardMode
-from ..errors import report
-from ..extending import OpFromGraph
-from ..gradient.scaling import GradScale
-from ..graph.op import Op
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.variable import Constant, Variable
-from ..ops import (
+from ..core.control.branches import IfElse
+from ..core.control.loops import Ragged, Scan
+from ..core.op import Op
+from ..core.ops import (
     averaging,
     composite,
     contraction,
@@ -32,13 +25,20 @@ from ..ops import (
     views,
     windows,
 )
-from ..ops.scalar import BY_NAME
+from ..core.ops.scalar import BY_NAME
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.variable import Constant, Variable
+from ..errors import report
+from ..extending import OpFromGraph
+from ..gradient.scaling import GradScale
 from ..printing import Print
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primitives
 from ..sparse.elementwise import OnStored
 from ..tensor import cofactors, nlinalg, slinalg
 from ..tensor.nnet import abstract_conv
+from ..tools.nonfinite import NanGuardMode
 
 VERSION = 1
 

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..compile.functions import Function
+from ..core.shared import SharedVariable
+from ..core.sites import user_site
+from ..core.values import refuse
+from ..core.walk import leaves
 from ..errors import report
-from ..graph.shared import SharedVariable
-from ..graph.sites import user_site
-from ..graph.values import refuse
-from ..graph.walk import leaves
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices

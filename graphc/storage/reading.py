@@ -8,10 +8,10 @@ from typing import Any
 from ..compile.definition import Definition
 from ..compile.functions import Function
 from ..compile.parameters import In, Out
+from ..core.shared import SharedVariable
+from ..core.types import TensorType
+from ..core.variable import Apply, Constant, Variable
 from ..extending import FromFunctionOp
-from ..graph.shared import SharedVariable
-from ..graph.types import TensorType
-from ..graph.variable import Apply, Constant, Variable
 from ..runtime.device import Cell
 from ..runtime.plan import Site
 from ..sparse import SparseType

@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.shared import SharedVariable
-from ..graph.types import TensorType
-from ..graph.variable import Apply, Constant, Variable
+from ..core.shared import SharedVariable
+from ..core.types import TensorType
+from ..core.variable import Apply, Constant, Variable
 from ..runtime.device import Cell
 from ..runtime.snapshots import Snapshot
 from .format import OP_NAMES, VARIABLES, op_record

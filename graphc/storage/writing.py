@@ -9,8 +9,8 @@ from typing import Any
 
 from ..compile.functions import Function
 from ..compile.parameters import In, Out
-from ..graph.types import TensorType
-from ..graph.variable import Apply
+from ..core.types import TensorType
+from ..core.variable import Apply
 from ..runtime.device import Cell
 from ..sparse import SparseType
 from .format import IN_OPTIONS, OBJECTS, OP_NAMES, op_record

@@ -1,4 +1,4 @@
-"""Theano's vocabulary for tensors, usually imported as `T`. All of it is plain Python over `graphc.ops`."""
+"""Theano's vocabulary for tensors, usually imported as `T`. It is plain Python over the primitives."""
 
 # ruff: noqa: F403
 import types as _types
@@ -6,9 +6,9 @@ import typing as _typing
 
 import graphc as _graphc
 
-from ..graph.types import TensorType as TensorType
-from ..graph.variable import Constant as Constant
-from ..graph.variable import Variable as Variable
+from ..core.types import TensorType as TensorType
+from ..core.variable import Constant as Constant
+from ..core.variable import Variable as Variable
 from . import extra_ops as extra_ops
 from . import nlinalg as nlinalg
 from . import nnet as nnet

@@ -9,16 +9,16 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core.op import label
+from ..core.ops import views
+from ..core.ops.elemwise import cast
+from ..core.ops.markers import Ensure, Require
+from ..core.ops.slicing import take_slice
+from ..core.ops.vectors import elements
+from ..core.shapes import follows_from, is_count
+from ..core.sites import user_site
+from ..core.variable import Constant, Variable, as_variable
 from ..errors import report
-from ..graph.op import label
-from ..graph.shapes import follows_from, is_count
-from ..graph.sites import user_site
-from ..graph.variable import Constant, Variable, as_variable
-from ..ops import views
-from ..ops.elemwise import cast
-from ..ops.markers import Ensure, Require
-from ..ops.slicing import take_slice
-from ..ops.vectors import elements
 
 
 def blame(cause: str, fix: str) -> str:

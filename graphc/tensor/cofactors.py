@@ -15,8 +15,8 @@ import numpy as np
 
 import graphc
 
-from ..graph.variable import Apply, as_variable
-from ..ops.views import Grads
+from ..core.ops.views import Grads
+from ..core.variable import Apply, as_variable
 from .lapack import LapackOp, require_square
 from .products import dot
 

@@ -5,8 +5,8 @@ The prefixes are b (int8), w (int16), i (int32), l (int64), f (float32) and d (f
 
 import typing as _typing
 
-from ..graph import types as _types
-from ..graph import variable as _variable
+from ..core import types as _types
+from ..core import variable as _variable
 
 
 class _Rank:

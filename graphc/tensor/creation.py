@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.types import FLOATS, SIGNED, TensorType, dtype_name, upcast
-from ..graph.variable import Constant, Variable, as_array, as_variable, holds_variables
-from ..ops.elemwise import cast
-from ..ops.scalar import CEIL, EQ, SELECT
-from ..ops.views import Broadcast, Dim, broadcast, dims, dimshuffle, filled_like, iota, with_rank
+from ..core.ops.elemwise import cast
+from ..core.ops.scalar import CEIL, EQ, SELECT
+from ..core.ops.views import Broadcast, Dim, broadcast, dims, dimshuffle, filled_like, iota, with_rank
+from ..core.types import FLOATS, SIGNED, TensorType, dtype_name, upcast
+from ..core.variable import Constant, Variable, as_array, as_variable, holds_variables
 from .arguments import as_size, as_sizes, blame, describe, is_literal
 
 __all__ = [

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.types import FLOATS, SIGNED, float_for, upcast
-from ..graph.variable import Constant, Variable, as_variable
-from ..ops import scalar
-from ..ops.elemwise import Elemwise, cast
-from ..ops.reduction import reduce
-from ..ops.views import filled_like
+from ..core.ops import scalar
+from ..core.ops.elemwise import Elemwise, cast
+from ..core.ops.reduction import reduce
+from ..core.ops.views import filled_like
+from ..core.types import FLOATS, SIGNED, float_for, upcast
+from ..core.variable import Constant, Variable, as_variable
 from .arguments import blame, ensure
 
 __all__ = [

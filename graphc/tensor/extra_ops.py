@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from ..graph.types import INTEGERS, upcast
-from ..graph.variable import Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.scalar import EQ, MAXIMUM, SELECT
-from ..ops.views import Dim, dims, iota, positions_along
+from ..core.ops.elemwise import cast
+from ..core.ops.scalar import EQ, MAXIMUM, SELECT
+from ..core.ops.views import Dim, dims, iota, positions_along
+from ..core.types import INTEGERS, upcast
+from ..core.variable import Variable, as_variable
 from .arguments import (
     as_axis,
     as_int,

@@ -12,16 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.types import FLOATS
-from ..graph.variable import Apply, Constant, Variable, as_variable
-from ..ops.elemwise import as_index, cast
-from ..ops.gathering import Gather, Scatter, flat_nonzero
-from ..ops.joining import Concatenate, stack
-from ..ops.reduction import without
-from ..ops.scalar import MAXIMUM, MINIMUM
-from ..ops.slicing import take_slice
-from ..ops.vectors import elements
-from ..ops.views import (
+from ..core.ops.elemwise import as_index, cast
+from ..core.ops.gathering import Gather, Scatter, flat_nonzero
+from ..core.ops.joining import Concatenate, stack
+from ..core.ops.reduction import without
+from ..core.ops.scalar import MAXIMUM, MINIMUM
+from ..core.ops.slicing import take_slice
+from ..core.ops.vectors import elements
+from ..core.ops.views import (
     Broadcast,
     Dim,
     DimShuffle,
@@ -32,6 +30,8 @@ from ..ops.views import (
     positions_along,
     with_rank,
 )
+from ..core.types import FLOATS
+from ..core.variable import Apply, Constant, Variable, as_variable
 from .arguments import as_axes, as_axis, as_size, blame, describe, product, require, with_length
 from .creation import fill
 from .shapes import flatten

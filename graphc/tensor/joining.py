@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.types import FLOATS
-from ..graph.variable import Variable, as_variable
-from ..ops import joining
-from ..ops.elemwise import cast
-from ..ops.gathering import Gather, Scatter
-from ..ops.reduction import Cumulative, reduce, restore_axes
-from ..ops.scalar import MAXIMUM, SELECT
-from ..ops.slicing import take_slice
-from ..ops.views import Dim, Reshape, broadcast, dims, is_one, rebroadcast, with_rank
+from ..core.ops import joining
+from ..core.ops.elemwise import cast
+from ..core.ops.gathering import Gather, Scatter
+from ..core.ops.reduction import Cumulative, reduce, restore_axes
+from ..core.ops.scalar import MAXIMUM, SELECT
+from ..core.ops.slicing import take_slice
+from ..core.ops.views import Dim, Reshape, broadcast, dims, is_one, rebroadcast, with_rank
+from ..core.types import FLOATS
+from ..core.variable import Variable, as_variable
 from .arguments import as_axis, as_size, as_sizes, blame, describe, with_length
 from .shapes import flatten, reshape
 

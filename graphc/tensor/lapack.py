@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..core.encoded import is_encoded
+from ..core.ops.elemwise import cast
+from ..core.ops.host import HostOp
+from ..core.ops.scalar import AND, EQ, ISNAN, SELECT
+from ..core.ops.views import Grads
+from ..core.types import TensorType, upcast
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError
-from ..graph.encoded import is_encoded
-from ..graph.types import TensorType, upcast
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.host import HostOp
-from ..ops.scalar import AND, EQ, ISNAN, SELECT
-from ..ops.views import Grads
 from .arguments import blame, describe
 from .creation import identity_like, tril, triu
 

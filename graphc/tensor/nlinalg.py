@@ -11,13 +11,13 @@ import numpy as np
 
 import graphc
 
-from ..graph.types import FLOATS, TensorType
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.products import HasSignAndLog
-from ..ops.reduction import reduce
-from ..ops.scalar import EQ, NE, SELECT, STRONG_DIV
-from ..ops.views import Dim, Grads, dims
+from ..core.ops.elemwise import cast
+from ..core.ops.products import HasSignAndLog
+from ..core.ops.reduction import reduce
+from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
+from ..core.ops.views import Dim, Grads, dims
+from ..core.types import FLOATS, TensorType
+from ..core.variable import Apply, Variable, as_variable
 from . import reductions
 from .arguments import as_axes, as_int, blame, product
 from .cofactors import Cofactors

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.variable import Variable, as_variable
-from ..ops import scalar
+from ..core.ops import scalar
+from ..core.variable import Variable, as_variable
 from . import elementwise, joining, products, shapes
 from .arguments import as_axes, blame
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph.variable import Variable, as_variable
+from ..core.variable import Variable, as_variable
 from .arguments import require
 
 __all__ = ["Assert", "assert_op"]

@@ -8,13 +8,13 @@ import numpy as np
 
 import graphc
 
-from ..graph.types import FLOATS, INTEGERS, dtype_name
-from ..graph.variable import Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.gathering import Scatter
-from ..ops.reduction import without
-from ..ops.scalar import ISNAN, NE, SELECT
-from ..ops.views import Dim, dims, filled_like, iota, rebroadcast, with_rank
+from ..core.ops.elemwise import cast
+from ..core.ops.gathering import Scatter
+from ..core.ops.reduction import without
+from ..core.ops.scalar import ISNAN, NE, SELECT
+from ..core.ops.views import Dim, dims, filled_like, iota, rebroadcast, with_rank
+from ..core.types import FLOATS, INTEGERS, dtype_name
+from ..core.variable import Variable, as_variable
 from .arguments import as_size, blame, describe, require, with_length
 from .indexing import flatnonzero, take
 from .joining import concatenate

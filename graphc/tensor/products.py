@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph.variable import Variable, as_variable
-from ..ops.contraction import contract
-from ..ops.elemwise import cast
-from ..ops.reduction import without
-from ..ops.scalar import MAXIMUM, MUL
-from ..ops.views import Dim, with_rank
+from ..core.ops.contraction import contract
+from ..core.ops.elemwise import cast
+from ..core.ops.reduction import without
+from ..core.ops.scalar import MAXIMUM, MUL
+from ..core.ops.views import Dim, with_rank
+from ..core.variable import Variable, as_variable
 from .arguments import as_axes, as_int, blame, describe, is_several
 from .joining import concatenate
 from .reductions import widened

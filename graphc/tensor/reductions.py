@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
-from ..graph.types import FLOATS, INTEGERS, UNSIGNED, dtype_name, upcast
-from ..graph.variable import Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.gathering import Gather
-from ..ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes, without
-from ..ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
-from ..ops.vectors import elements
-from ..ops.views import Dim, dimshuffle, positions_along, rebroadcast
+from ..core.ops.elemwise import cast
+from ..core.ops.gathering import Gather
+from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes, without
+from ..core.ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
+from ..core.ops.vectors import elements
+from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
+from ..core.types import FLOATS, INTEGERS, UNSIGNED, dtype_name, upcast
+from ..core.variable import Variable, as_variable
 from .arguments import as_axes, as_axis, blame, product
 from .shapes import flatten
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.variable import Constant, Variable, as_variable
-from ..ops import views
-from ..ops.joining import stack
-from ..ops.reduction import restore_axes
-from ..ops.views import Reshape, dims, dimshuffle, rebroadcast
+from ..core.ops import views
+from ..core.ops.joining import stack
+from ..core.ops.reduction import restore_axes
+from ..core.ops.views import Reshape, dims, dimshuffle, rebroadcast
+from ..core.variable import Constant, Variable, as_variable
 from .arguments import as_axes, as_axis, as_int, as_sizes, blame, describe, product
 
 __all__ = [

@@ -1,5 +1,5 @@
 """Where Theano keeps `RandomStreams`."""
 
-from ..random.streams import RandomStreams
+from .sampling.streams import RandomStreams
 
 __all__ = ["RandomStreams"]

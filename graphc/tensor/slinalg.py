@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core.ops.markers import Identity
+from ..core.ops.scalar import MAXIMUM
+from ..core.ops.views import Dim, Grads, dims, dimshuffle, with_rank
+from ..core.types import TensorType, upcast
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError
-from ..graph.types import TensorType, upcast
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.markers import Identity
-from ..ops.scalar import MAXIMUM
-from ..ops.views import Dim, Grads, dims, dimshuffle, with_rank
 from .arguments import blame
 from .creation import tril, zeros_like
 from .joining import concatenate

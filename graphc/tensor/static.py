@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from ..graph.variable import Constant, Variable, as_variable
-from ..graph.walk import toposort
-from ..ops.elemwise import Cast, Elemwise
-from ..ops.markers import Identity
-from ..ops.scalar import EQ
-from ..ops.slicing import Slice
-from ..ops.vectors import elements
-from ..ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, dims
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.markers import Identity
+from ..core.ops.scalar import EQ
+from ..core.ops.slicing import Slice
+from ..core.ops.vectors import elements
+from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, dims
+from ..core.variable import Constant, Variable, as_variable
+from ..core.walk import toposort
 from .arguments import as_sizes, blame, describe, require
 
 __all__ = ["NotScalarConstantError", "get_scalar_constant_value", "get_vector_length", "specify_shape"]

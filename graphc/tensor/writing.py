@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph.variable import Apply, Variable, as_variable
-from ..ops.elemwise import cast
-from ..ops.gathering import Gather, Scatter
-from ..ops.slicing import SetSlice, Slice, take_slice
-from ..ops.views import Dim, DimShuffle, dimshuffle, rebroadcast, with_rank
+from ..core.ops.elemwise import cast
+from ..core.ops.gathering import Gather, Scatter
+from ..core.ops.slicing import SetSlice, Slice, take_slice
+from ..core.ops.views import Dim, DimShuffle, dimshuffle, rebroadcast, with_rank
+from ..core.variable import Apply, Variable, as_variable
 from .arguments import blame, describe
 from .indexing import linked
 from .shapes import shape

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..graph.variable import Variable
-from ..ops.scalar import EQ, LOG, SELECT
+from ..core.ops.scalar import EQ, LOG, SELECT
+from ..core.variable import Variable
 from .elementwise import as_float
 
 __all__ = ["xlogx", "xlogy0"]

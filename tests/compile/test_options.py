@@ -10,7 +10,7 @@ import graphc
 import graphc.tensor as T
 from graphc import config, function
 from graphc.compat.members import add_members
-from graphc.configuration.store import ProcessConfig
+from graphc.core.configuration.store import ProcessConfig
 from graphc.ifelse import ifelse
 
 COPIES = {"copy": copy.copy, "deepcopy": copy.deepcopy, "Theano's copy": lambda f: add_members() or f.copy()}

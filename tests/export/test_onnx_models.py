@@ -14,8 +14,8 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.shared import SharedVariable
-from graphc.graph.walk import leaves
+from graphc.core.shared import SharedVariable
+from graphc.core.walk import leaves
 
 ROOT = Path(__file__).parents[2]
 OPTIONS = SimpleNamespace(

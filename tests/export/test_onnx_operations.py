@@ -10,9 +10,9 @@ from engines import check, check_lines, interpreted, operators
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.types import DTYPES, FLOATS, INTEGERS
-from graphc.ops.pooling import Mode
-from graphc.ops.scalar import BY_NAME
+from graphc.core.ops.pooling import Mode
+from graphc.core.ops.scalar import BY_NAME
+from graphc.core.types import DTYPES, FLOATS, INTEGERS
 from graphc.tensor.signal.pool import pool_2d, pool_3d
 
 pytestmark = pytest.mark.filterwarnings("ignore:(?s).*no float64")

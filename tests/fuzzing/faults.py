@@ -10,7 +10,7 @@ import textwrap
 from graphc.codegen.fuse import fusion, merging
 from graphc.codegen.ir import arena as memory
 from graphc.codegen.plan import ordering
-from graphc.rewrite import algebra, increments
+from graphc.passes import algebra, increments
 
 FAULTS = {
     "power-is-root": (algebra._half_power, "return ", "return scalar.SQRT(x) or "),

@@ -14,10 +14,10 @@ from programs import Call, make_call
 
 import graphc
 from graphc.compile import functions, programs
-from graphc.control.bodies import SIZE_ERRORS, Enclosing
-from graphc.control.pipeline import Optimised, prepare
+from graphc.core.control.bodies import SIZE_ERRORS, Enclosing
+from graphc.core.walk import toposort
 from graphc.errors import ShapeError
-from graphc.graph.walk import toposort
+from graphc.passes.pipeline import Optimised, prepare
 from graphc.runtime import system
 from graphc.runtime.cache import Cache
 from graphc.runtime.cpu.device import CpuDevice

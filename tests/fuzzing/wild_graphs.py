@@ -7,13 +7,13 @@ import random_graphs
 from conditioning import JUMPS, LARGEST, Tracer, Unsuitable
 from random_graphs import FLOATS, INTEGERS, Builder
 
-from graphc.control.loops import Scan
-from graphc.ops.composite import Composite
-from graphc.ops.contraction import Contract
-from graphc.ops.convolution import Convolution
-from graphc.ops.elemwise import Elemwise
-from graphc.ops.pooling import Pool
-from graphc.ops.reduction import Cumulative
+from graphc.core.control.loops import Scan
+from graphc.core.ops.composite import Composite
+from graphc.core.ops.contraction import Contract
+from graphc.core.ops.convolution import Convolution
+from graphc.core.ops.elemwise import Elemwise
+from graphc.core.ops.pooling import Pool
+from graphc.core.ops.reduction import Cumulative
 
 LONG = (48, 64, 65, 127, 130, 200, 257, 300)  # Enough for threads, packed panels and sums in parts.
 ROUNDED_ONCE = JUMPS | {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "maximum", "minimum", "select"}

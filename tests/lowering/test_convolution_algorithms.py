@@ -8,7 +8,7 @@ from backends import assert_same
 
 import graphc
 import graphc.tensor as T
-from graphc.ops.convolution import Convolution
+from graphc.core.ops.convolution import Convolution
 
 SEEDS = int(os.environ.get("GRAPHC_TEST_SEEDS", 2))
 

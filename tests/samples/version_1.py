@@ -4,7 +4,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc.ops.composite import LogSoftmax, LogSumExp
+from graphc.core.ops.composite import LogSoftmax, LogSumExp
 
 x, y, rate = T.dmatrix("x"), T.lvector("y"), T.dscalar("rate")
 weights = graphc.shared(np.arange(6.0).reshape(3, 2) / 10, "weights")

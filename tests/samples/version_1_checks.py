@@ -5,7 +5,7 @@ from pathlib import Path
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.sites import on_behalf_of
+from graphc.core.sites import on_behalf_of
 from graphc.runtime.plan import Site
 
 with on_behalf_of(Site("model.py", 1)):

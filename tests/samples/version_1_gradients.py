@@ -5,8 +5,8 @@ from pathlib import Path
 
 import graphc
 import graphc.tensor as T
+from graphc.core.sites import on_behalf_of
 from graphc.gradient import zero_grad
-from graphc.graph.sites import on_behalf_of
 from graphc.runtime.plan import Site
 
 

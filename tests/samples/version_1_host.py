@@ -6,7 +6,7 @@ from pathlib import Path
 import graphc
 import graphc.tensor as T
 from graphc import sparse
-from graphc.graph.sites import on_behalf_of
+from graphc.core.sites import on_behalf_of
 from graphc.runtime.plan import Site
 from graphc.tensor import nlinalg, slinalg
 from graphc.tensor.nnet.neighbours import images2neibs

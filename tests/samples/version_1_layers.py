@@ -7,7 +7,7 @@ import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.sites import on_behalf_of
+from graphc.core.sites import on_behalf_of
 from graphc.ifelse import ifelse
 from graphc.random import MRG_RandomStreams, RandomStreams
 from graphc.runtime.plan import Site

@@ -8,9 +8,9 @@ from expression_tables import build, inputs
 
 import graphc
 import graphc.tensor as T
-from graphc.graph.walk import variables_under
-from graphc.ops.vectors import elements
-from graphc.ops.views import Dim, Iota
+from graphc.core.ops.vectors import elements
+from graphc.core.ops.views import Dim, Iota
+from graphc.core.walk import variables_under
 
 # With floatX=float32.
 DTYPES = {

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ...codegen.ir.expressions import const
-from ...graph.variable import Apply
-from ...ops.convolution import OPERANDS, Convolution, Role
+from ...core.ops.convolution import OPERANDS, Convolution, Role
+from ...core.variable import Apply
 from ...runtime.extents import Shape
 from ..builder import Builder
 from ..formulas import Formula

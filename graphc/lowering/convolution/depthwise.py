@@ -10,7 +10,7 @@ import math
 
 from ...codegen.ir.expressions import Expr, Fold, Index, Load, call
 from ...codegen.ir.kernel import Kernel, Store
-from ...graph.types import FLOATS
+from ...core.types import FLOATS
 from ...runtime.extents import less, product
 from ..builder import Builder
 from ..formulas import Formula

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
+from ...core.variable import Variable, as_variable
 from ..arguments import as_int, blame, describe, with_length
 from .conv_classes import (
     AbstractConv1d,

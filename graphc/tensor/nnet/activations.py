@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.types import FLOATS, dtype_name, upcast
-from ...graph.variable import Variable, as_variable
-from ...ops.composite import LogSoftmax, Softmax
-from ...ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
-from ...ops.views import with_rank
+from ...core.ops.composite import LogSoftmax, Softmax
+from ...core.ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
+from ...core.ops.views import with_rank
+from ...core.types import FLOATS, dtype_name, upcast
+from ...core.variable import Variable, as_variable
 from ..arguments import blame, describe, is_literal
 from ..elementwise import as_float, clip
 

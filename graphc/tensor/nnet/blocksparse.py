@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
-from ...ops.composite import Softmax
-from ...ops.contraction import contract
-from ...ops.scalar import ADD, EQ
-from ...ops.views import dims, iota, with_rank
+from ...core.ops.composite import Softmax
+from ...core.ops.contraction import contract
+from ...core.ops.scalar import ADD, EQ
+from ...core.ops.views import dims, iota, with_rank
+from ...core.variable import Variable, as_variable
 from ..arguments import as_labels, as_size, blame, describe, require, with_length
 from ..products import batched_dot, dot, tensordot
 from ..shapes import flatten

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ...graph.types import upcast
-from ...graph.variable import Variable, as_variable
-from ...ops.elemwise import cast
-from ...ops.reduction import restore_axes, without
-from ...ops.scalar import ADD, MAXIMUM, SELECT, SQRT
-from ...ops.views import Dim, dimshuffle, rebroadcast
+from ...core.ops.elemwise import cast
+from ...core.ops.reduction import restore_axes, without
+from ...core.ops.scalar import ADD, MAXIMUM, SELECT, SQRT
+from ...core.ops.views import Dim, dimshuffle, rebroadcast
+from ...core.types import upcast
+from ...core.variable import Variable, as_variable
 from ..arguments import as_axes, blame, describe, product
 from ..elementwise import as_float, in_dtype
 from ..reductions import widened

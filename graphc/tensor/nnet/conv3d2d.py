@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
-from ...ops.scalar import MAXIMUM
-from ...ops.views import dims
-from ...ops.windows import Placing, pad
+from ...core.ops.scalar import MAXIMUM
+from ...core.ops.views import dims
+from ...core.ops.windows import Placing, pad
+from ...core.variable import Variable, as_variable
 from ..arguments import blame, describe
 from . import abstract_conv
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from ...graph.variable import Variable, as_variable
-from ...ops.convolution import OPERANDS, Border, Convolution, Role
+from ...core.ops.convolution import OPERANDS, Border, Convolution, Role
+from ...core.variable import Variable, as_variable
 from ..arguments import as_integers, as_sizes, blame, describe, is_several
 from .unshared import convolve
 

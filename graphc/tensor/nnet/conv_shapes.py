@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
-from ...ops.scalar import EQ
-from ...ops.views import dims
+from ...core.ops.scalar import EQ
+from ...core.ops.views import dims
+from ...core.variable import Variable, as_variable
 from ..arguments import blame, describe, is_several
 from ..opt import Assert
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import graphc
 
-from ...graph.types import FLOATS, INTEGERS
-from ...graph.variable import Variable, as_variable
-from ...ops.composite import LogSoftmax, LogSumExp
-from ...ops.elemwise import cast
-from ...ops.scalar import EQ, MAXIMUM, NE, SELECT, like
-from ...ops.views import broadcast, dims, iota
-from ...ops.windows import Placing, pad
+from ...core.ops.composite import LogSoftmax, LogSumExp
+from ...core.ops.elemwise import cast
+from ...core.ops.scalar import EQ, MAXIMUM, NE, SELECT, like
+from ...core.ops.views import broadcast, dims, iota
+from ...core.ops.windows import Placing, pad
+from ...core.types import FLOATS, INTEGERS
+from ...core.variable import Variable, as_variable
 from ..arguments import blame, describe, require, with_length
 from ..joining import concatenate, stack
 from ..reductions import argsort, take_along, widened

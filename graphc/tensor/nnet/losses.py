@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.types import INTEGERS
-from ...graph.variable import Variable, as_variable
-from ...ops.scalar import LOG, SOFTPLUS
-from ...ops.views import Dim, dims, iota
+from ...core.ops.scalar import LOG, SOFTPLUS
+from ...core.ops.views import Dim, dims, iota
+from ...core.types import INTEGERS
+from ...core.variable import Variable, as_variable
 from ..arguments import as_labels, blame, describe, with_length
 from ..creation import zeros
 from ..elementwise import as_float

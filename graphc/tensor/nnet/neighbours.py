@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
-from ...ops.scalar import EQ, MAXIMUM
-from ...ops.views import dims, dimshuffle, iota, reshape
-from ...ops.windows import Placing, Sliding, overlap_add, pad, windows
+from ...core.ops.scalar import EQ, MAXIMUM
+from ...core.ops.views import dims, dimshuffle, iota, reshape
+from ...core.ops.windows import Placing, Sliding, overlap_add, pad, windows
+from ...core.variable import Variable, as_variable
 from ..arguments import as_sizes, blame, describe, product, require
 from ..indexing import take
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import graphc
 
-from ...graph.variable import Variable
-from ...ops.contraction import contract
-from ...ops.convolution import Convolution
-from ...ops.scalar import EQ, like
-from ...ops.views import Broadcast, dims, rebroadcast, reshape, with_rank
-from ...ops.windows import Placing, Sliding, pad, split_axis, windows
+from ...core.ops.contraction import contract
+from ...core.ops.convolution import Convolution
+from ...core.ops.scalar import EQ, like
+from ...core.ops.views import Broadcast, dims, rebroadcast, reshape, with_rank
+from ...core.ops.windows import Placing, Sliding, pad, split_axis, windows
+from ...core.variable import Variable
 from ..arguments import require
 
 _SAMPLE, _GROUP, _READ, _WRITTEN, _ROW, _COLUMN, _DOWN, _ACROSS = range(8)

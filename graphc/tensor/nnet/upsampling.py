@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from ...graph.types import dtype_name
-from ...graph.variable import Variable
-from ...ops.elemwise import cast
-from ...ops.views import Dim, dimshuffle, iota, rebroadcast
+from ...core.ops.elemwise import cast
+from ...core.ops.views import Dim, dimshuffle, iota, rebroadcast
+from ...core.types import dtype_name
+from ...core.variable import Variable
 from ..arguments import as_integers, as_size, blame, describe
 from ..elementwise import as_float, clip
 from ..indexing import take

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable, as_variable
-from ...ops.views import dimshuffle
+from ...core.ops.views import dimshuffle
+from ...core.variable import Variable, as_variable
 from ..arguments import blame, describe
 from ..nnet import conv as with_channels
 

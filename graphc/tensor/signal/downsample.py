@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...graph.variable import Variable
+from ...core.variable import Variable
 from .pool import pool_2d
 
 __all__ = ["max_pool_2d"]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from ...graph.types import FLOATS
-from ...graph.variable import Variable, as_variable
-from ...ops import pooling
-from ...ops.elemwise import cast
-from ...ops.pooling import Mode
+from ...core.ops import pooling
+from ...core.ops.elemwise import cast
+from ...core.ops.pooling import Mode
+from ...core.types import FLOATS
+from ...core.variable import Variable, as_variable
 from ..arguments import as_sizes, blame, describe, is_literal
 from ..reductions import total_dtype
 

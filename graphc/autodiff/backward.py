@@ -1,0 +1,171 @@
+"""The walk from a graph's outputs back to its inputs, which builds their gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+
+from ..core.control.bodies import nodes_within
+from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
+from ..core.control.loops import Scan
+from ..core.encoded import as_tensor, is_encoded
+from ..core.ops.markers import Identity
+from ..core.ops.random import Sample, gradient_error
+from ..core.ops.views import filled_like, rebroadcast
+from ..core.sites import on_behalf_of
+from ..core.types import FLOATS, dtype_name
+from ..core.variable import Apply, Variable
+from ..core.walk import toposort
+from ..errors import NullTypeGradError
+from ..stability import StableForms
+from .flow import Flow, through
+from .placeholders import NullType
+
+
+def zero_gradient(x: Variable) -> Variable:
+    dtype = x.dtype if x.dtype in FLOATS else dtype_name(None)
+    return x.zeros_like(dtype) if is_encoded(x) else rebroadcast(filled_like(x, 0, dtype), x.broadcastable)
+
+
+def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:
+    """A flow inside a branch, as one that holds in the branches around it too."""
+    return flow if path == outer else Flow(zero_elsewhere(flow.value, x, path[len(outer) :]))
+
+
+class Backward:
+    """One backward walk. `seeds` add to what flows into their variables, and `known` ones replace it.
+
+    Nothing flows on from a variable in `constant`, though it has a gradient of its own. Inside a branch of an
+    `ifelse` a flow holds only where the branch is taken, and `paths` says which that is.
+
+    The walk goes through stable forms, but through none that would skip an `observed` variable.
+    """
+
+    def __init__(
+        self,
+        seeds: Iterable[tuple[Variable, Variable]],
+        wrt: Iterable[Variable],
+        constant: Iterable[Variable] = (),
+        known: Mapping[Variable, Variable] | None = None,
+        observed: Iterable[Variable] = (),
+    ) -> None:
+        self.seeds, self.wrt = list(seeds), set(wrt)
+        self.constant = set(constant)
+        self.known = dict(known or {})
+        self.flows = {variable: Flow(g) for variable, g in self.known.items()}
+        self.paths: dict[Variable, Path] = {}
+        self.undefined: dict[Variable, NullTypeGradError] = {}
+        for variable, g in self.seeds:
+            self._receive(variable, Flow(g))
+        self.reached = set(self.flows)  # Connected to a seed, if only by a gradient of zero.
+        self.felt = set(self.flows)  # Likewise, but by a path that no `zero_grad` cuts.
+        self.varying = set(self.wrt)  # Connected to one of `wrt`.
+
+        opaque = {*self.constant, *self.known, *observed}
+        forms = StableForms(self.flows, self.constant, opaque)
+        self.skipped = forms.skipped - opaque
+        nodes = toposort(self.flows, self.constant, forms.detours)
+        for node in nodes:
+            for index, output in enumerate(node.outputs):
+                sources = (node.inputs[k] for k in node.op.connected(node, index))
+                if output not in self.constant and not self.varying.isdisjoint(sources):
+                    self.varying.add(output)
+        for node in reversed(nodes):
+            with on_behalf_of(node.site):
+                self._visit(node)
+
+    def gradient(self, x: Variable) -> Variable | None:
+        """None if no seed depends on the values of x."""
+        if x in self.skipped:
+            return self._observing.gradient(x)
+        if x in self.undefined:
+            raise self.undefined[x]
+        if x in self.flows:
+            return _widened(self.flows[x], x, self.paths.get(x, ()), ()).value
+        return zero_gradient(x) if x in self.reached else None
+
+    @cached_property
+    def _observing(self) -> Backward:
+        """A second walk, for variables such as the p of `log(p)`, so that the others stay stable."""
+        return Backward(self.seeds, self.wrt & self.skipped, self.constant, self.known, self.wrt)
+
+    def _receive(self, x: Variable, flow: Flow, path: Path = ()) -> None:
+        if x in self.known:
+            return
+        value = flow.value if is_encoded(x) else as_tensor(flow.value)
+        flow = Flow(rebroadcast(value, x.broadcastable), flow.mask)
+        if x in self.flows:
+            outer = common_path([self.paths[x], path])
+            flow = _widened(self.flows[x], x, self.paths[x], outer).plus(_widened(flow, x, path, outer))
+            path = outer
+        self.flows[x], self.paths[x] = flow, path
+
+    def _visit(self, node: Apply) -> None:
+        live = [output for output in node.outputs if output in self.reached and output not in self.constant]
+        connected = {k for output in live for k in node.op.connected(node, output.index)}
+        wanted = [k in connected and x in self.varying for k, x in enumerate(node.inputs)]
+        sources = [x for x, want in zip(node.inputs, wanted, strict=True) if want]
+        self.reached.update(sources)
+        if node.op != Identity("zero") and not self.felt.isdisjoint(live):
+            self.felt.update(sources)
+            if sources and (drawn := self._draw_error(node, live)):
+                self.undefined.update({x: drawn for x in sources if x not in self.known})
+        # An integer result is flat wherever it has a slope at all.
+        live = [output for output in live if output.dtype in FLOATS]
+        flows = [self.flows.get(output) if output in live else None for output in node.outputs]
+        error = next((self.undefined[output] for output in live if output in self.undefined), None)
+        if sources and any(flows) and not error:
+            try:
+                self._send(node, flows, wanted)
+            except NullTypeGradError as raised:
+                error = raised
+        if error:
+            self.undefined.update({x: error for x in sources if x not in self.known})
+
+    def _draw_error(self, node: Apply, live: Sequence[Variable]) -> NullTypeGradError | None:
+        """Look for a draw whose parameters vary. Flat steps after it do not make its expected value flat."""
+        op = node.op
+        if not isinstance(op, Scan):
+            return gradient_error(node) if isinstance(op, Sample) else None
+        # The loop's own derivative looks under the outputs that have a flow.
+        flat = [x for x in live if x in self.felt and not (x.dtype in FLOATS and x in self.flows)]
+        if not flat or not any(isinstance(inner.op, Sample) for inner in nodes_within([node])):
+            return None
+        outer = [*node.outputs[: len(op.carry)], *node.inputs[len(op.carry) :]]
+        varying = [inner for inner, x in zip(op.inputs, outer, strict=False) if x in self.varying]
+        results = [op.results[x.index] for x in flat]
+        while True:
+            walk = Backward([(x, zero_gradient(x)) for x in results], varying)
+            carried = [new for old, new in zip(op.carry, op.following, strict=True) if old in walk.felt]
+            if set(carried) <= set(results):
+                return next(iter(walk.undefined.values()), None)
+            results = list(dict.fromkeys(results + carried))
+
+    def _send(self, node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> None:
+        paths = {x: self.paths.get(x, ()) for x, flow in zip(node.outputs, flows, strict=True) if flow}
+        if isinstance(node.op, IfElse):
+            self._send_into_branches(node, paths)
+            return
+        path = common_path(list(paths.values()))
+        flows = [_widened(self.flows[x], x, paths[x], path) if x in paths else None for x in node.outputs]
+        for x, flow, want in zip(node.inputs, through(node, flows, wanted), wanted, strict=False):
+            if not flow or not want or x in self.known:
+                continue
+            if isinstance(flow.value.type, NullType):
+                self.undefined[x] = flow.value.type.error(node)
+            else:
+                self._receive(x, flow, path)
+
+    def _send_into_branches(self, node: Apply, paths: Mapping[Variable, Path]) -> None:
+        for output, path in paths.items():
+            for taken in (True, False):
+                if (x := side_of(node, taken)[output.index]) in self.varying:
+                    self._receive(x, self.flows[output], (*path, (node.inputs[0], taken)))
+
+
+def backpropagate(
+    seeds: Iterable[tuple[Variable, Variable]], wrt: Sequence[Variable], constant: Iterable[Variable] = ()
+) -> list[Variable | None]:
+    """From (output, its gradient) pairs, the gradient of each of `wrt`, or None where it is disconnected."""
+    walk = Backward(seeds, wrt, constant)
+    return [walk.gradient(x) for x in wrt]

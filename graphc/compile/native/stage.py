@@ -1,0 +1,120 @@
+"""A graph whose sizes all follow from its inputs, and so runs as one plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+
+from ...codegen.plan.planning import Program, build_plan
+from ...core.configuration.pinning import pinned
+from ...core.op import label
+from ...core.shapes import is_count
+from ...core.sites import user_site
+from ...core.values import is_on_gpu
+from ...core.variable import Variable
+from ...errors import ShapeError, report
+from ...lowering.pipeline import lower
+from ...lowering.specialise import Seen, Specialiser
+from ...passes.pipeline import Optimised
+from ...rehearsal.hooks import Watching
+from ...runtime.device import ArraySpec, Cell, Device
+from ...runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
+from ...runtime.gpu.driver import BlockTooLarge
+from ...runtime.plan import Plan
+from ...runtime.target import GpuTarget, Target
+from ...runtime.turns import Turn
+from .budget import budget_explained
+from .float64 import float64_explained
+
+if TYPE_CHECKING:
+    from ..devices import Gpu
+    from ..options import Options
+
+
+class Stage:
+    """`stored` are the inputs whose values live in cells. Some of them get new values, from `updates`."""
+
+    def __init__(
+        self,
+        arguments: Sequence[Variable],
+        stored: Mapping[Variable, Cell],
+        outputs: Sequence[Variable],
+        updates: Mapping[Variable, Variable],
+        device: Device,
+        options: Options,
+    ) -> None:
+        self.inputs = [*arguments, *stored]
+        self.cells = list(stored.values())
+        self.device, self.options = device, options
+        self._judge = getattr(device, "judge", None) if options.autotune else None  # Only GPUs have one.
+        self.graph = Optimised([*outputs, *updates.values()])
+        positions = {x: position for position, x in enumerate(self.inputs)}
+        self.replaces = {len(outputs) + k: positions[old] for k, old in enumerate(updates)}
+        self.runner = device.runner([ArraySpec(x.dtype, x.ndim) for x in arguments], self.cells)
+        self.plans: list[Plan] = []
+        self.sizes: list[Sizes] = []  # Of the call that each plan was built for. They hold on to no array.
+        self._seen: list[Seen] = []
+        self._compiling = Turn()
+        if isinstance(device, Watching):
+            self.runner = device.watch(self)
+
+    def run(self, arguments: Sequence[Any]) -> list[Any]:
+        results = self.runner.run(arguments)
+        while results is None:
+            with self._compiling():
+                results = self.runner.run(arguments)  # Another thread may just have compiled it.
+                if results is None:
+                    self._compile([*map(self._readable, arguments), *self.cells])
+        return results
+
+    def _compile(self, inputs: Sequence[Any]) -> None:
+        program, seen = self.program_for(inputs)
+        if any(
+            not -(2**63) <= program.sizes(e) < 2**63 for atom in atoms_in(program.guards) for e in atom.args
+        ):
+            fix = "check the integer arguments, and the arithmetic on them"
+            raise OverflowError(report(user_site(), "a length or an index does not fit in 64 bits", fix))
+        with budget_explained(), float64_explained():
+            plan = self._load(program, self.device.target)
+        counts = [int(value) if is_count(x) else 0 for x, value in zip(self.inputs, inputs, strict=True)]
+        self.sizes.append(Sizes([np.broadcast_to(n, x.shape) for n, x in zip(counts, inputs, strict=True)]))
+        self.plans.append(plan)
+        self._seen.append(seen)
+
+    def _load(self, program: Program, target: Target) -> Plan:
+        """Build a plan and compile it. Only then does OpenCL tell how large a kernel's blocks may be."""
+        try:
+            plan = build_plan(program, target, judge=self._judge)
+            self.runner.add(plan)
+        except BlockTooLarge as error:
+            if not isinstance(target, GpuTarget) or not 0 < error.allowed < target.max_threads:
+                raise
+            return self._load(program, replace(target, max_threads=error.allowed))
+        return plan
+
+    def _readable(self, argument: Any) -> Any:
+        """Another library's GPU array need have no `shape`, nor convert to an int."""
+        return cast("Gpu", self.device).adopt(argument, False) if is_on_gpu(argument) else argument
+
+    def program_for(
+        self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None
+    ) -> tuple[Program, Seen]:
+        """The kernels for a call on these inputs, of which only shapes and integer scalars are looked at."""
+        facts = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
+        shapes = {x: self._shape(x, position, facts) for position, x in enumerate(self.inputs)}
+        values: dict[Variable, Extent] = {x: input_value(k) for k, x in enumerate(self.inputs) if is_count(x)}
+        with pinned(self.options.floatX):
+            outputs, known = self.graph.for_sizes(shapes, values, facts)
+            program = lower(self.inputs, outputs, self.replaces, known, facts, target or self.device.target)
+        return replace(program, budget=self.options.memory_budget), facts.seen
+
+    def _shape(self, x: Variable, position: int, facts: Specialiser) -> Shape:
+        shape: list[Extent] = [input_dim(position, axis) for axis in range(x.ndim)]
+        for axis in range(x.ndim):
+            if x.broadcastable[axis] and not facts.same(shape[axis], 1):
+                cause = f"{label(x, 'an input')} is {facts.show(shape)}, but its axis {axis} is broadcastable"
+                raise ShapeError(report(user_site(), cause, "give that axis length 1"))
+        return facts.settle(x, tuple(shape))

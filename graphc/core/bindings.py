@@ -1,0 +1,188 @@
+"""A variable's operators and methods, each a way to call a function of `graphc.tensor`.
+
+That package is built on this one, so its functions are looked up when they are called.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+import graphc
+
+from ..errors import report
+from .encoded import EncodedType
+from .identity import IdentityTest
+from .sites import user_site
+
+if TYPE_CHECKING:
+    from .variable import Variable
+
+
+def _method(function: str) -> Callable[..., Variable]:
+    """Calls a function with the variable as its first argument."""
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> Variable:
+        result: Variable = getattr(graphc.tensor, function)(self, *args, **kwargs)
+        return result
+
+    method.__name__, method.__doc__ = function, f"See `graphc.tensor.{function}`."
+    return method
+
+
+def _operator(scalar_name: str) -> tuple[Callable[[Any, Any], Variable], Callable[[Any, Any], Variable]]:
+    """A binary operator and its reflection."""
+    return (
+        lambda self, other: (
+            NotImplemented
+            if isinstance(getattr(other, "type", None), EncodedType)
+            else graphc.core.ops.scalar.BY_NAME[scalar_name](self, other)
+        ),
+        lambda self, other: graphc.core.ops.scalar.BY_NAME[scalar_name](other, self),
+    )
+
+
+def _one_sequence(arguments: tuple[Any, ...]) -> Any:
+    """Lets `f(1, 0)` and `f((1, 0))` mean the same."""
+    is_sequence = len(arguments) == 1 and isinstance(arguments[0], list | tuple | range | np.ndarray)
+    return arguments[0] if is_sequence else arguments
+
+
+class TensorMethods:
+    """`==` stays identity, so that variables can be dictionary keys. `T.eq` compares elements."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return IdentityTest(self is other) if isinstance(other, _TENSOR_LIKE) else NotImplemented
+
+    def __ne__(self, other: object) -> Any:
+        return IdentityTest(self is not other) if isinstance(other, _TENSOR_LIKE) else NotImplemented
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return graphc.tensor.numpy_functions.apply_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
+        return graphc.tensor.numpy_functions.apply_function(function, arguments, options)
+
+    __add__, __radd__ = _operator("add")
+    __sub__, __rsub__ = _operator("sub")
+    __mul__, __rmul__ = _operator("mul")
+    __truediv__, __rtruediv__ = _operator("div")
+    __floordiv__, __rfloordiv__ = _operator("floordiv")
+    __mod__, __rmod__ = _operator("mod")
+    __pow__ = _method("pow")
+    __and__, __rand__ = _operator("and")
+    __or__, __ror__ = _operator("or")
+    __xor__, __rxor__ = _operator("xor")
+    __lt__, __le__, __gt__, __ge__ = map(_method, ["lt", "le", "gt", "ge"])
+    __neg__, __abs__, __invert__ = map(_method, ["neg", "abs_", "invert"])
+    __floor__, __ceil__, __trunc__ = map(_method, ["floor", "ceil", "trunc"])
+
+    sum, prod, var, std, norm, ptp = map(_method, ["sum", "prod", "var", "std", "norm", "ptp"])
+    max, min, argmax, argmin, any, all = map(_method, ["max", "min", "argmax", "argmin", "any", "all"])
+    cumsum, cumprod, sort, argsort = map(_method, ["cumsum", "cumprod", "sort", "argsort"])
+    flatten, ravel, squeeze, swapaxes = map(_method, ["flatten", "flatten", "squeeze", "swapaxes"])
+    take, repeat, diagonal, nonzero_values = map(_method, ["take", "repeat", "diagonal", "nonzero_values"])
+    astype, dot, fill, zeros_like, ones_like = map(
+        _method, ["cast", "dot", "fill", "zeros_like", "ones_like"]
+    )
+    round, floor, ceil, trunc, sqrt = map(_method, ["round", "floor", "ceil", "trunc", "sqrt"])
+    exp, exp2, expm1 = map(_method, ["exp", "exp2", "expm1"])
+    log, log2, log10, log1p = map(_method, ["log", "log2", "log10", "log1p"])
+    sin, cos, tan, sinh, cosh, tanh = map(_method, ["sin", "cos", "tan", "sinh", "cosh", "tanh"])
+    arcsin, arccos, arctan = map(_method, ["arcsin", "arccos", "arctan"])
+    arcsinh, arccosh, arctanh = map(_method, ["arcsinh", "arccosh", "arctanh"])
+    deg2rad, rad2deg, conj, conjugate = map(_method, ["deg2rad", "rad2deg", "conj", "conj"])
+    choose, get_scalar_constant_value = map(_method, ["choose", "get_scalar_constant_value"])
+    real, imag = property(_method("real")), property(_method("imag"))
+
+    def __rpow__(self, other: Any) -> Variable:
+        return graphc.tensor.pow(other, self)
+
+    def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Variable, Variable]:
+        return other // self, other % self
+
+    def __getitem__(self: Any, key: Any) -> Variable:
+        return graphc.tensor.indexing.index(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> NoReturn:
+        fix = "write x = T.set_subtensor(x[...], y), or T.inc_subtensor to add"
+        raise TypeError(report(user_site(), f"{self} is symbolic, and cannot be changed", fix))
+
+    def __iter__(self: Any) -> Iterator[Variable]:
+        return graphc.tensor.indexing.iterate(self)
+
+    def __len__(self) -> NoReturn:
+        raise TypeError(report(user_site(), f"{self} is symbolic, and has no len()", "use x.shape[0]"))
+
+    def __bool__(self: Any) -> bool:
+        if self.owner and self.owner.op.name in ("lt", "le", "gt", "ge"):
+            cause = "a symbolic comparison is neither true nor false until a function is called"
+            raise TypeError(report(user_site(), cause, "use T.switch for `if`, and & or | to combine them"))
+        return True
+
+    @property
+    def T(self) -> Variable:
+        return graphc.tensor.transpose(self)
+
+    @property
+    def shape(self) -> Variable:
+        return graphc.tensor.shape(self)
+
+    @property
+    def size(self: Any) -> Variable:
+        return graphc.tensor.arguments.product(graphc.core.ops.views.dims(self))
+
+    def reshape(self, shape: Any, ndim: int | None = None) -> Variable:
+        return graphc.tensor.reshape(self, shape, ndim)
+
+    def dimshuffle(self, *pattern: Any) -> Variable:
+        """Reorders axes, adds one for each "x", and drops broadcastable ones that are left out."""
+        return graphc.core.ops.views.dimshuffle(self, _one_sequence(pattern))
+
+    def transpose(self, *axes: Any) -> Variable:
+        return graphc.tensor.transpose(self, _one_sequence(axes) if axes and axes[0] is not None else None)
+
+    def mean(
+        self, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
+    ) -> Variable:
+        return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
+
+    def clip(self, a_min: Any, a_max: Any) -> Variable:
+        return graphc.tensor.clip(self, a_min, a_max)
+
+    def nonzero(self, return_matrix: bool = False) -> Any:
+        return graphc.tensor.nonzero(self, return_matrix)
+
+    def compress(self, a: Any, axis: int | None = None) -> Variable:
+        return graphc.tensor.extra_ops.compress(a, self, axis)
+
+    def searchsorted(self, v: Any, side: str = "left", sorter: Any = None) -> Variable:
+        return graphc.tensor.extra_ops.searchsorted(self, v, side, sorter)
+
+    def trace(self) -> Variable:
+        return graphc.tensor.diagonal(self).sum(-1)
+
+    def transfer(self: Any, target: str | None) -> Variable:
+        """The variable itself: a whole function runs on one device, and its results come to the host."""
+        return graphc.tensor.as_tensor_variable(self)
+
+    def copy(self, name: str | None = None) -> Variable:
+        """A new variable with the same value."""
+        result = graphc.core.ops.markers.Identity()(self)
+        result.name = name
+        return result
+
+    def eval(self: Any, inputs_to_values: Mapping[Variable, Any] | None = None) -> np.ndarray:
+        """The value, given one for each input that it depends on."""
+        value: np.ndarray = graphc.compile.evaluate(self, inputs_to_values)
+        return value
+
+
+_TENSOR_LIKE = (TensorMethods, int, float, list, tuple, np.ndarray, np.generic)

@@ -1,0 +1,321 @@
+"""The one form of every loop: `Scan` is the operation, and `Loop` is the same thing opened for editing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+import graphc
+
+from ...errors import report
+from ...runtime.extents import Extent, Shape, less
+from ..encoded import is_encoded
+from ..op import Facts, label, shape_error
+from ..ops.host import HostOp
+from ..ops.slicing import take_slice
+from ..ops.views import Dim, Grads
+from ..shapes import Inferred
+from ..sites import user_site
+from ..types import TensorType
+from ..variable import Apply, Variable, as_variable
+from ..walk import leaves, rebuild, toposort
+from .bodies import SIZE_ERRORS, BodyChange, Compiler, Enclosing, NeedsHost, Run, read_under, sizes_last
+from .indexing import index_by_data
+
+
+@dataclass(frozen=True)
+class Ragged(HostOp):
+    """Marks a vector whose length may change from step to step. A loop pads its rows with zeros."""
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def call(self, node: Apply, *values: np.ndarray) -> Sequence[np.ndarray]:
+        return values
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return [take_slice(as_variable(grads[0]), [slice(Dim(0)(node.inputs[0]))])]
+
+
+def _as_wide(array: np.ndarray, other: np.ndarray) -> np.ndarray:
+    missing = other.shape[-1] - array.shape[-1]
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing > 0 else array
+
+
+@dataclass(frozen=True)
+class Scan(Enclosing):
+    """Runs a step, whose inputs are `carry`, one element of each sequence, and `constants`.
+
+    A node's inputs are the values of those three, in order, and then the number of steps, which is every
+    sequence's length. The last `size_count` constants decide sizes in the step.
+
+    Its outputs are the last value of each carry, then each of `stacked` with a leading axis for the steps.
+    A loop with a `stop` also gives the number of steps that it made; rows past that hold nothing useful.
+    A `reverse` loop, which has no stop, reads and writes the rows from last to first.
+    """
+
+    carry: tuple[Variable, ...]
+    sequences: tuple[Variable, ...]
+    constants: tuple[Variable, ...]
+    size_count: int
+    following: tuple[Variable, ...]  # The carry for the next step.
+    stacked: tuple[Variable, ...]
+    stop: Variable | None
+    reverse: bool
+    gradient_steps: int | None  # The gradient goes back through only this many.
+
+    @property
+    def inputs(self) -> tuple[Variable, ...]:
+        return self.carry + self.sequences + self.constants
+
+    @property
+    def results(self) -> tuple[Variable, ...]:
+        return self.following + self.stacked + (() if self.stop is None else (self.stop,))
+
+    def size_inputs(self, node: Apply) -> list[Variable]:
+        return node.inputs[-1 - self.size_count :]
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        for inner, outer in zip(self.inputs, inputs, strict=False):
+            if inner.dtype != outer.dtype:
+                cause = f"scan was built for {inner.dtype}, and a replacement gives it {outer.dtype}"
+                raise TypeError(report(user_site(), cause, f"use T.cast(replacement, '{inner.dtype}')"))
+        stacks = [TensorType(x.dtype, (False, *x.broadcastable)) for x in self.stacked]
+        return [x.type for x in self.carry] + stacks + [TensorType("int64", ())] * (self.stop is not None)
+
+    @cached_property
+    def _sources(self) -> list[frozenset[int]]:
+        """For each result, the inputs whose values reach it in any number of steps."""
+        reach = {x: frozenset([position]) for position, x in enumerate(self.inputs)}
+        for node in toposort(self.results):
+            for x in node.outputs:
+                sources = (reach.get(node.inputs[k], ()) for k in node.op.connected(node, x.index))
+                reach[x] = frozenset().union(*sources)
+        direct = [reach.get(x, frozenset()) for x in self.following + self.stacked]
+        closed = []
+        for position, first in enumerate(direct):
+            found, pending = set(), [*first, *([position] if position < len(self.carry) else [])]
+            while pending:
+                if (source := pending.pop()) not in found:
+                    found.add(source)
+                    pending += direct[source] if source < len(self.carry) else ()
+            closed.append(frozenset(found))
+        return [*closed, frozenset()]
+
+    def connected(self, node: Apply, output: int) -> Sequence[int]:
+        return sorted(self._sources[output])
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return graphc.autodiff.loops.loop_gradient(node, grads, wanted)
+
+    def with_bodies(self, node: Apply, change: BodyChange) -> Sequence[Variable]:
+        loop = Loop.of(node)
+        results = change(self.results, loop.constants)
+        return node.outputs if tuple(results) == self.results else loop.with_results(results).build().all
+
+    def live(self, read: Collection[int]) -> set[Variable]:
+        """The step's variables whose elements are needed for the outputs that are `read`."""
+        live = {(self.carry + self.stacked)[k] for k in read if k < len(self.carry + self.stacked)}
+        roots = [*live, *([] if self.stop is None else [self.stop])]
+        while True:
+            live = read_under(roots)
+            more = [new for old, new in zip(self.carry, self.following, strict=True) if old in live]
+            if live.issuperset(more):
+                return live
+            roots += more
+
+    def live_inputs(self, node: Apply, read: Collection[int]) -> list[Variable]:
+        live = self.live(read)
+        return [outer for inner, outer in zip(self.inputs, node.inputs, strict=False) if inner in live]
+
+    def infer_step(self, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts) -> Inferred:
+        """From the shapes of a node's inputs, and the values of its size inputs."""
+        given = dict(zip(self.inputs, shapes, strict=False))
+        given.update({x: given[x][1:] for x in self.sequences})
+        values = dict(zip(self.inputs[len(self.inputs) - self.size_count :], sizes, strict=False))
+        return self.infer_body(self.results, given, values, facts)
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        steps, count = sizes[-1], len(self.carry)
+        self._check_lengths(node, shapes, steps, facts)
+        if any(map(is_encoded, self.carry)):  # An encoding may grow from step to step.
+            raise NeedsHost(self)
+        try:
+            known = self.infer_step(shapes, sizes, facts).shapes
+            self._check_carry(node, shapes, [known[x] for x in self.following], facts)
+        except SIZE_ERRORS:
+            if not facts.same(steps, 0):
+                raise
+            return self._shapes_without_a_step(shapes)
+        stacks = [(steps, *known[x]) for x in self.stacked]
+        return [*shapes[:count], *stacks, *[()] * (self.stop is not None)]
+
+    def _check_lengths(self, node: Apply, shapes: Sequence[Shape], steps: Extent, facts: Facts) -> None:
+        if facts.holds(less(steps, 0)):
+            raise shape_error(node, f"n_steps is {facts.value(steps)}", "give 0 or more")
+        for x, shape in zip(self.sequences, shapes[len(self.carry) :], strict=False):
+            if not facts.same(shape[0], steps):
+                cause = f"n_steps is {facts.value(steps)}, but {label(x, 'a sequence')} has elements "
+                cause += f"for only {facts.value(shape[0])} steps, of shape {facts.show(shape)}"
+                raise shape_error(node, cause, "lower n_steps, or leave it out")
+
+    def _check_carry(self, node: Apply, old: Sequence[Shape], new: Sequence[Shape], facts: Facts) -> None:
+        for position, (x, before, after) in enumerate(zip(self.carry, old, new, strict=False)):
+            if not is_encoded(x) and not all(map(facts.same, before, after)):
+                cause = f"{label(x, f'state {position + 1}')} starts as {facts.show(before)}, "
+                cause += f"but a step makes it {facts.show(after)}"
+                raise shape_error(node, cause, "give its initial value the shape that the step returns")
+
+    def _shapes_without_a_step(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """A step that cannot be worked out, and is never made, leaves unknown axes empty."""
+        known = dict(zip(self.following, shapes, strict=False)) | dict(zip(self.carry, shapes, strict=False))
+        stacks = [(0, *known.get(x, map(int, x.broadcastable))) for x in self.stacked]
+        return [*shapes[: len(self.carry)], *stacks, *[()] * (self.stop is not None)]
+
+    def _run_no_steps(self, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        shapes, count = [value.shape for value in values], len(self.carry)
+        sizes = [int(value) for value in values[-1 - self.size_count :]]
+        results = index_by_data(self.results, self.constants)
+        op = replace(
+            self, following=tuple(results[:count]), stacked=tuple(results[count:][: len(self.stacked)])
+        )
+        try:
+            empty = op.shapes(node, shapes, sizes, Facts())
+        except NeedsHost:
+            empty = self._shapes_without_a_step(shapes)
+        rest = zip(node.outputs[count:], empty[count:], strict=True)
+        return [*values[:count], *(np.zeros(Facts().show(shape), x.dtype) for x, shape in rest)]
+
+    def driver(self, node: Apply, compile: Compiler) -> Run:
+        step, count, stacks = compile(self.inputs, self.results), len(self.carry), len(self.stacked)
+        ragged = [k for k, x in enumerate(self.stacked) if x.owner and isinstance(x.owner.op, Ragged)]
+
+        def run(values: Sequence[np.ndarray]) -> list[np.ndarray]:
+            shapes, steps = [value.shape for value in values], int(values[-1])
+            self._check_lengths(node, shapes, steps, Facts())
+            if steps == 0:
+                return self._run_no_steps(node, values)
+            carry, rest = list(values[:count]), values[count:-1]
+            sequences, constants = rest[: len(self.sequences)], rest[len(self.sequences) :]
+            rows: list[np.ndarray] = []
+            made = 0
+            for row in reversed(range(steps)) if self.reverse else range(steps):
+                results = step([*carry, *(x[row, ...] for x in sequences), *constants])
+                carry, new = results[:count], results[count : count + stacks]
+                self._check_carry(node, shapes, [value.shape for value in carry], Facts())
+                rows = rows or [np.zeros((steps, *value.shape), value.dtype) for value in new]
+                for k in ragged:
+                    rows[k], new[k] = _as_wide(rows[k], new[k]), _as_wide(new[k], rows[k])
+                for stack, value in zip(rows, new, strict=True):
+                    if value.shape != stack.shape[1:]:
+                        cause = f"an output is {stack.shape[1:]} at one step, and {value.shape} at another"
+                        raise shape_error(node, cause, "return the same shape from every step")
+                    stack[row] = value
+                made += 1
+                if self.stop is not None and results[-1]:
+                    break
+            return carry + rows + [np.array(made, "int64")] * (self.stop is not None)
+
+        return run
+
+
+class Carry(NamedTuple):
+    inner: Variable
+    initial: Variable
+    following: Variable
+
+
+class Outputs(NamedTuple):
+    """Of a loop's node: all in order, and by the variable that each stands for in the step."""
+
+    all: list[Variable]
+    finals: dict[Variable, Variable]
+    stacks: dict[Variable, Variable]
+    steps_made: Variable
+
+
+@dataclass
+class Loop:
+    """`sequences` and `constants` give the outer value of each of the step's inputs."""
+
+    steps: Variable
+    carries: list[Carry] = field(default_factory=list)
+    sequences: dict[Variable, Variable] = field(default_factory=dict)
+    constants: dict[Variable, Variable] = field(default_factory=dict)
+    stacked: list[Variable] = field(default_factory=list)
+    stop: Variable | None = None
+    reverse: bool = False
+    gradient_steps: int | None = None
+
+    @staticmethod
+    def of(node: Apply) -> Loop:
+        op = node.op
+        assert isinstance(op, Scan)
+        outer = dict(zip(op.inputs, node.inputs, strict=False))
+        return Loop(
+            node.inputs[-1],
+            [Carry(x, outer[x], new) for x, new in zip(op.carry, op.following, strict=True)],
+            {x: outer[x] for x in op.sequences},
+            {x: outer[x] for x in op.constants},
+            list(op.stacked),
+            op.stop,
+            op.reverse,
+            op.gradient_steps,
+        )
+
+    @property
+    def results(self) -> list[Variable]:
+        stop = [] if self.stop is None else [self.stop]
+        return [carry.following for carry in self.carries] + self.stacked + stop
+
+    def with_results(self, results: Sequence[Variable]) -> Loop:
+        count = len(self.carries)
+        return replace(
+            self,
+            carries=[old._replace(following=new) for old, new in zip(self.carries, results, strict=False)],
+            stacked=list(results[count : count + len(self.stacked)]),
+            stop=None if self.stop is None else results[-1],
+        )
+
+    def substituted(self, replacements: Mapping[Variable, Variable]) -> Loop:
+        return self.with_results(rebuild(self.results, replacements))
+
+    def without_unused_inputs(self) -> Loop:
+        used = set(leaves(self.results))
+        return replace(
+            self,
+            sequences={x: outer for x, outer in self.sequences.items() if x in used},
+            constants={x: outer for x, outer in self.constants.items() if x in used},
+        )
+
+    def build(self) -> Outputs:
+        if not self.results:
+            return Outputs([], {}, {}, self.steps)
+        sequences = tuple(self.sequences)
+        constants, size_count = sizes_last(self.constants, self.results)
+        carry, following = tuple(c.inner for c in self.carries), tuple(c.following for c in self.carries)
+        settings = (self.stop, self.reverse, self.gradient_steps)
+        op = Scan(carry, sequences, constants, size_count, following, tuple(self.stacked), *settings)
+        outputs = op.make_node(
+            *(c.initial for c in self.carries),
+            *(self.sequences[x] for x in sequences),
+            *(self.constants[x] for x in constants),
+            self.steps,
+        ).outputs
+        return Outputs(
+            list(outputs),
+            dict(zip(carry, outputs, strict=False)),
+            dict(zip(self.stacked, outputs[len(carry) :], strict=False)),
+            self.steps if self.stop is None else outputs[-1],
+        )
+
+
+def element_of(sequence: Variable, name: str | None = None) -> Variable:
+    """A new input for a step, which stands for one row of a sequence."""
+    return TensorType(sequence.dtype, sequence.broadcastable[1:])(name)

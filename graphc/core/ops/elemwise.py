@@ -1,0 +1,157 @@
+"""Elementwise operations. `scalar.py` is the table of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import graphc
+
+from ...errors import report
+from ...runtime.extents import Extent, Shape
+from ..op import Facts, Op, fix_for_mismatch, label, shape_error
+from ..sites import user_site
+from ..types import FLOATS, INTEGERS, TensorType, dtype_name
+from ..variable import Apply, Constant, Variable, as_array, as_variable, holds_variables
+from .reduction import sum_like
+from .views import Grads, with_rank
+
+# From the operands' dtypes: those that they are cast to, and last the result's.
+Signature = Callable[..., Sequence[str]]
+
+
+@dataclass(frozen=True, eq=False)
+class Elemwise(Op):
+    """A scalar operation on tensors of one rank. Calling it adds the casts and axes that operands lack."""
+
+    scalar_name: str  # Also its name in kernels and in stored graphs.
+    arity: int
+    signature: Signature = field(repr=False)
+    reference: Callable[..., Any] = field(repr=False)
+    # (gradient of the result, result, *operands) -> a term for each operand. None if it is piecewise flat.
+    terms: Callable[..., Grads] | None = field(default=None, repr=False)
+    # For a row that exists only for its derivative: the other rows that compute it. No back end meets it.
+    expansion: Callable[..., Variable] | None = field(default=None, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.scalar_name
+
+    def __call__(self, *inputs: Any) -> Variable:
+        if len(inputs) != self.arity:
+            cause = f"{self.name} was given {len(inputs)} operands"
+            raise TypeError(report(user_site(), cause, f"give it {self.arity}"))
+        with np.errstate(over="ignore"):
+            values = [as_variable(value) if holds_variables(value) else as_array(value) for value in inputs]
+        ndim = max(value.ndim for value in values)
+        given_dtypes = [str(value.dtype) for value in values]
+        dtypes = self.signature(*given_dtypes)
+        if (
+            self.arity == 2
+            and dtypes[-1] == "bool"
+            and dtypes[0] in FLOATS
+            and set(given_dtypes) <= {*INTEGERS}
+        ):
+            return self._compare_with_uint64(*map(as_variable, values))
+        for k, given in enumerate(inputs):
+            if isinstance(given, float) and values[k].dtype == "float16":
+                values[k] = np.array(given)  # Beside a wider operand it keeps its digits and its range.
+        operands = [
+            with_rank(cast(value, dtype), ndim)
+            if isinstance(value, Variable)
+            else Constant(value.astype(dtype).reshape((1,) * (ndim - value.ndim) + value.shape))
+            for value, dtype in zip(values, dtypes[:-1], strict=True)
+        ]
+        return self.make_node(*operands).output
+
+    def _compare_with_uint64(self, x: Variable, y: Variable) -> Variable:
+        """No dtype holds both it and a signed integer, and float64 would round."""
+        signed = y if x.dtype == "uint64" else x
+        if_negative = self.reference(*(-1 if operand is signed else 0 for operand in (x, y)))
+        as_unsigned = self(cast(x, "uint64"), cast(y, "uint64"))
+        return (signed < 0) | as_unsigned if if_negative else (signed >= 0) & as_unsigned
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        pattern = map(all, zip(*(x.broadcastable for x in inputs), strict=True))
+        return [TensorType(self.signature(*(x.dtype for x in inputs))[-1], pattern)]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        result: list[Extent] = []
+        for axis in range(node.output.ndim):
+            fixed = [k for k, x in enumerate(node.inputs) if not x.broadcastable[axis]]
+            extents = [shapes[k][axis] for k in fixed]
+            for k, extent in zip(fixed, extents, strict=True):
+                if not facts.same(extent, extents[0]):
+                    first, other = (
+                        f"{label(node.inputs[at], f'operand {at + 1}')} is {facts.show(shapes[at])}"
+                        for at in (fixed[0], k)
+                    )
+                    fix = fix_for_mismatch(axis, extent, extents[0], facts)
+                    raise shape_error(node, f"shapes differ: {first}, {other}", fix)
+            result.append(extents[0] if extents else 1)
+        return [tuple(result)]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        result = np.asarray(self.reference(*values))
+        if self.divides_integers(node) and result.size and not values[1].all():
+            raise division_error(node)
+        return [result]
+
+    def divides_integers(self, node: Apply) -> bool:
+        return self.name in ("floordiv", "mod") and node.output.dtype not in FLOATS
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        terms = self.terms(grads[0], node.output, *node.inputs) if self.terms else [None] * self.arity
+        return [
+            None if term is None else sum_like(term, x) for term, x in zip(terms, node.inputs, strict=True)
+        ]
+
+
+def division_error(node: Apply) -> ZeroDivisionError:
+    cause = f"{node.op.name}: integer division by zero: {label(node.inputs[1], 'the divisor')} holds 0"
+    return ZeroDivisionError(report(node.site, cause, "keep the divisor from 0, or divide floats"))
+
+
+@dataclass(frozen=True)
+class Cast(Op):
+    """Floats saturate at the ends of an integer range and NaN becomes 0, the same on every device."""
+
+    dtype: str
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType(self.dtype, inputs[0].broadcastable)]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [shapes[0]]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        [x] = values
+        if x.dtype.kind != "f" or self.dtype not in INTEGERS:
+            return [x.astype(self.dtype)]
+        limits = np.iinfo(self.dtype)
+        low, high = x <= float(limits.min), x >= float(limits.max + 1)
+        result = np.where(low | high | np.isnan(x), 0, x).astype(self.dtype)
+        result[low], result[high] = limits.min, limits.max
+        return [result]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return grads  # As in Theano, a gradient keeps the precision that it was computed in.
+
+
+def as_index(x: Variable) -> Variable:
+    """As int64. A huge uint64 stays huge, where a cast would make it negative and so count from the end."""
+    if x.dtype == "uint64":
+        x = graphc.core.ops.scalar.MINIMUM(x, np.uint64(2**63 - 1))
+    return cast(x, "int64")
+
+
+def cast(x: Any, dtype: Any) -> Variable:
+    x, name = as_variable(x), dtype_name(dtype)
+    return x if x.dtype == name else Cast(name)(x)

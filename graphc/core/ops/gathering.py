@@ -1,0 +1,159 @@
+"""Indexing by integer arrays: reading, writing, and the places of a mask's true elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...codegen.ir.splitting import LONGEST_CHAIN
+from ...errors import report
+from ...runtime.extents import Extent, Shape
+from ..op import Facts, Op, require_fit
+from ..types import TensorType
+from ..variable import Apply, Variable, as_variable
+from .elemwise import cast
+from .reduction import reduce, sum_like
+from .scalar import EQ, SELECT
+from .slicing import index_error
+from .views import Grads, Reshape, dims, filled_like, iota, rebroadcast, with_rank
+
+
+def index_shape(node: Apply, shapes: Sequence[Shape], facts: Facts) -> Shape:
+    """The shape that index arrays of one rank broadcast to. As in NumPy, any length of 1 does."""
+    result = []
+    for extents in zip(*shapes, strict=True):
+        joint = extents[0]
+        for extent in extents[1:]:
+            if extent == 1 or facts.same(joint, extent) or facts.same(extent, 1):
+                continue
+            if not facts.same(joint, 1):
+                cause = (
+                    f"index arrays of shapes {' and '.join(str(facts.show(s)) for s in shapes)} do not match"
+                )
+                raise IndexError(report(node.site, cause, "give them one shape"))
+            joint = extent
+        result.append(joint)
+    return tuple(result)
+
+
+def _block_shape(node: Apply, axis: int, shape: Shape, indices: Sequence[Shape], facts: Facts) -> Shape:
+    return shape[:axis] + index_shape(node, indices, facts) + shape[axis + len(indices) :]
+
+
+def _checked_key(node: Apply, axis: int, x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[Any, ...]:
+    for at, index in enumerate(np.broadcast_arrays(*indices), axis):
+        outside = index[(index < -x.shape[at]) | (index >= x.shape[at])]
+        if outside.size:
+            raise index_error(node, at, int(outside[0]), x.shape[at])
+    return (slice(None),) * axis + tuple(index.astype("int64") for index in indices)
+
+
+@dataclass(frozen=True)
+class Gather(Op):
+    """`x[:, ..., i, j, ...]`: integer tensors of one rank index neighbouring axes, the first being `axis`."""
+
+    axis: int
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        x, *indices = inputs
+        middle = map(all, zip(*(index.broadcastable for index in indices), strict=True))
+        pattern = (*x.broadcastable[: self.axis], *middle, *x.broadcastable[self.axis + len(indices) :])
+        return [TensorType(x.dtype, pattern)]
+
+    def connected(self, node: Apply, output: int) -> Sequence[int]:
+        return [0]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [_block_shape(node, self.axis, shapes[0], shapes[1:], facts)]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [values[0][_checked_key(node, self.axis, values[0], values[1:])]]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        g, [x, *indices] = as_variable(grads[0]), node.inputs
+        return [Scatter(self.axis, accumulate=True)(filled_like(x, 0, g.dtype), g, *indices)]
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A copy of the first input, with the second written or added where `Gather` would read.
+
+    Both have one dtype. Repeated indices add up; when written, the last one wins.
+    """
+
+    axis: int
+    accumulate: bool
+
+    @property
+    def name(self) -> str:
+        return "inc_subtensor" if self.accumulate else "set_subtensor"
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [inputs[0].type]
+
+    def connected(self, node: Apply, output: int) -> Sequence[int]:
+        return [0, 1]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        require_fit(
+            node,
+            node.inputs[1],
+            shapes[1],
+            _block_shape(node, self.axis, shapes[0], shapes[2:], facts),
+            facts,
+        )
+        return [shapes[0]]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        result = values[0]
+        key = _checked_key(node, self.axis, result, values[2:])
+        # Flat and dense, because NumPy visits strided indices in an order of its own choosing.
+        places = np.arange(result.size).reshape(result.shape)[key]
+        new = np.broadcast_to(values[1], places.shape).flatten()
+        is_long = self.accumulate and np.broadcast(*values[2:]).size > LONGEST_CHAIN
+        flat = result.astype("float64" if is_long and result.dtype.kind == "f" else result.dtype, "C").ravel()
+        (np.add.at if self.accumulate else np.put)(flat, places.flatten(), new.astype(flat.dtype, copy=False))
+        return [flat.reshape(result.shape)]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        g, [x, value, *indices] = as_variable(grads[0]), node.inputs
+        read = Gather(self.axis)
+        block = read(g, *indices)
+        if self.accumulate:
+            return [g, sum_like(block, value)]
+        # Only the write that lasts has an effect. Number the writes, to see which one that is.
+        numbers = Reshape(block.broadcastable)(iota(math.prod(dims(block))), *dims(block))
+        lasted = EQ(read(self(filled_like(x, 0, "int64"), numbers, *indices), *indices), numbers)
+        rest = self(g, with_rank(np.zeros((), g.dtype), value.ndim), *indices)
+        return [rest, sum_like(SELECT(lasted, block, 0), value)]
+
+
+@dataclass(frozen=True)
+class Nonzero(Op):
+    """The places of the true elements of a boolean vector, given their count as the size input."""
+
+    arrays = 1
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType("int64", (False,))]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [(sizes[0],)]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [np.flatnonzero(values[0])]
+
+
+def flat_nonzero(vector: Variable) -> Variable:
+    mask = rebroadcast(cast(vector, "bool"), [False])
+    return Nonzero()(mask, reduce("sum", cast(mask, "int64"), [0]))

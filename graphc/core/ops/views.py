@@ -1,0 +1,265 @@
+"""Operations on a tensor's shape alone. In generated code they are index arithmetic, and copy nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+import graphc
+
+from ...errors import report
+from ...runtime.extents import Extent, Shape, exact_quotient, less, product
+from ..op import Facts, Op, label, require_fit, shape_error
+from ..sites import user_site
+from ..types import FLOATS, TensorType
+from ..variable import Apply, Constant, Variable, as_variable
+
+Grads = Sequence[Variable | None]
+
+
+@dataclass(frozen=True)
+class Dim(Op):
+    """The length of one axis."""
+
+    axis: int
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType("int64", ())]
+
+    def connected(self, node: Apply, output: int) -> Sequence[int]:
+        return ()
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [()]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [values[0].shape[self.axis]]
+
+
+@dataclass(frozen=True)
+class Iota(Op):
+    """0, 1, ..., n - 1, as int64. Empty if n is negative."""
+
+    arrays = 0
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType("int64", (False,))]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [(0 if facts.holds(less(sizes[0], 0)) else sizes[0],)]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [np.arange(int(values[0]))]
+
+
+@dataclass(frozen=True)
+class DimShuffle(Op):
+    """Reorders axes, adds one for each "x", and drops broadcastable ones that `order` leaves out."""
+
+    order: tuple[int | Literal["x"], ...]
+
+    @property
+    def kept(self) -> list[int]:
+        return [axis for axis in self.order if axis != "x"]
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        [x] = inputs
+        return [TensorType(x.dtype, [axis == "x" or x.broadcastable[axis] for axis in self.order])]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        return [tuple(1 if axis == "x" else shapes[0][axis] for axis in self.order)]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        [x] = values
+        dropped = [axis for axis in range(x.ndim) if axis not in self.order]
+        shape = [1 if axis == "x" else x.shape[axis] for axis in self.order]
+        return [x.transpose(self.kept + dropped).reshape(shape)]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        back = [self.order.index(axis) if axis in self.order else "x" for axis in range(node.inputs[0].ndim)]
+        return [dimshuffle(grads[0], back)]
+
+
+@dataclass(frozen=True)
+class Rebroadcast(Op):
+    """Declares which axes broadcast."""
+
+    pattern: tuple[bool, ...]
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType(inputs[0].dtype, self.pattern)]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        for axis, extent in enumerate(shapes[0]):
+            if self.pattern[axis] and not facts.same(extent, 1):
+                cause = f"{label(node.inputs[0], 'the tensor')} is {facts.show(shapes[0])}, "
+                cause += f"but axis {axis} is declared broadcastable"
+                raise shape_error(node, cause, "give that axis length 1, or do not declare it so")
+        return [
+            tuple(1 if spreads else extent for spreads, extent in zip(self.pattern, shapes[0], strict=True))
+        ]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [values[0]]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return [rebroadcast(grads[0], node.inputs[0].broadcastable)]
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    """The same elements in C order, in the shape of the size inputs. One of them may be -1."""
+
+    pattern: tuple[bool, ...]
+    arrays = 1
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType(inputs[0].dtype, self.pattern)]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        total, shape = product(shapes[0]), list(sizes)
+        open_axes = [axis for axis, size in enumerate(sizes) if facts.holds(less(size, 0))]
+        known = product(size for axis, size in enumerate(sizes) if axis not in open_axes)
+        if len(open_axes) == 1 and facts.holds(less(0, known)):
+            quotient = exact_quotient(total, known)
+            shape[open_axes.pop()] = total // known if quotient is None else quotient
+        if open_axes or not facts.same(product(shape), total):
+            cause = f"{label(node.inputs[0], 'the tensor')} is {facts.show(shapes[0])}, "
+            cause += f"which cannot become {facts.show(sizes)}"
+            fix = f"give a shape of {facts.value(total)} elements, with at most one length left as -1"
+            raise shape_error(node, cause, fix)
+        return [tuple(1 if spreads else extent for spreads, extent in zip(self.pattern, shape, strict=True))]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [values[0].reshape([int(size) for size in values[1:]])]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        x = node.inputs[0]
+        return [Reshape(x.broadcastable)(grads[0], *dims(x))]
+
+
+@dataclass(frozen=True)
+class Broadcast(Op):
+    """Repeats a tensor along its broadcastable axes, to the shape of the size inputs."""
+
+    pattern: tuple[bool, ...]
+    arrays = 1
+
+    def types(self, *inputs: Variable) -> list[TensorType]:
+        return [TensorType(inputs[0].dtype, self.pattern)]
+
+    def shapes(
+        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+    ) -> list[Shape]:
+        if any(facts.holds(less(size, 0)) for size in sizes):
+            raise shape_error(node, f"the shape {facts.show(sizes)} is negative", "give lengths of 0 or more")
+        require_fit(node, node.inputs[0], shapes[0], tuple(sizes), facts)
+        return [tuple(1 if spreads else size for spreads, size in zip(self.pattern, sizes, strict=True))]
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [np.broadcast_to(values[0], [int(size) for size in values[1:]])]
+
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        return [graphc.core.ops.reduction.sum_like(grads[0], node.inputs[0])]
+
+
+def as_size(value: Any) -> Variable:
+    """An integer scalar, as a size input."""
+    if isinstance(value, int | np.integer):
+        return Constant(np.int64(value))
+    size = as_variable(value)
+    if size.ndim or size.dtype in FLOATS:
+        cause = f"a length or an index must be an integer scalar, but {size} is {size.ndim}-d {size.dtype}"
+        raise TypeError(report(user_site(), cause, "use // for division, or T.cast(x, 'int64')"))
+    return graphc.core.ops.elemwise.as_index(size)
+
+
+def is_one(size: Variable) -> bool:
+    """Whether a size is 1 as written, which makes its axis broadcastable."""
+    match size:
+        case Constant():
+            return bool(size.data == 1)
+        case Variable(Apply(Dim(axis), [x])):
+            return x.broadcastable[axis]
+        case Variable(Apply(graphc.core.ops.elemwise.Cast("int64"), [Constant() as narrow])):
+            return bool(narrow.data == 1)
+    return False
+
+
+def dims(x: Variable) -> list[Variable]:
+    return [Dim(axis)(x) for axis in range(x.ndim)]
+
+
+def dimshuffle(x: Any, order: Sequence[Any]) -> Variable:
+    x = as_variable(x)
+    if not all(isinstance(axis, int | np.integer) or axis == "x" for axis in order):
+        cause = f"dimshuffle: {order} is not an order of axes"
+        raise TypeError(report(user_site(), cause, "give Python integers, and 'x' for new axes"))
+    op = DimShuffle(tuple("x" if axis == "x" else int(axis) for axis in order))
+    if len(set(op.kept)) < len(op.kept) or not set(op.kept) <= set(range(x.ndim)):
+        cause = f"dimshuffle: {op.order} does not fit {label(x, 'a tensor')} of {x.ndim} axes"
+        raise ValueError(
+            report(user_site(), cause, f"name each axis below {x.ndim} once, and 'x' for new ones")
+        )
+    for axis, spreads in enumerate(x.broadcastable):
+        if not spreads and axis not in op.order:
+            cause = f"dimshuffle: {op.order} drops axis {axis} of {label(x, 'a tensor')}, "
+            cause += "which is not broadcastable"
+            raise ValueError(
+                report(user_site(), cause, f"keep it, or declare it with T.addbroadcast(x, {axis})")
+            )
+    return x if op.order == tuple(range(x.ndim)) else op(x)
+
+
+def with_rank(x: Any, ndim: int) -> Variable:
+    """With broadcastable axes added in front, or leading broadcastable ones dropped."""
+    x = as_variable(x)
+    return (
+        x if x.ndim == ndim else dimshuffle(x, [a if a >= 0 else "x" for a in range(x.ndim - ndim, x.ndim)])
+    )
+
+
+def rebroadcast(x: Any, pattern: Sequence[Any]) -> Variable:
+    x, flags = as_variable(x), tuple(map(bool, pattern))
+    if len(flags) != x.ndim:
+        cause = f"the broadcast pattern {flags} does not fit {label(x, 'a tensor')} of {x.ndim} axes"
+        raise ValueError(report(user_site(), cause, "give one flag for each axis"))
+    return x if x.broadcastable == flags else Rebroadcast(flags)(x)
+
+
+def reshape(x: Any, shape: Sequence[Any]) -> Variable:
+    sizes = [as_size(size) for size in shape]
+    return Reshape(tuple(map(is_one, sizes)))(x, *sizes)
+
+
+def broadcast(x: Any, shape: Sequence[Any]) -> Variable:
+    sizes = [as_size(size) for size in shape]
+    x = with_rank(x, len(sizes))
+    return Broadcast(tuple(map(is_one, sizes)))(x, *sizes) if sizes else x
+
+
+def filled_like(x: Variable, value: Any, dtype: str | None = None) -> Variable:
+    return broadcast(np.array(value, dtype or x.dtype), dims(x))
+
+
+def iota(length: Any) -> Variable:
+    return Iota()(as_size(length))
+
+
+def positions_along(x: Variable, axis: int) -> Variable:
+    """Each element's index on one axis, broadcastable on the others."""
+    positions = dimshuffle(iota(Dim(axis)(x)), [0 if other == axis else "x" for other in range(x.ndim)])
+    return rebroadcast(positions, [other != axis or x.broadcastable[axis] for other in range(x.ndim)])

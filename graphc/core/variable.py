@@ -1,0 +1,147 @@
+"""Variables, and the nodes that compute them. Structure never changes, and identity matters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..errors import report
+from .bindings import TensorMethods
+from .configuration.pinning import wants_test_values
+from .identity import IdentityTest
+from .sites import user_site
+from .types import DTYPES, TensorType, literal_dtype
+
+if TYPE_CHECKING:
+    from .op import Op
+
+
+class Variable(TensorMethods):
+    """A symbolic tensor: output `index` of the node `owner`, or an input if it has none."""
+
+    __match_args__ = ("owner",)
+
+    def __init__(self, type: TensorType, name: str | None = None) -> None:
+        self.type = type
+        self.name = name
+        self.owner: Apply | None = None
+        self.index = 0
+        self.site = user_site()
+
+    @cached_property
+    def tag(self) -> SimpleNamespace:
+        """For the user's own notes."""
+        return SimpleNamespace()
+
+    @property
+    def dtype(self) -> str:
+        return self.type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return self.type.ndim
+
+    @property
+    def broadcastable(self) -> tuple[bool, ...]:
+        return self.type.broadcastable
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ..storage import reduce_variable
+
+        return reduce_variable(self)
+
+    def __copy__(self) -> Variable:
+        """Another variable with the same value: a shared one keeps its storage."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        vars(twin).pop("_evaluators", None)
+        twin.tag = SimpleNamespace(**vars(self.tag))
+        if node := self.owner:
+            outputs = [twin if output is self else output.type() for output in node.outputs]
+            Apply(node.op, node.inputs, outputs)
+        return twin
+
+    def __repr__(self) -> str:
+        if self.name is not None:
+            return str(self.name)
+        return f"{self.owner.op.name}.{self.index}" if self.owner else f"<{self.type}>"
+
+
+class Constant(Variable):
+    """A fixed value. Its axes of length 1 broadcast, unless `broadcastable` says otherwise."""
+
+    def __init__(self, data: Any, name: str | None = None, broadcastable: Sequence[bool] | None = None):
+        self.data: np.ndarray = np.array(data, order="C")
+        self.data.flags.writeable = False
+        pattern = [extent == 1 for extent in self.data.shape] if broadcastable is None else broadcastable
+        super().__init__(TensorType(self.data.dtype, pattern), name)
+
+    @property
+    def value(self) -> np.ndarray:
+        return self.data
+
+    def __repr__(self) -> str:
+        return super().__repr__() if self.name or self.data.size > 1 else f"Constant({self.data.tolist()})"
+
+
+class Apply:
+    """One use of an operation."""
+
+    __match_args__ = ("op", "inputs")
+    serials = itertools.count()  # `scan` tells by age which nodes its step has built.
+
+    def __init__(self, op: Op, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.op = op
+        self.inputs = list(inputs)
+        self.outputs = list(outputs)
+        self.site = self.outputs[0].site
+        self.serial = next(self.serials)
+        for index, output in enumerate(self.outputs):
+            output.owner, output.index = self, index
+        if wants_test_values():
+            from ..compile.eager import attach_test_values
+
+            attach_test_values(self)
+
+    @property
+    def output(self) -> Variable:
+        [only] = self.outputs
+        return only
+
+    def __repr__(self) -> str:
+        return f"{self.op.name}({', '.join(map(repr, self.inputs))})"
+
+
+def as_array(value: Any) -> np.ndarray:
+    """A number, a nested list or an array, with the dtype that it has in a graph."""
+    if isinstance(value, int | float) and not isinstance(value, np.generic):
+        return np.array(value, literal_dtype(value))
+    array = np.asarray(value)
+    if array.dtype.name not in DTYPES:
+        if array.size and isinstance(test := array.flat[0], IdentityTest):
+            test.refuse()
+        cause = f"cannot make a tensor from a {type(value).__name__} of dtype {array.dtype}"
+        raise TypeError(report(user_site(), cause, f"give a variable, or numbers of {', '.join(DTYPES)}"))
+    return array.astype(array.dtype.name, copy=False)
+
+
+def as_variable(value: Any) -> Variable:
+    """A variable as it is, a list that holds variables stacked, and anything else as a constant."""
+    if isinstance(value, Variable):
+        return value
+    if holds_variables(value):
+        from .ops.joining import stack
+
+        return stack([as_variable(item) for item in value])
+    return Constant(as_array(value))
+
+
+def holds_variables(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(holds_variables, value))
+    return isinstance(value, Variable)

@@ -1,0 +1,1 @@
+"""`scan` and the loops that are written with it. `core.control.loops` has the primitive that they build."""

@@ -1,0 +1,72 @@
+"""What changes in a function's graph when it runs as one rank of several."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..core.control.bodies import Enclosing, nodes_within
+from ..core.ops.averaging import MeanOverRanks
+from ..core.ops.elemwise import Cast
+from ..core.ops.random import WORD, RandomBits
+from ..core.ops.slicing import Slice
+from ..core.ops.views import DimShuffle, Rebroadcast
+from ..core.types import FLOATS
+from ..core.variable import Apply, Variable
+from ..core.walk import rebuild, toposort
+from ..runtime import job
+from .pipeline import prepare
+
+_KEY_STEP = 0x85EBCA6B  # It is odd, so no two ranks get one key.
+
+
+def is_arithmetic(node: Apply) -> bool:
+    """What is left out may depend on the rank, through the bounds of a shard or the dtype of a literal."""
+    is_idle = isinstance(node.op, Cast | DimShuffle | Rebroadcast | Slice)
+    return not is_idle and any(x.dtype in FLOATS for x in node.outputs)
+
+
+def draws(outputs: Sequence[Variable]) -> bool:
+    return any(isinstance(node.op, RandomBits) for node in nodes_within(toposort(prepare(outputs))))
+
+
+def for_this_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Variable]:
+    """With random bits of its own, and a turn for each mean, in the order in which they can be ready.
+
+    The rank enters the generator's key and not its state, so a checkpoint suits any number of ranks. Turns
+    are given before the optimiser runs, since what that does may depend on the rank.
+    """
+    if not ranks:
+        return list(outputs)
+    counter, shift = itertools.count(), np.array(ranks.rank * _KEY_STEP % WORD * WORD, "uint64")
+
+    def adapted(outputs: Sequence[Variable]) -> list[Variable]:
+        turns = iter(_turns(outputs, counter))
+
+        def change(node: Apply) -> Sequence[Variable]:
+            if isinstance(node.op, Enclosing):
+                return node.op.with_bodies(node, lambda results, _: adapted(results))
+            if isinstance(node.op, MeanOverRanks):
+                return [MeanOverRanks(next(turns))(*node.inputs)]
+            if isinstance(node.op, RandomBits) and shift:
+                return [node.op(node.inputs[0] + shift, *node.inputs[1:])]
+            return node.outputs
+
+        return rebuild(outputs, change=change)
+
+    return adapted(outputs)
+
+
+def _turns(outputs: Sequence[Variable], counter: itertools.count[int]) -> list[int]:
+    """For the means in topological order. The last layer's gradient has the shortest path, and goes first."""
+    depth: dict[Variable, int] = defaultdict(int)
+    means = []
+    for node in toposort(outputs):
+        longest = max((depth[x] for x in node.inputs), default=0)
+        depth.update(dict.fromkeys(node.outputs, longest + is_arithmetic(node)))
+        means += [node.output] if isinstance(node.op, MeanOverRanks) else []
+    turn_of = dict(zip(sorted(means, key=depth.__getitem__), counter, strict=False))
+    return [turn_of[x] for x in means]

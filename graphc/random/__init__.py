@@ -1,5 +1,0 @@
-"""Random variables. One seed gives the same bits on every device, and with any number of threads."""
-
-from .streams import MRG_RandomStreams, RandomStreams
-
-__all__ = ["MRG_RandomStreams", "RandomStreams"]

@@ -1,5 +1,0 @@
-"""Rewrites: graphs in, equivalent graphs out. None changes a type or replaces an input."""
-
-from .pipeline import optimize
-
-__all__ = ["optimize"]

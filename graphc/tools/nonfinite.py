@@ -1,0 +1,207 @@
+"""Finds the line that made the first NaN, infinity or huge number, by checking every interpreted node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, fields
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+
+from ..core.configuration import config
+from ..core.control.bodies import Compiler, Enclosing, Run, read_under
+from ..core.control.loops import Scan
+from ..core.encoded import decoded, is_encoded
+from ..core.interpreter import Evaluate, evaluate_node
+from ..core.op import label
+from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.markers import Ensure, Identity
+from ..core.ops.slicing import Slice
+from ..core.ops.views import Broadcast, DimShuffle, Rebroadcast, Reshape
+from ..core.shared import SharedVariable
+from ..core.variable import Apply, Variable
+from ..core.walk import leaves
+from ..errors import report
+from ..passes.pipeline import prepare
+from ..runtime.plan import Site
+from .observing import Observer
+
+if TYPE_CHECKING:
+    from ..compile.definition import Definition
+
+BIG = 1e10
+# These make no numbers. So a constant such as the bound in `clip(x, 0, inf)` can pass through them.
+_MOVERS = (Broadcast, DimShuffle, Enclosing, Ensure, Identity, Rebroadcast, Reshape, Slice)
+
+
+class Fault(NamedTuple):
+    site: Site | None
+    cause: str
+    fix: str
+
+    def __str__(self) -> str:
+        return report(self.site, self.cause, self.fix)
+
+
+@dataclass(frozen=True)
+class NanGuardMode:
+    """A `mode` whose calls raise AssertionError at the first bad number, and then change no shared variable.
+
+    The function runs on the NumPy interpreter, whatever the device.
+
+    Args:
+        nan_is_error, inf_is_error: Whether a NaN, or an infinity, is bad.
+        big_is_error: Whether a magnitude above 1e10 is.
+        optimizer, linker: Have no effect.
+
+    Each check is on by default, or else as a flag such as `NanGuardMode.big_is_error=False` says.
+
+    Example:
+        step = graphc.function([x], loss, updates=updates, mode=graphc.NanGuardMode(big_is_error=False))
+    """
+
+    nan_is_error: bool | None = None
+    inf_is_error: bool | None = None
+    big_is_error: bool | None = None
+    optimizer: InitVar[object] = "default"
+    linker: InitVar[object] = None
+
+    def __post_init__(self, optimizer: object, linker: object) -> None:
+        for name in (field.name for field in fields(self)):
+            given, flag = getattr(self, name), str(getattr(config.NanGuardMode, name, True))
+            vars(self)[name] = flag.lower() not in ("false", "0") if given is None else bool(given)
+
+    def including(self, *tags: str) -> Self:
+        """Theano's ways to choose rewrites, which have no effect."""
+        return self
+
+    excluding = requiring = including
+
+    def _bad(self, value: np.ndarray) -> tuple[str, np.ndarray] | None:
+        """What is wrong with a value, and in which elements."""
+        if value.dtype.kind != "f" or not value.size or float(np.abs(value).max()) <= BIG:
+            return None
+        kinds = [
+            (self.nan_is_error, "NaN", np.isnan(value)),
+            (self.inf_is_error, "Inf", np.isinf(value)),
+            (self.big_is_error, f"Big value (above {BIG:.0e})", np.abs(value) > np.float64(BIG)),
+        ]
+        return next(((kind, at) for on, kind, at in kinds if on and at.any()), None)
+
+    def _compiler(self, plain: Evaluate) -> Compiler:
+        return lambda inputs, outputs: lambda values: _Search(self, True, plain).run(inputs, outputs, values)
+
+
+def _numbers(x: Variable, value: np.ndarray) -> np.ndarray:
+    """Of a sparse matrix, its stored elements."""
+    return np.asarray(decoded(x, value).data) if is_encoded(x) else value
+
+
+def _first(where: np.ndarray) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(where.argmax(), where.shape)))
+
+
+def _spread(where: np.ndarray) -> str:
+    return f" in {where.sum()} of {where.size} elements, first at {list(_first(where))}" if where.ndim else ""
+
+
+def _operands(node: Apply, values: Sequence[np.ndarray], where: np.ndarray) -> str:
+    if isinstance(node.op, Elemwise | Cast):
+        numbers = (f"{np.broadcast_to(value, where.shape)[_first(where)]:.6g}" for value in values)
+        return f"It was given {' and '.join(numbers)}"
+    ranges = [
+        f"{label(x, f'operand {k + 1}')} {value.shape}, from {value.min():.6g} to {value.max():.6g}"
+        for k, (x, value) in enumerate(zip(node.inputs, map(_numbers, node.inputs, values), strict=True))
+        if value.dtype.kind == "f" and value.size
+    ]
+    return f"It was given {'; '.join(ranges) or 'no floats'}"
+
+
+class _Search(Observer):
+    """One call. If `strict` it raises at the first fault; otherwise it follows each to where it ends up."""
+
+    def __init__(self, guard: NanGuardMode, strict: bool, plain: Evaluate = evaluate_node) -> None:
+        super().__init__(plain)
+        self._guard, self._strict = guard, strict
+        self.faults: dict[Variable, Fault] = {}  # For each variable that is bad, where that began.
+        self._read: set[Variable] = set()  # The others matter only for their shapes.
+        self._enclosing: list[tuple[Apply, list[Fault | None]]] = []  # With what each run of a body let out.
+
+    def run(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        run = self.interpreter(inputs, outputs)
+        for x, value in zip(inputs, values, strict=True):
+            if x in self._read and (bad := self._guard._bad(_numbers(x, value))):
+                shared = isinstance(x, SharedVariable)
+                what = f"{'the shared variable' if shared else 'the argument'} {x}"
+                fix = "check its first value, and whatever updates it" if shared else "check the data"
+                self._found(x, Fault(x.site, f"{bad[0]} detected: {what} holds it{_spread(bad[1])}", fix))
+        return run(values)
+
+    def interpreter(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Run:
+        self._read |= read_under(outputs)
+        interpret = super().interpreter(inputs, outputs)
+
+        def run(values: Sequence[np.ndarray]) -> list[np.ndarray]:
+            results = interpret(values)
+            if self._enclosing:
+                self._enclosing[-1][1].append(self.first_in(outputs))
+            return results
+
+        return run
+
+    def evaluate(self, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        inner: list[Fault | None] = []
+        self._enclosing.append((node, inner))
+        results = super().evaluate(node, values)
+        self._enclosing.pop()
+        for output, result in zip(node.outputs, results, strict=True):
+            self.faults.pop(output, None)  # From the step before.
+            if output not in self._read or not (bad := self._guard._bad(_numbers(output, result))):
+                continue
+            if earlier := self.first_in(node.inputs) or next(filter(None, inner), None):
+                self.faults[output] = earlier
+            elif not self._only_moves(node, values):
+                cause = f"{bad[0]} detected: {node.op.name} made it{_spread(bad[1])}{self._steps()}.\n"
+                fix = "keep the operands in range on this line; the operation may be part of its gradient"
+                self._found(output, Fault(node.site, cause + _operands(node, values, bad[1]), fix))
+        return results
+
+    def first_in(self, variables: Sequence[Variable]) -> Fault | None:
+        return next((self.faults[x] for x in variables if x in self.faults), None)
+
+    def _only_moves(self, node: Apply, values: Sequence[np.ndarray]) -> bool:
+        return isinstance(node.op, _MOVERS) or bool(isinstance(node.op, Cast) and self._guard._bad(values[0]))
+
+    def _steps(self) -> str:
+        text = ""
+        for node, done in reversed(self._enclosing):
+            if isinstance(node.op, Scan):
+                text += f", at step {len(done) + 1} of the {'backward ' * node.op.reverse}loop"
+                text += f" on line {node.site.line}" if node.site else ""
+        return text
+
+    def _found(self, x: Variable, fault: Fault) -> None:
+        if self._strict:
+            raise AssertionError(str(fault))
+        self.faults[x] = fault
+
+
+def first_nonfinite(
+    inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[np.ndarray]
+) -> Fault | None:
+    """Where a NaN or an infinity in the outputs of a prepared graph began. None if they hold none.
+
+    One that never reaches an output, such as that in the unused half of a `switch`, is passed over.
+    """
+    search = _Search(NanGuardMode(big_is_error=False), strict=False)
+    search.run(inputs, outputs, values)
+    return search.first_in(outputs)
+
+
+def first_nonfinite_in_call(definition: Definition, arguments: Sequence[np.ndarray]) -> Fault | None:
+    """The same for a function's outputs and updates, at the shared variables' present values."""
+    shared = [x for x in leaves(definition.roots) if isinstance(x, SharedVariable)]
+    inputs = [*(entry.variable for entry in definition.inputs), *shared]
+    return first_nonfinite(inputs, prepare(definition.roots), [*arguments, *(x.cell.read() for x in shared)])
