@@ -5,11 +5,12 @@ from __future__ import annotations
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-MARKERS = "os^Dv"
+MARKERS = "os^DvPX"
 
 
 def draw(table: dict[str, dict[str, dict]], path: str) -> None:
-    rows = {name: results for name, results in table.items() if "step" in results.get("graphc", {})}
+    sound = {name: {s: r for s, r in results.items() if "error" not in r} for name, results in table.items()}
+    rows = {name: results for name, results in sound.items() if "step" in results.get("graphc", {})}
     peers = dict.fromkeys(system for results in rows.values() for system in results if system != "graphc")
     figure = Figure(figsize=(7.5, 1.3 + 0.28 * len(rows)), layout="constrained")
     axes = figure.subplots()

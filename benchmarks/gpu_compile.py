@@ -1,4 +1,4 @@
-"""Compile every workload's kernels with NVRTC for six generations of card, and fail if any spills registers.
+"""Compile workloads' kernels with NVRTC for six generations of card, and fail if any spills registers.
 
 It needs NVRTC 12 and 13, but no driver and no card.
 """
@@ -31,13 +31,15 @@ CARDS = {
 
 
 class Lowered(peers.Theano):
-    """Its step returns a function that gives, for a target, the kernels that a call would run."""
+    """Its step only sets `program`, which gives for a target the kernels that a call would run."""
 
     def compile(self, inputs, outputs, updates=None):
         [stage] = graphc.function(inputs, outputs, updates=updates).program.stages
-        return lambda *arguments: (
-            lambda target: stage.program_for([*arguments, *stage.cells], None, target)[0]
-        )
+
+        def lower(*arguments):
+            self.program = lambda target: stage.program_for([*arguments, *stage.cells], None, target)[0]
+
+        return lower
 
 
 def spills(
@@ -65,20 +67,17 @@ def spills(
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(workloads.ALL), help=", ".join(workloads.ALL))
+    usual = [*workloads.EXPRESSIONS, *workloads.TRAINING]
+    parser.add_argument("names", nargs="*", default=usual, help=f"default: {', '.join(usual)}")
     names = parser.parse_args().names
     compilers = {compiler.version[0]: compiler for compiler in nvrtc.installed()}
     if missing := {12, 13} - set(compilers):
         sys.exit(f"NVRTC {min(missing)} is not installed.\nFix: install graphc with its extra [test].")
     graphc.config.device, spilled = "cuda-sim", 0
     for name in names:
-        try:
-            job = Lowered("graphc").build(workloads.ALL[name](workloads.Data(0)))
-        except NotImplementedError as why:
-            print(f"{name:12}not supported: {why}")
-            continue
-        program = job.step()
-        spilled += sum(spills(name, program, card, compilers) for card in CARDS)
+        ops = Lowered("graphc")
+        ops.build(workloads.ALL[name](workloads.Data(0))).step()
+        spilled += sum(spills(name, ops.program, card, compilers) for card in CARDS)
     return int(spilled > 0)
 
 

@@ -18,9 +18,8 @@ import sys
 import time
 import types
 
-import numpy as np
+import measuring
 import peers
-import run
 import workloads
 
 
@@ -43,12 +42,12 @@ def measure(cores: list[int], steps: int) -> None:
 
     os.sched_setaffinity(0, {cores[distributed.rank()]})
     config.threads, config.device = 1, "cpu"
-    workload = workloads.lenet(workloads.Data(0))
+    workload = workloads.ALL["lenet"](workloads.Data(0))
     workload.inputs = [distributed.shard(x) for x in workload.inputs]
-    step, results = Averaging().build(workload)
+    job = Averaging().build(workload)
+    step = job.step
     step(), step(), step()
-    changes = [(after - before).ravel() for after, before in zip(results(), workload.params, strict=True)]
-    samples = [x[np.random.RandomState(0).randint(0, x.size, 500)].tolist() for x in changes]
+    samples = measuring.sampled(measuring.outcome(workload, job))
     times = []
     for _ in range(steps):
         start = time.perf_counter()
@@ -84,8 +83,8 @@ def main() -> None:
         for ranks, command in commands.items():
             rounds[ranks].append(json.loads(subprocess.check_output(command).splitlines()[-1]))
     alone, together = (min(each, key=lambda result: result["step"]) for each in rounds.values())
-    if (differing := run.first_difference(together["samples"], alone["samples"], "sgd")) is not None:
-        sys.exit(f"parameter {differing} differs from one rank's")
+    if text := measuring.first_difference(together["samples"], alone["samples"], measuring.TOLERANCE["sgd"]):
+        sys.exit(f"The ranks differ from one alone: {text}")
     for ranks, results in rounds.items():
         times = sorted(1e3 * result["step"] for result in results)
         print(f"ranks: {ranks}  {times[0]:.2f} ms a step (worst round: {times[-1]:.2f})")

@@ -133,7 +133,7 @@ def test_a_training_step_is_one_graph_launch_one_wait_and_no_allocation(backend,
 def test_the_mlp_has_at_most_eight_kernels(backend):
     with standin.without_running():
         before = standin.counter("launches")
-        peers.Theano("graphc").build(workloads.mlp(workloads.Data(0))).step()
+        peers.Theano("graphc").build(workloads.ALL["mlp"](workloads.Data(0))).step()
         assert 0 < standin.counter("launches") - before <= 8
 
 

@@ -1,91 +1,8 @@
-"""The benchmark's workloads, each written once against the small `ops` interface of peers.py."""
+"""Training steps of small networks, one of each kind."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
-
-import numpy as np
-
-
-@dataclass
-class Workload:
-    """`fn(ops, params, *inputs)`; `task` is "eval", "grad" (value and gradient), "sgd" or "adam"."""
-
-    task: str
-    fn: Callable[..., Any]
-    inputs: list[np.ndarray]
-    params: list[np.ndarray] = field(default_factory=list)
-    multiply_adds: int = 0  # in one step's matrix products and direct convolutions, gradients included
-
-    def batches(self) -> list[list[np.ndarray]]:
-        """Training cycles through these, so that no step sees the batch of the step before."""
-        return [[np.roll(x, shift, axis=0) for x in self.inputs] for shift in range(4)]
-
-
-class Data:
-    """Seeded inputs. `vary` shifts every size, to show that speed is not tied to one shape."""
-
-    def __init__(self, vary: int) -> None:
-        self.rng = np.random.RandomState(vary)
-        self.vary = vary
-
-    def size(self, n: int) -> int:
-        return int(n * self.rng.uniform(0.7, 1.3)) if self.vary else n
-
-    def normal(self, *shape: int, scale: float = 1.0, dtype: str = "float32") -> np.ndarray:
-        return (self.rng.standard_normal(shape) * scale).astype(dtype)
-
-    def labels(self, n: int, classes: int = 10) -> np.ndarray:
-        return self.rng.randint(0, classes, n).astype("int64")
-
-    def dense(self, n_in: int, n_out: int) -> list[np.ndarray]:
-        return [self.normal(n_in, n_out, scale=n_in**-0.5), self.normal(n_out, scale=0.01)]
-
-    def conv(self, c_in: int, c_out: int, k: int) -> list[np.ndarray]:
-        return [self.normal(c_out, c_in, k, k, scale=(c_in * k * k) ** -0.5), self.normal(c_out, scale=0.01)]
-
-
-def call(d: Data) -> Workload:
-    """The cost of one call: two 10-element vectors."""
-    return Workload("eval", lambda ops, p, a, b: a * b + a, [d.normal(10), d.normal(10)])
-
-
-def poly(d: Data) -> Workload:
-    """Memory-bound elementwise arithmetic on 10 million elements."""
-    n = d.size(10_000_000)
-    return Workload("eval", lambda ops, p, a, b: a**2 + b**2 + 2 * a * b, [d.normal(n), d.normal(n)])
-
-
-def activations(d: Data) -> Workload:
-    """Compute-bound elementwise maths on 1 million elements."""
-
-    def fn(ops, p, x):
-        gelu = 0.5 * x * (1 + ops.tanh(0.79788456 * (x + 0.044715 * x * x * x)))
-        return gelu * ops.sigmoid(x) + ops.log(1.5 + ops.exp(-x * x))
-
-    return Workload("eval", fn, [d.normal(d.size(1_000_000))])
-
-
-def rows(d: Data) -> Workload:
-    """Layer normalisation, then softmax, over the rows of a 4096 x 1024 matrix."""
-    x = d.normal(d.size(4096), d.size(1024))
-    return Workload("eval", lambda ops, p, x: ops.softmax(ops.standardise(x)), [x])
-
-
-def logp(d: Data) -> Workload:
-    """Log density and gradient of a varying-intercept regression, in float64."""
-    n, groups = d.size(1000), d.size(85)
-
-    def fn(ops, p, x, y, group):
-        alpha, h = p
-        residual = (y - alpha[group] - h[0] * x) * ops.exp(-h[1])
-        spread = (alpha - h[2]) * ops.exp(-h[3])
-        return -0.5 * (residual**2).sum() - n * h[1] - 0.5 * (spread**2).sum() - groups * h[3]
-
-    inputs = [d.normal(n, dtype="float64"), d.normal(n, dtype="float64"), d.labels(n, groups)]
-    return Workload("grad", fn, inputs, [d.normal(groups, dtype="float64"), d.normal(4, dtype="float64")])
+from .data import Data, Workload
 
 
 def logreg(d: Data) -> Workload:
@@ -195,9 +112,8 @@ def transformer(d: Data) -> Workload:
     params = [w for _ in range(4) for w in d.dense(width, width)]
     params += d.dense(width, 4 * width) + d.dense(4 * width, width) + d.dense(width, 10)
     work = n * tokens * width * (2 * 3 * width + 3 * (9 * width + 2 * tokens + 10))
-    return Workload("adam", fn, [d.normal(n * tokens, width), d.labels(n * tokens)], params, work)
+    inputs = [d.normal(n * tokens, width), d.labels(n * tokens)]
+    return Workload("adam", fn, inputs, params, work, inert=(3,))  # A softmax cancels the keys' bias.
 
 
-EXPRESSIONS = {w.__name__: w for w in (call, poly, activations, rows, logp)}
 TRAINING = {w.__name__: w for w in (logreg, mlp, mlp64, wide, lenet, vgg, lstm, transformer)}
-ALL = {**EXPRESSIONS, **TRAINING}
