@@ -21,7 +21,8 @@ test: .venv-test/ready
 test-all:
 	PYTHONS="$(PYTHONS)" COMPILERS="$(COMPILERS)" bash .ci/test-all $(PYTEST_ARGS)
 
-# Arrays past 2^31 elements, and memory over thousands of functions. One at a time, since they are large.
+# Arrays past 2^31 elements, memory over thousands of functions, and a whole gpu-check on the stand-in driver.
+# One at a time, since they are large.
 test-long: .venv-test/ready
 	.venv-test/bin/python -m pytest -m long
 
@@ -44,7 +45,7 @@ lint: .venv-lint/ready
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)
 
-# These two install nothing, so that they work with no network: they say what $(PYTHON) lacks.
+# These three install nothing, so that they work with no network: they say what $(PYTHON) lacks.
 gpu-check:
 	$(PYTHON) benchmarks/gpu_check.py $(GPU_ARGS)
 

@@ -17,7 +17,6 @@ TOLERANCE = {"eval": (1e-5, 0), "grad": (1e-9, 0), "sgd": (0.01, 5e-8), "adam": 
 # What a narrow format adds to the relative error of training. Systems round at different places, which can
 # swamp one small parameter's gradient, so all the parameters are then compared as one vector.
 NARROW = {"float32": 0, "tf32": 0.05, "float16": 0.05, "bfloat16": 0.15}
-_SAMPLES = 500
 
 
 def tolerance(workload: Workload, precision: str = "float32") -> tuple[float, float]:
@@ -35,8 +34,8 @@ def outcome(workload: Workload, job: peers.Job) -> list[np.ndarray]:
     return [np.zeros_like(change) if k in workload.inert else change for k, change in enumerate(changes)]
 
 
-def sampled(values: Sequence[np.ndarray]) -> list[list[float]]:
-    return [v.ravel()[np.random.RandomState(0).randint(0, v.size, _SAMPLES)].tolist() for v in values]
+def sampled(values: Sequence[np.ndarray], count: int = 500) -> list[list[float]]:
+    return [v.ravel()[np.random.RandomState(0).randint(0, v.size, count)].tolist() for v in values]
 
 
 def first_difference(values: Sequence, reference: Sequence, allowed: Sequence[float]) -> str | None:
@@ -68,7 +67,10 @@ def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def measure(system: str, workload: Workload, setting: peers.Setting, seconds: float) -> dict:
+def measure(
+    system: str, workload: Workload, setting: peers.Setting, seconds: float, count: int = 500
+) -> dict:
+    """Time a step for some seconds, and sample `count` elements of each result."""
     try:
         ops = peers.open_system(system, setting)
         imported, start = peak_mb(), time.perf_counter()
@@ -79,7 +81,7 @@ def measure(system: str, workload: Workload, setting: peers.Setting, seconds: fl
     first = time.perf_counter() - start
     for _ in range(workload.checked_steps - 1):
         job.step()
-    samples = sampled(outcome(workload, job))
+    samples = sampled(outcome(workload, job), count)
     if workload.trains and NARROW[setting.precision]:
         samples = [np.ravel(samples).tolist()]
     return {

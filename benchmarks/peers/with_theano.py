@@ -91,7 +91,8 @@ class Theano(Ops):
         if is_gpu(device):
             work = self.training(w, True) if w.trains else self.resident(w, device.memory)
             return Job(*work, device.driver.card.name)
-        work = self.training(w, False) if w.trains else self.with_arguments(w)
+        # A rehearsal runs on the CPU what would run on the card.
+        work = self.training(w, self.lib.config.device != "cpu") if w.trains else self.with_arguments(w)
         return Job(*work, "CPU" if device else "the NumPy interpreter")
 
     def outputs(self, w: Workload, variables: list) -> list:

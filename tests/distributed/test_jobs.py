@@ -144,7 +144,7 @@ def test_cards_reduce_by_nccl():
     flags = {"GRAPHC_FLAGS": f"{os.environ['GRAPHC_FLAGS']},device=cuda", "STANDIN_CARDS": 2}
     output = on_standin("pycuda", ON_RANKS, "ranks_have_cards_of_their_own_and_use_nccl", **flags)
     assert output.count("passed") == 2
-    assert "2 ranks match" in on_standin("cuda-bindings", "benchmarks/nccl_check.py", "--train", **flags)
+    assert "2 ranks match" in on_standin("cuda-bindings", "-m", "benchmarks.gpu_checks.nccl", **flags)
 
 
 @standin.starts_one

@@ -146,22 +146,6 @@ def test_back_end_tests_pass_through_a_driver(driver, seeds, own):
 
 
 @standin.starts_one
-def test_gpu_check_writes_a_report(tmp_path):
-    report = tmp_path / "report.md"
-    options = ["--report", report, "--tests", "tests/core/test_shared.py", "--workloads", "logreg"]
-    standin.run("cuda-bindings", "benchmarks/gpu_check.py", *options)
-    assert "Stand-in 0" in report.read_text() and "Verdict: passed" in report.read_text()
-    for check in ("tests/core/test_shared.py", "NCCL on one card", "logreg", "rehearsed memory of logreg"):
-        assert f"| {check} | passed" in report.read_text()
-
-
-@standin.starts_one
-def test_gpu_check_says_what_is_missing(tmp_path):
-    with pytest.raises(AssertionError, match=r"(?s)exit status 1.*pip install '\.\[cuda\]'"):
-        standin.run("neither", "benchmarks/gpu_check.py", "--report", tmp_path / "report.md")
-
-
-@standin.starts_one
 def test_a_training_step_compiles_without_spills():
     """`make gpu-compile` does this for every workload."""
     done = standin.run("neither", "benchmarks/gpu_compile.py", "logreg")

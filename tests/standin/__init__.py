@@ -66,6 +66,19 @@ def run(driver, *arguments, timeout=900, under=(), **environment):
 
     `driver` is one of DRIVERS, "both" or "neither". `under` is a launcher's command, such as mpiexec's.
     """
+    command = [*under, sys.executable, *map(str, arguments)]
+    environment = environment_for(driver, **environment)
+    done = subprocess.run(
+        command, cwd=_ROOT, env=environment, capture_output=True, text=True, timeout=timeout
+    )
+    assert done.returncode == 0, (
+        f"exit status {done.returncode}\n{done.stdout[-8000:]}\n{done.stderr[-8000:]}"
+    )
+    return done
+
+
+def environment_for(driver, **environment):
+    """Return the environment of such a subprocess."""
     from needs import require
 
     from graphc.runtime.cuda import nvrtc
@@ -76,21 +89,13 @@ def run(driver, *arguments, timeout=900, under=(), **environment):
     for name in _wanted(driver):
         require(_find(_MODULES[name]), name)
     folder = _build()
-    environment = os.environ | {
+    return os.environ | {
         "STANDIN_PACKAGE": driver,
         "STANDIN_FOLDER": str(folder),
         "LD_LIBRARY_PATH": _before("LD_LIBRARY_PATH", folder),
         "PYTHONPATH": _before("PYTHONPATH", _HERE / "site", _ROOT, _HERE.parent),
         **{name: str(value) for name, value in environment.items()},
     }
-    command = [*under, sys.executable, *map(str, arguments)]
-    done = subprocess.run(
-        command, cwd=_ROOT, env=environment, capture_output=True, text=True, timeout=timeout
-    )
-    assert done.returncode == 0, (
-        f"exit status {done.returncode}\n{done.stdout[-8000:]}\n{done.stderr[-8000:]}"
-    )
-    return done
 
 
 def run_tests(driver, *pytest_arguments, **environment):

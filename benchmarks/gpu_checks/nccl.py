@@ -1,24 +1,29 @@
-"""Part of `make gpu-check`. Alone, it makes each NCCL call on one card. With --train, mpiexec starts it."""
+"""NCCL: each of its calls on one card, and training on all cards, for which mpiexec starts this module."""
 
 from __future__ import annotations
 
-import json
+import importlib.util
+import os
+import shutil
+import subprocess
 import sys
 
 import numpy as np
 
 import graphc
 import graphc.tensor as T
-from graphc import distributed
 from graphc.compile.devices import configured_device
 from graphc.runtime.cuda.libcuda import LibCuda, SideStream
 from graphc.runtime.cuda.nccl import Communicator, find_nccl
 
+from .journal import Result, Verdict
+from .request import Request, last_line
 
-def sum_over_one_rank() -> dict:
+
+def on_one_card(request: Request) -> Result:
     nccl, library = find_nccl(wanted=True), LibCuda()
     if isinstance(nccl, str):
-        return {"absence": nccl}
+        return request.result(Verdict.SKIPPED, nccl)
     with configured_device().memory as memory:
         side = SideStream(library, memory.driver.stream)
         communicator = Communicator(nccl, side, nccl.unique_id(), rank=0, size=1)
@@ -29,7 +34,24 @@ def sum_over_one_rank() -> dict:
             wait()
             np.testing.assert_array_equal(bucket.to_host(), values)
         communicator.close()
-    return {"version": nccl.version, "cards": len(library.cards())}
+    return request.result(Verdict.PASSED, f"NCCL {nccl.version}")
+
+
+def on_all_cards(request: Request) -> Result:
+    cards, folders = len(LibCuda().cards()), [os.path.dirname(sys.executable), *os.get_exec_path()]
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join(folders))
+    if (
+        cards < 2
+        or not (mpiexec and importlib.util.find_spec("mpi4py"))
+        or isinstance(find_nccl(wanted=True), str)
+    ):
+        return request.result(Verdict.SKIPPED, "it needs two cards, NCCL, mpi4py and mpiexec")
+    environment = os.environ | {"GRAPHC_FLAGS": os.environ["GRAPHC_FLAGS"] + ",device=cuda"}
+    command = [mpiexec, "-n", str(cards), sys.executable, "-m", __name__]
+    done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
+    return request.result(
+        Verdict.FAILED if done.returncode else Verdict.PASSED, last_line(done.stdout) or "it printed nothing"
+    )
 
 
 def train(part, average, mode: str | None) -> list[np.ndarray]:
@@ -41,20 +63,19 @@ def train(part, average, mode: str | None) -> list[np.ndarray]:
     cost, *grads = average([cost, *T.grad(cost, weights)])
     updates = [(w, w - g) for w, g in zip(weights, grads, strict=True)]
     step = graphc.function([x], cost, updates=updates, mode=mode)
-    costs = [step(part(batch)) for batch in rng.normal(size=(4, 2 * distributed.size(), 8))]
+    costs = [step(part(batch)) for batch in rng.normal(size=(4, 2 * graphc.distributed.size(), 8))]
     assert mode or "NCCL" in graphc.explain(step, file="str")
     return [np.array(costs), *(w.get_value() for w in weights)]
 
 
 def compare_with_one_rank() -> str:
-    together = train(distributed.shard, distributed.mean, None)
+    together = train(graphc.distributed.shard, graphc.distributed.mean, None)
     for got, want in zip(together, train(np.asarray, list, "FAST_COMPILE"), strict=True):
         np.testing.assert_allclose(got, want, rtol=1e-9, atol=1e-12)
-    return f"{distributed.size()} ranks match one rank on whole batches"
+    return f"{graphc.distributed.size()} ranks match one rank on whole batches"
 
 
 if __name__ == "__main__":
-    if "--train" not in sys.argv:
-        print(json.dumps(sum_over_one_rank()))
-    elif (verdict := compare_with_one_rank()) and distributed.rank() == 0:
+    verdict = compare_with_one_rank()
+    if graphc.distributed.rank() == 0:
         print(verdict)

@@ -1,0 +1,183 @@
+"""Running launch by launch, to find the kernel or the library call that is to blame for a failure.
+
+The supervisor hears of each launch before it starts, so it knows which one faulted, crashed or hung. Then
+the CPU does the same work on the same buffers, and the first launch that differs ends the process.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable
+
+import numpy as np
+
+from graphc import config
+from graphc.codegen.expressions import Buffer
+from graphc.codegen.gpu.packing import Pack
+from graphc.codegen.gpu.scheduler import GpuScheduler
+from graphc.codegen.kernel import Kernel
+from graphc.printing.kernels import describe
+from graphc.printing.text import places
+from graphc.rehearsal.references import References, has_reference, run_library_call
+from graphc.runtime import system
+from graphc.runtime.cache import Cache
+from graphc.runtime.device import aligned_copy
+from graphc.runtime.extents import Sizes
+from graphc.runtime.gpu import replay
+from graphc.runtime.gpu.calls import Call
+from graphc.runtime.gpu.program import KernelStep, LibraryStep, _sizes
+from graphc.runtime.gpu.units import unit_text
+from graphc.runtime.plan import Launch, LibraryCall, launches_in
+from graphc.runtime.toolchain import CompilerError, find_compiler
+
+from .request import Request
+from .rounding import excess, shaken
+
+_TOLERANCE = (1e-4, 1e-37)  # A card may flush denormal numbers.
+_PASSES_COMPARED = 2  # Of a loop. The first often reads only zeros.
+
+
+def install(request: Request, compare: bool) -> None:
+    """Trace every call that this process makes on a card from now on."""
+    buffers: dict[Kernel, tuple[Buffer, ...]] = {}
+    emit, load = GpuScheduler.emit, replay.GpuDevice.load
+
+    def remembering(self, kernel, check_number):
+        routine = emit(self, kernel, check_number)
+        buffers[kernel] = routine.buffers
+        return routine
+
+    def loading(self, *plans):
+        try:
+            return load(self, *plans)
+        except CompilerError:
+            for launch in (launch for plan in plans for launch in launches_in(plan.steps)):
+                title = _title(launch)
+                request.note(launch=title, launches={title: unit_text([launch.source])})
+                self.driver.load([launch.source])
+            request.note(launch=None)
+            raise
+
+    GpuScheduler.emit, replay.GpuDevice.load = remembering, loading
+    replay.Call = functools.partial(TracedCall, request, buffers if compare else None, {})
+
+
+def _title(step: Launch | LibraryCall) -> str:
+    return step.name if isinstance(step, LibraryCall) else f"kernel {step.source.name}"
+
+
+def _members(launch: Launch) -> tuple[Kernel, ...]:
+    return launch.kernel.members if isinstance(launch.kernel, Pack) else (launch.kernel,)
+
+
+def _description(step: Launch | LibraryCall, sizes: Sizes) -> str:
+    lines = [f"{_title(step)}: {describe(step)}  {places(step.sites)}"]
+    lines.append(f"bytes of its buffers: {[sizes(buffer.nbytes) for buffer in step.buffers]}")
+    if isinstance(step, LibraryCall):
+        operation = type(step.operation)(*map(sizes, step.operation))
+        return "\n".join([*lines, f"{step.dtype} at {step.precision} precision: {operation}"])
+    lines.append(f"loops: {', '.join(str(tuple(map(sizes, kernel.shape))) for kernel in _members(step))}")
+    grid = f"{sizes(step.schedule.blocks)} blocks of {step.schedule.threads} threads"
+    lines.append(f"{grid}, with the scalars {list(map(sizes, step.scalars))}")
+    return "\n".join([*(f"// {line}" for line in lines), unit_text([step.source])])
+
+
+class TracedCall(Call):
+    """`buffers` gives each kernel's parameters, or is None for no comparison. `known` lasts between calls."""
+
+    def __init__(self, request: Request, buffers: dict | None, known: dict, *arguments) -> None:
+        super().__init__(*arguments)
+        self._request, self._buffers, self._known = request, buffers, known
+
+    def run(self) -> None:
+        self.queue_all()
+
+    def _walk(self, steps, counters) -> None:
+        for step in steps:
+            work = functools.partial(super()._walk, [step], counters)
+            if not isinstance(step, KernelStep | LibraryStep):
+                work()
+            elif isinstance(step, LibraryStep) or self._table[step.blocks]:
+                self._trace(step, work, dict(counters))
+
+    def _trace(
+        self, step: KernelStep | LibraryStep, work: Callable[[], None], counters: dict[int, int]
+    ) -> None:
+        sizes, title = _sizes(self._signature, counters), _title(step.origin)
+        is_early = all(count < _PASSES_COMPARED for count in counters.values())
+        self._memory.wait()
+        before = self._download(step, sizes) if is_early and self._buffers is not None else None
+        self._request.note(
+            launch=title, launches={title: _description(step.origin, sizes)} if is_early else {}
+        )
+        work()
+        self._memory.wait()
+        self._request.note(launch=None)
+        if before is not None and (
+            wrong := self._compare(step.origin, before, self._download(step, sizes), sizes)
+        ):
+            self._request.note(launch=title, blame=f"differs from the CPU: its buffer {wrong}")
+            os._exit(0)
+
+    def _download(self, step: KernelStep | LibraryStep, sizes: Sizes) -> list[np.ndarray]:
+        pointers = step.words.tolist() if isinstance(step, KernelStep) else map(self._pointer, step.buffers)
+        arrays = [
+            self._memory.download(pointer, (sizes(address.nbytes),), np.dtype(np.uint8))
+            for address, pointer in zip(step.origin.buffers, pointers, strict=False)
+        ]
+        self._memory.wait()
+        return arrays
+
+    def _compare(self, step: Launch | LibraryCall, before: list, after: list, sizes: Sizes) -> str | None:
+        if isinstance(step, LibraryCall):
+            dtypes, written = [step.dtype] * 3, [2]
+
+            def on_cpu(arrays: list[np.ndarray]) -> None:
+                run_library_call(step, arrays, sizes)
+        else:
+            buffers, members = self._buffers[step.kernel], _members(step)
+            known = list(filter(has_reference, members))
+            dtypes = [buffer.dtype for buffer in buffers]
+            written = [k for k, buffer in enumerate(buffers) if any(buffer in each.writes for each in known)]
+
+            def on_cpu(arrays: list[np.ndarray]) -> None:
+                for member in known:
+                    self._references().run(member, dict(zip(buffers, arrays, strict=True)), sizes)
+
+        def reference(trial: int | None) -> list[np.ndarray]:
+            arrays = [array.view(dtype) for array, dtype in zip(before, dtypes, strict=True)]
+            arrays = [aligned_copy(array if trial is None else shaken(array, trial)) for array in arrays]
+            on_cpu(arrays)
+            return [arrays[k] for k in written]
+
+        # A launch may write only a part of a buffer, whose other elements can hold anything.
+        right = reference(None)
+        old, got = ([arrays[k].view(dtypes[k]) for k in written] for arrays in (before, after))
+        changed = [
+            (_bits(a) != _bits(b)) | (_bits(a) != _bits(c)) for a, b, c in zip(old, got, right, strict=True)
+        ]
+
+        def picked(arrays: list[np.ndarray]) -> list[np.ndarray]:
+            return [
+                np.where(mask, array, array.dtype.type(0))
+                for array, mask in zip(arrays, changed, strict=True)
+            ]
+
+        wrong = excess(
+            picked(got), lambda trial: picked(right if trial is None else reference(trial)), _TOLERANCE
+        )
+        return wrong and f"{written[wrong[0]]} {wrong[1]}"
+
+    def _references(self) -> References:
+        if (plan := self._program.plan) not in self._known:
+            kernels = [kernel for launch in launches_in(plan.steps) for kernel in _members(launch)]
+            cache = Cache(system.cache_folder(config.base_compiledir))
+            self._known[plan] = References(
+                kernels, _sizes(self._signature, {}), find_compiler(config.cxx), cache
+            )
+        return self._known[plan]
+
+
+def _bits(array: np.ndarray) -> np.ndarray:
+    return array.view(f"u{array.itemsize}")
