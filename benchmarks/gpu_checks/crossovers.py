@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -80,11 +79,8 @@ def sweep(request: Request, library: str, precision: str) -> Result:
         for call in library_calls_in(plans[0].steps):
             theirs, ours = device._time(plans[:2], sizes)
             shown = " by ".join("x".join(map(str, shape)) for shape in case.shapes)
-            timings = series[f"{call.name}, growing {case.series}"]
-            figures = sizes(call.multiply_adds), ours, theirs
-            if timings and timings[-1].sizes == shown:  # The remainder of a sum that is cut into parts.
-                figures = map(operator.add, figures, timings.pop()[1:])
-            timings.append(Timing(shown, *figures))
+            timing = Timing(shown, sizes(call.multiply_adds), ours, theirs)
+            series[f"{call.name}, growing {case.series}"].append(timing)
         return 0
 
     graphc.config.autotune, graphc.config.precision = True, precision

@@ -13,10 +13,10 @@ from collections.abc import Callable
 import numpy as np
 
 from graphc import config
-from graphc.codegen.expressions import Buffer
 from graphc.codegen.gpu.packing import Pack
 from graphc.codegen.gpu.scheduler import GpuScheduler
-from graphc.codegen.kernel import Kernel
+from graphc.codegen.ir.expressions import Buffer
+from graphc.codegen.ir.kernel import Kernel
 from graphc.printing.kernels import describe
 from graphc.printing.text import places
 from graphc.rehearsal.references import References, has_reference, run_library_call

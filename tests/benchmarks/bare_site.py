@@ -26,7 +26,7 @@ def spoilt(text, function, fault):
 
 
 def plant(function, fault):
-    from graphc.codegen.routine import Arguments
+    from graphc.codegen.emit.routine import Arguments
 
     sound = Arguments.routine
     Arguments.routine = lambda self, helpers, text, *rest: sound(

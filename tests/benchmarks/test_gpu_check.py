@@ -52,7 +52,7 @@ def killed_during(name, machine, out, *arguments, seconds=300, **environment):
 
 
 def test_a_killed_run_keeps_its_results_and_resumes(machine, tmp_path):
-    names = ["kernels/map", "kernels/rows", "tests/nccl/one-card", "tests/test_shared.py", "--jobs=1"]
+    names = ["kernels/map", "kernels/rows", "tests/nccl/one-card", "tests/core/test_shared.py", "--jobs=1"]
     killed = killed_during("kernels/rows", machine, tmp_path, *names, PLANT="exp=hang")
     assert "Stand-in 0 (sm_86), cuda-bindings" in killed.report
     assert f"graphc: {machine.checkout / 'graphc'}" in killed.report
@@ -64,7 +64,7 @@ def test_a_killed_run_keeps_its_results_and_resumes(machine, tmp_path):
     resumed = machine.check(tmp_path, *names, "--resume")
     assert resumed.status == 0 and "kernels/map" not in resumed.printed, resumed.printed
     assert [resumed.verdicts[name] for name in names[:4]] == ["passed", "passed", "passed", "skipped"]
-    assert resumed.results["tests/test_shared.py"].summary == "this Python lacks pytest"
+    assert resumed.results["tests/core/test_shared.py"].summary == "this Python lacks pytest"
 
 
 def test_each_planted_fault_shows_as_what_it_is(machine, tmp_path):
