@@ -12,7 +12,6 @@ if not _Path(__file__).with_name("codegen").exists():
 
 from . import gradient, ifelse, tensor  # noqa: E402
 from .compile import In, Out, clone, function, shared  # noqa: E402
-from .core import ops  # noqa: E402, F401
 from .core.configuration import config  # noqa: E402
 from .gradient import grad  # noqa: E402
 from .loops.arguments import until  # noqa: E402

@@ -5,12 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
-from ..core.control.bodies import nodes_within
 from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
-from ..core.control.loops import Scan
 from ..core.encoded import as_tensor, is_encoded
 from ..core.ops.markers import Identity
-from ..core.ops.random import Sample, gradient_error
 from ..core.ops.views import filled_like, rebroadcast
 from ..core.sites import on_behalf_of
 from ..core.types import FLOATS, dtype_name
@@ -18,6 +15,7 @@ from ..core.variable import Apply, Variable
 from ..core.walk import toposort
 from ..errors import NullTypeGradError
 from ..stability import StableForms
+from .draws import draw_error, draw_in
 from .flow import Flow, through
 from .placeholders import NullType
 
@@ -108,8 +106,10 @@ class Backward:
         self.reached.update(sources)
         if node.op != Identity("zero") and not self.felt.isdisjoint(live):
             self.felt.update(sources)
-            if sources and (drawn := self._draw_error(node, live)):
-                self.undefined.update({x: drawn for x in sources if x not in self.known})
+            # Under the outputs that have a flow, the node's own derivative meets any draw.
+            flat = [x for x in live if x in self.felt and not (x.dtype in FLOATS and x in self.flows)]
+            if sources and (draw := draw_in(node, flat, self.varying)):
+                self.undefined.update({x: draw_error(draw.site) for x in sources if x not in self.known})
         # An integer result is flat wherever it has a slope at all.
         live = [output for output in live if output.dtype in FLOATS]
         flows = [self.flows.get(output) if output in live else None for output in node.outputs]
@@ -121,25 +121,6 @@ class Backward:
                 error = raised
         if error:
             self.undefined.update({x: error for x in sources if x not in self.known})
-
-    def _draw_error(self, node: Apply, live: Sequence[Variable]) -> NullTypeGradError | None:
-        """Look for a draw whose parameters vary. Flat steps after it do not make its expected value flat."""
-        op = node.op
-        if not isinstance(op, Scan):
-            return gradient_error(node) if isinstance(op, Sample) else None
-        # The loop's own derivative looks under the outputs that have a flow.
-        flat = [x for x in live if x in self.felt and not (x.dtype in FLOATS and x in self.flows)]
-        if not flat or not any(isinstance(inner.op, Sample) for inner in nodes_within([node])):
-            return None
-        outer = [*node.outputs[: len(op.carry)], *node.inputs[len(op.carry) :]]
-        varying = [inner for inner, x in zip(op.inputs, outer, strict=False) if x in self.varying]
-        results = [op.results[x.index] for x in flat]
-        while True:
-            walk = Backward([(x, zero_gradient(x)) for x in results], varying)
-            carried = [new for old, new in zip(op.carry, op.following, strict=True) if old in walk.felt]
-            if set(carried) <= set(results):
-                return next(iter(walk.undefined.values()), None)
-            results = list(dict.fromkeys(results + carried))
 
     def _send(self, node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> None:
         paths = {x: self.paths.get(x, ()) for x, flow in zip(node.outputs, flows, strict=True) if flow}

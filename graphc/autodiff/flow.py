@@ -37,8 +37,10 @@ from ..core.ops.views import (
     rebroadcast,
     with_rank,
 )
+from ..core.traits import Trait
 from ..core.variable import Apply, Variable
 from ..core.walk import with_inputs
+from .reverse import derivative
 
 
 class Mask(NamedTuple):
@@ -192,8 +194,8 @@ def _without_unused(node: Apply, mask: Mask) -> Apply:
 def through(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> list[Flow | None]:
     """From the gradients of a node's outputs, those of its leading inputs. None means zero."""
     mask = flows[0].mask if flows[0] else None
-    guarded = _without_unused(node, mask) if mask and isinstance(node.op, Contract | Convolution) else node
-    terms = node.op.derivative(guarded, [flow.value if flow else None for flow in flows], wanted)
+    guarded = _without_unused(node, mask) if mask and node.has(Trait.PRODUCT) else node
+    terms = derivative(guarded, [flow.value if flow else None for flow in flows], wanted)
     return [
         Flow(term, _mask_for(node, mask, k) if wanted[k] else None) if term is not None else None
         for k, term in enumerate(terms)

@@ -1,22 +1,24 @@
 """Forward mode: the walk that carries a change of the inputs to the outputs.
 
-A primitive needs no rule for it. Its derivative is linear in the gradient that it is given, so the
+Most primitives need no row in its rule table. A derivative is linear in the gradient that it is given, so the
 derivative of that, by that gradient, is the transpose: the product of its Jacobian and a vector.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-from ..core.control.branches import IfElse, side_of
+from ..core.control.branches import IfElse
 from ..core.control.loops import Carry, Loop, Scan, element_of
 from ..core.encoded import is_encoded
+from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.markers import Identity
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import MAXIMUM
-from ..core.ops.views import Grads, filled_like, rebroadcast
+from ..core.ops.views import filled_like, rebroadcast
 from ..core.sites import on_behalf_of
 from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
@@ -69,25 +71,12 @@ def _or_zeros(change: Variable | None, x: Variable) -> Variable:
 def _through(node: Apply, moved: Sequence[Variable], given: Grads) -> Grads:
     if not any(x.dtype in FLOATS for x in moved):
         return [None] * len(node.outputs)
+    rule = next((RULES[kind] for kind in type(node.op).__mro__ if kind in RULES), None)
+    return (rule and rule(node.op, node, given)) or _transposed(node, moved, given)
+
+
+def _transposed(node: Apply, moved: Sequence[Variable], given: Grads) -> Grads:
     changes = {x: change for x, change in zip(node.inputs, given, strict=True) if change is not None}
-    match node.op:
-        case Identity("clip"):
-            return given
-        case IfElse():
-            sides = [_or_zeros(changes.get(x), x) for taken in (True, False) for x in side_of(node, taken)]
-            return IfElse().make_node(node.inputs[0], *sides).outputs
-        case Reduce("max" | "min" | "top") | Pool("output", "max"):  # Ties share the change between them.
-            ones = {x: filled_like(x, 1) for x in changes}
-            total, ties = (_transposed(node, moved, moves)[0] for moves in (changes, ones))
-            return [None if total is None else total / MAXIMUM(ties, 1)]
-        case Scan():
-            return _through_loop(node, given)
-        case HasTangents() if (results := node.op.tangents(node, given)) is not None:
-            return results
-    return _transposed(node, moved, changes)
-
-
-def _transposed(node: Apply, moved: Sequence[Variable], changes: Mapping[Variable, Variable]) -> Grads:
     probes = {x: Identity()(zero_gradient(x)) for x in moved if x.dtype in FLOATS}
     sources = list(changes)
     # Naming what is constant keeps each walk to this node's neighbourhood.
@@ -98,10 +87,22 @@ def _transposed(node: Apply, moved: Sequence[Variable], changes: Mapping[Variabl
     return [results.get(x) for x in node.outputs]
 
 
-def _through_loop(node: Apply, given: Grads) -> Grads:
+def _ifelse(op: IfElse, node: Apply, given: Grads) -> Grads:
+    return op.make_node(node.inputs[0], *map(_or_zeros, given[1:], node.inputs[1:])).outputs
+
+
+def _extreme(node: Apply, given: Grads) -> Grads:
+    """Ties share the change between them, although each gets a whole gradient."""
+    ones = [
+        None if change is None else filled_like(x, 1) for x, change in zip(node.inputs, given, strict=True)
+    ]
+    total, ties = (_transposed(node, node.outputs, changes)[0] for changes in (given, ones))
+    return [None if total is None else total / MAXIMUM(ties, 1)]
+
+
+def _scan(op: Scan, node: Apply, given: Grads) -> Grads:
     """The same loop, in which each value has its change beside it."""
-    op, loop = node.op, Loop.of(node)
-    assert isinstance(op, Scan)
+    loop = Loop.of(node)
     outer, seeds = dict(zip(op.inputs, given, strict=False)), {}
     moving = [
         carry
@@ -126,3 +127,14 @@ def _through_loop(node: Apply, given: Grads) -> Grads:
     built = loop.build()
     finals = [built.finals[seeds[x]] if x in seeds else None for x in op.carry]
     return [*finals, *(None if row is None else built.stacks[row] for row in rows), None]
+
+
+# From the operation, its node and the change of each input. None leaves it to transposition.
+RULES: dict[type, Callable[[Any, Apply, Grads], Grads | None]] = {
+    Identity: lambda op, node, given: given if op.rule == "clip" else None,
+    Reduce: lambda op, node, given: _extreme(node, given) if op.kind in ("max", "min", "top") else None,
+    Pool: lambda op, node, given: _extreme(node, given) if (op.role, op.mode) == ("output", "max") else None,
+    IfElse: _ifelse,
+    Scan: _scan,
+    HasTangents: lambda op, node, given: op.tangents(node, given),
+}

@@ -13,14 +13,14 @@ from ..core.constants import is_zeros
 from ..core.control.bodies import zeros_for
 from ..core.control.loops import Carry, Loop, Scan, element_of
 from ..core.encoded import is_encoded
+from ..core.op import Grads
 from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.slicing import WHOLE, SetSlice, take_slice
-from ..core.ops.views import Grads, Reshape, as_size, dims, filled_like, rebroadcast
+from ..core.ops.views import Reshape, as_size, dims, filled_like, rebroadcast
 from ..core.types import FLOATS, upcast
 from ..core.variable import Apply, Constant, Variable
-from .backward import backpropagate
 from .residuals import with_residuals
 
 
@@ -57,6 +57,8 @@ def _backward_loop(
     node: Apply, grads: Grads, wanted: Sequence[bool]
 ) -> tuple[Loop, dict[Variable, Variable]]:
     """A loop that still uses the forward step's variables, and where it leaves each input's gradient."""
+    from .backward import backpropagate  # The rule for a loop is the whole walk, over its step.
+
     op, loop = node.op, Loop.of(node)
     assert isinstance(op, Scan)
     finals, stacks = _incoming(loop, grads)

@@ -18,24 +18,20 @@ from ..core.control.inlining import Inlined, inline
 from ..core.control.loops import Loop, Ragged, Scan
 from ..core.encoded import is_encoded
 from ..core.ops import scalar
-from ..core.ops.elemwise import Cast, Elemwise
-from ..core.ops.gathering import Gather, Scatter
+from ..core.ops.elemwise import Elemwise
 from ..core.ops.host import HostOp
-from ..core.ops.joining import Concatenate, stack
-from ..core.ops.markers import Ensure, Identity
+from ..core.ops.joining import stack
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Reduce
 from ..core.ops.slicing import SetSlice, Slice, key_of, take_slice
-from ..core.ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape, as_size, dims
+from ..core.ops.views import Dim, Reshape, as_size, dims
+from ..core.traits import Trait
 from ..core.variable import Apply, Variable
 from ..core.walk import leaves, rebuild, toposort, variables_under, with_inputs
 from ..passes.callbacks import placeholder_for, where_needed
 from ..stability import StableForms
 
-_MOVES = (
-    *(Broadcast, Cast, Concatenate, Dim, DimShuffle, Ensure, Gather, Identity),
-    *(Iota, Rebroadcast, Reshape, Scatter, SetSlice, Slice),
-)
+_EXACT = Trait.SIZE | Trait.MOVES | Trait.CONVERTS
 _CHEAP_ARITHMETIC = {
     *(scalar.ADD, scalar.SUB, scalar.MUL, scalar.DIV, scalar.NEG, scalar.ABS, scalar.SIGN, scalar.RELU),
     *(scalar.STRONG_MUL, scalar.STRONG_DIV),
@@ -78,12 +74,12 @@ def _worth_saving(loop: Loop, slopes: Sequence[Variable]) -> set[Variable]:
         follows_data |= not varying.isdisjoint(_lengths_given(node)) or not ragged.isdisjoint(node.inputs)
         varying.update(node.outputs if varies else ())
         ragged.update(node.outputs if varies and follows_data else ())
-        is_cheap = isinstance(node.op, _MOVES) or node.op in _CHEAP_ARITHMETIC
+        is_cheap = node.has(_EXACT) or node.op in _CHEAP_ARITHMETIC
         is_tainted = not isinstance(node.op, Dim) and not inexact.isdisjoint(node.inputs)
         can_save = varies and not follows_data and node in certain and not (is_tainted and _compares(node))
         if can_save and not is_cheap:
             saved.update(node.outputs)
-        elif is_tainted or not isinstance(node.op, (*_MOVES, Elemwise)):
+        elif is_tainted or not (node.has(_EXACT) or isinstance(node.op, Elemwise)):
             inexact.update(node.outputs)
     saved.update(c.following for c in loop.carries if c.following.owner and c.following not in inexact)
     # A stable form must find the formula that it stands for, and not a saved part that has overflowed.

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Facts, Op
+from ..autodiff.reverse import derivative
+from ..core.op import Extents, Grads, Op, ShapeGuards, Shapes
 from ..core.ops import composite, views
 from ..core.ops.reduction import sum_like
 from ..core.ops.scalar import ADD
@@ -19,7 +20,7 @@ from ..core.types import TensorType
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
 from ..gradient import DisconnectedType
-from ..runtime.extents import Extent, Shape
+from ..runtime.extents import Shape
 from ..tensor import nnet
 from .scalars import ScalarOp
 
@@ -85,21 +86,19 @@ class Elemwise(composite.Composite, metaclass=_Recognises):
             return super().connected(node, output)
         return [k for k, reaches in enumerate(self.connection_pattern(node)) if reaches[output]]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return ADD.shapes(node, shapes, sizes, facts)
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        return ADD.shapes(node, shapes, sizes, guards)
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return self.scalar_op.primitive.compute(node, *values)
 
-    def derivative(self, node: Apply, grads: views.Grads, wanted: Sequence[bool]) -> views.Grads:
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         if hasattr(self, "L_op"):
             terms = self.L_op(node.inputs, node.outputs, grads)
         elif getattr(type(self), "grad", None) is not getattr(Elemwise, "grad", None):
             terms = self.grad(node.inputs, grads)
         else:
-            return self.scalar_op.primitive.derivative(node, grads, wanted)
+            return derivative(self.scalar_op.primitive.make_node(*node.inputs), grads, wanted)
         return [
             None if isinstance(term.type, DisconnectedType) else sum_like(term, x)
             for term, x in zip(terms, node.inputs, strict=True)

@@ -18,6 +18,10 @@ from .identity import IdentityTest
 from .sites import user_site
 
 if TYPE_CHECKING:
+    import graphc.core.ops.markers
+    import graphc.core.ops.scalar
+    import graphc.core.ops.views
+
     from .variable import Variable
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 
 from .interpreter import evaluate_node
-from .op import Facts
+from .op import ShapeGuards
 from .ops.elemwise import Cast
 from .ops.views import Broadcast, DimShuffle, Rebroadcast
+from .traits import Trait
 from .variable import Apply, Constant, Variable
 
 LARGEST_FOLD = 1 << 16  # Elements. A larger result is better computed where it is used than stored.
@@ -47,12 +48,12 @@ def is_zeros(x: Variable) -> bool:
 def fold_constants(node: Apply) -> list[Variable] | None:
     """A node that would fail is left to do so when it is run, if it ever is."""
     values = [source.data for source in node.inputs if isinstance(source, Constant)]
-    if len(values) < len(node.inputs):
+    if len(values) < len(node.inputs) or not node.has(Trait.FOLDABLE):
         return None
     sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
     try:
-        shapes = node.op.shapes(node, [value.shape for value in values], sizes, Facts())
-        if any(math.prod(Facts().show(shape)) > LARGEST_FOLD for shape in shapes):
+        shapes = node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
+        if any(math.prod(ShapeGuards().show(shape)) > LARGEST_FOLD for shape in shapes):
             return None
         results = evaluate_node(node, values)
     except (ValueError, IndexError, ZeroDivisionError):

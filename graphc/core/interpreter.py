@@ -9,13 +9,12 @@ import numpy as np
 
 from ..runtime.extents import product
 from ..runtime.headroom import require_memory
-from .op import Facts
-from .ops.slicing import Slice
-from .ops.views import Broadcast, DimShuffle, Rebroadcast
+from .op import ShapeGuards
+from .traits import Trait
 from .variable import Apply, Constant, Variable
 from .walk import leaves, toposort
 
-_VIEWS, _LARGEST_VIEW = (Broadcast, DimShuffle, Rebroadcast, Slice), 1 << 59  # They take no memory.
+_LARGEST_VIEW = 1 << 59  # Elements. A strided view takes no memory.
 
 Evaluate: TypeAlias = Callable[[Apply, Sequence[np.ndarray]], list[np.ndarray]]
 
@@ -23,11 +22,9 @@ Evaluate: TypeAlias = Callable[[Apply, Sequence[np.ndarray]], list[np.ndarray]]
 def evaluate_node(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
     if not node.op.checks_own_shapes:
         sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
-        shapes = node.op.shapes(node, [value.shape for value in values], sizes, Facts())
+        shapes = node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
         elements = product(shapes[0])
-        if isinstance(elements, int) and elements > (
-            _LARGEST_VIEW if isinstance(node.op, _VIEWS) else 1 << 20
-        ):
+        if isinstance(elements, int) and elements > (_LARGEST_VIEW if node.has(Trait.STRIDED) else 1 << 20):
             require_memory(elements * np.dtype(node.outputs[0].dtype).itemsize)
     with np.errstate(all="ignore"):
         results = zip(node.op.compute(node, *values), node.outputs, strict=True)

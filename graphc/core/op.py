@@ -1,19 +1,24 @@
-"""What a primitive operation defines: its types, its shapes, a NumPy reference and a derivative."""
+"""What a primitive operation defines: its traits, its types, its shapes and a NumPy reference."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from ..errors import ShapeError, report
 from ..runtime.extents import Extent, Shape, Sizes, equal
+from .traits import Trait
 from .types import TensorType
 from .variable import Apply, Variable, as_variable
 
+Shapes: TypeAlias = Sequence[Shape]
+Extents: TypeAlias = Sequence[Extent]
+Grads: TypeAlias = Sequence[Variable | None]  # None means zero.
 
-class Facts:
+
+class ShapeGuards:
     """Answers questions about extents from one call's sizes, and keeps each answer as a guard.
 
     Whatever is built from the answers is right for every call that passes the guards.
@@ -21,12 +26,12 @@ class Facts:
 
     def __init__(self, sizes: Sizes | None = None) -> None:
         self.value = sizes or Sizes(())  # Adds no guard: for messages and estimates only.
-        self.guards: dict[Extent, None] = {}
+        self.conditions: dict[Extent, None] = {}
 
     def holds(self, condition: Extent) -> bool:
         answer = bool(self.value(condition))
         if not isinstance(condition, int):
-            self.guards[condition if answer else equal(condition, 0)] = None
+            self.conditions[condition if answer else equal(condition, 0)] = None
         return answer
 
     def same(self, a: Extent, b: Extent) -> bool:
@@ -47,6 +52,7 @@ class Op:
     The functions beside each class build its nodes, and are where ranks and dtypes are checked.
     """
 
+    TRAITS: ClassVar[Trait] = Trait(0)
     arrays: ClassVar[int | None] = None
     checks_own_shapes: ClassVar[bool] = False  # In `compute`, which then needs no call of `shapes` first.
 
@@ -68,26 +74,24 @@ class Op:
         return range(len(node.inputs) - len(self.size_inputs(node)))
 
     def types(self, *inputs: Variable) -> list[TensorType]:
-        raise NotImplementedError
+        """Give the outputs' types. By default there is one output, of the first input's type."""
+        return [inputs[0].type]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        """The outputs' shapes, from the inputs' shapes and the size inputs' values. Raises if they clash."""
-        raise NotImplementedError
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        """Give the outputs' shapes, or raise if the inputs' clash. By default it is the first input's."""
+        return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         """The reference. `shapes` has accepted the values, which it must not write to."""
         raise NotImplementedError
 
-    def derivative(
-        self, node: Apply, grads: Sequence[Variable | None], wanted: Sequence[bool]
-    ) -> Sequence[Variable | None]:
-        """The gradient for each connected input, with that input's broadcast pattern. None means zero.
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+        """Give the gradient for each connected input, if the operation has no row in `autodiff.reverse`.
 
-        At least one of `grads` is given, and only for floating-point outputs. Only `wanted` ones are read.
+        That is for operations that run in Python or are defined in a higher layer. At least one of `grads`
+        is given, and only for floating-point outputs. Only the `wanted` results are read.
         """
-        raise NotImplementedError
+        raise NotImplementedError(f"{self.name} has no derivative")
 
 
 def label(variable: Variable, otherwise: str) -> str:
@@ -103,15 +107,23 @@ def shape_error(node: Apply, cause: str, fix: str) -> ShapeError:
     return ShapeError(report(node.site, f"{node.op.name}: {cause}", fix))
 
 
-def require_fit(node: Apply, value: Variable, have: Shape, want: Shape, facts: Facts) -> None:
+def require_fit(node: Apply, value: Variable, have: Shape, want: Shape, guards: ShapeGuards) -> None:
     """That `value`, of shape `have`, broadcasts to `want`."""
     for axis, spreads in enumerate(value.broadcastable):
-        if not spreads and not facts.same(have[axis], want[axis]):
-            cause = f"{label(value, 'the value')} is {facts.show(have)}, but must fill {facts.show(want)}"
-            raise shape_error(node, cause, fix_for_mismatch(axis, have[axis], want[axis], facts))
+        if not spreads and not guards.same(have[axis], want[axis]):
+            cause = f"{label(value, 'the value')} is {guards.show(have)}, but must fill {guards.show(want)}"
+            raise shape_error(node, cause, fix_for_mismatch(axis, have[axis], want[axis], guards))
 
 
-def fix_for_mismatch(axis: int, a: Extent, b: Extent, facts: Facts) -> str:
-    if 1 in facts.show((a, b)):
+def fix_for_mismatch(axis: int, a: Extent, b: Extent, guards: ShapeGuards) -> str:
+    if 1 in guards.show((a, b)):
         return f"an axis of length 1 is repeated only if it is declared so: use T.addbroadcast(x, {axis})"
     return f"give them the same length on axis {axis}"
+
+
+class HasSignAndLog:
+    """An operation whose result is a long product, which may overflow where its logarithm is fine."""
+
+    def sign_and_log(self, node: Apply) -> Sequence[Variable]:
+        """Give the sign of the node's result, and the logarithm of its absolute value."""
+        raise NotImplementedError

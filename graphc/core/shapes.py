@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..runtime.extents import Extent, Shape, equal, larger, less, select, smaller
-from .op import Facts, Op
+from .op import Op, ShapeGuards
 from .ops import scalar
 from .ops.elemwise import Cast, Elemwise, division_error
 from .ops.markers import Identity
@@ -62,17 +62,17 @@ def _needed_integers(nodes: Sequence[Apply]) -> set[Variable]:
     return needed
 
 
-def _wrapped(value: Extent, dtype: str, facts: Facts) -> Extent:
+def _wrapped(value: Extent, dtype: str, guards: ShapeGuards) -> Extent:
     if dtype == "bool":
         return 1 - equal(value, 0)
     limits = np.iinfo(dtype)
     low, high = int(limits.min), int(limits.max)
     if dtype == "int64" and not isinstance(value, int):
         return value
-    if not facts.holds(less(value, low)) and not facts.holds(less(high, value)):
+    if not guards.holds(less(value, low)) and not guards.holds(less(high, value)):
         return value
-    facts.same(value, facts.value(value))
-    return (facts.value(value) - low) % (high - low + 1) + low
+    guards.same(value, guards.value(value))
+    return (guards.value(value) - low) % (high - low + 1) + low
 
 
 @dataclass
@@ -88,7 +88,7 @@ def infer_shapes(
     outputs: Iterable[Variable],
     shapes: Mapping[Variable, Shape],
     values: Mapping[Variable, Extent],
-    facts: Facts,
+    guards: ShapeGuards,
 ) -> Inferred:
     """From the inputs' shapes, and the values of those that are integer scalars. Raises where shapes clash.
 
@@ -104,15 +104,15 @@ def infer_shapes(
     nodes = toposort(outputs, shapes)
     needed = _needed_integers(nodes)
     for node in nodes:
-        results = node.op.shapes(node, [known.shapes[x] for x in node.inputs], known.sizes(node), facts)
+        results = node.op.shapes(node, [known.shapes[x] for x in node.inputs], known.sizes(node), guards)
         for output, shape in zip(node.outputs, results, strict=True):
-            known.shapes[output] = facts.settle(output, shape)
+            known.shapes[output] = guards.settle(output, shape)
         if isinstance(node.op, Dim):
             known.values[node.output] = known.shapes[node.inputs[0]][node.op.axis]
         elif node.outputs[0] in needed and follows_from(node, known.values):
             operands = [known.values[source] for source in node.inputs]
-            if node.op in (scalar.FLOORDIV, scalar.MOD) and facts.same(operands[1], 0):
+            if node.op in (scalar.FLOORDIV, scalar.MOD) and guards.same(operands[1], 0):
                 raise division_error(node)
             value = _ARITHMETIC[node.op](*operands) if node.op in _ARITHMETIC else operands[0]
-            known.values[node.output] = _wrapped(value, node.output.dtype, facts)
+            known.values[node.output] = _wrapped(value, node.output.dtype, guards)
     return known

@@ -13,16 +13,16 @@ from .ops.elemwise import Cast, Elemwise, cast
 from .ops.gathering import Gather, Scatter
 from .ops.joining import Concatenate, concatenate
 from .ops.markers import Ensure
-from .ops.slicing import SetSlice, Slice
-from .ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, rebroadcast
+from .ops.slicing import SetSlice
+from .ops.views import Dim, rebroadcast
 from .sites import on_behalf_of, user_site
+from .traits import Trait
 from .types import FLOATS, INTEGERS, upcast
 from .values import convert, refuse
 from .variable import Apply, Constant, Variable, as_variable, holds_variables
 from .walk import leaves, variables_under, with_inputs
 
 Pairs = Mapping[Any, Any] | Iterable[Sequence[Any]] | None
-_MOVERS = (Broadcast, DimShuffle, Gather, Rebroadcast, Reshape, Scatter, SetSlice, Slice)
 
 
 def as_pairs(pairs: Pairs, what: str) -> list[tuple[Variable, Any]]:
@@ -104,7 +104,7 @@ def _reapply(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
 
 def _require_any_dtype(node: Apply, position: int, new: Variable) -> None:
     """Beyond a change of float width, only operations that do no arithmetic suit another dtype."""
-    moves_elements = isinstance(node.op, _MOVERS) and position in node.op.connected(node, 0)
+    moves_elements = node.has(Trait.MOVES) and position in node.op.connected(node, 0)
     indexes = isinstance(node.op, Gather | Scatter) and new.dtype in INTEGERS
     if not (moves_elements or indexes or isinstance(node.op, Dim | Ensure)):
         old = node.inputs[position]

@@ -15,6 +15,7 @@ from .bindings import TensorMethods
 from .configuration.pinning import wants_test_values
 from .identity import IdentityTest
 from .sites import user_site
+from .traits import Trait
 from .types import DTYPES, TensorType, literal_dtype
 
 if TYPE_CHECKING:
@@ -112,6 +113,10 @@ class Apply:
     def output(self) -> Variable:
         [only] = self.outputs
         return only
+
+    def has(self, traits: Trait) -> bool:
+        """Say whether the operation has any of these traits."""
+        return bool(self.op.TRAITS._value_ & traits._value_)
 
     def __repr__(self) -> str:
         return f"{self.op.name}({', '.join(map(repr, self.inputs))})"

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..core.control.bodies import SIZE_ERRORS
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.variable import Apply
 from ..errors import ShapeError
 from ..runtime.extents import Extent, Shape, Sizes, Symbol, equal, input_dim, input_value, less
@@ -34,7 +34,7 @@ class _Placeholders(Sizes):
         return 0
 
 
-class _Supposing(Facts):
+class _Supposing(ShapeGuards):
     """Answers the open questions from a script, and with no once that runs out."""
 
     def __init__(self, script: Sequence[bool]) -> None:
@@ -81,13 +81,13 @@ def infer(node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent]) -> Infe
     scripts: list[list[bool]] = [[]]
     outcomes, errors, misfits = [], [], []
     for script in scripts:
-        facts = _Supposing(script)
+        guards = _Supposing(script)
         try:
-            outcomes.append((node.op.shapes(node, shapes, sizes, facts)[0], facts))
+            outcomes.append((node.op.shapes(node, shapes, sizes, guards)[0], guards))
         except FAILURES as error:
             errors.append(error)
-            misfits.append(Misfit(tuple(facts.answers.items()), f"{node.op.name}: the sizes do not fit"))
-        answers = list(facts.answers.values())
+            misfits.append(Misfit(tuple(guards.answers.items()), f"{node.op.name}: the sizes do not fit"))
+        answers = list(guards.answers.values())
         scripts += [[*answers[:k], True] for k in range(len(script), len(answers))]
         if len(outcomes) > _MOST_OUTCOMES:
             return Inference([None] * node.output.ndim, [], misfits)
@@ -95,7 +95,7 @@ def infer(node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent]) -> Infe
         raise errors[0]
     if not outcomes:
         return Inference([None] * node.output.ndim, [], misfits)
-    cases = [all_hold(facts.answers.items()) for _, facts in outcomes]
+    cases = [all_hold(guards.answers.items()) for _, guards in outcomes]
     shape: list[Extent | None] = [
         lengths[0] if len(set(lengths)) == 1 else sum(map(operator.mul, cases, lengths))
         for lengths in zip(*(shape for shape, _ in outcomes), strict=True)

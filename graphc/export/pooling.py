@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.ops.pooling import Pool
 from ..core.ops.windows import least_value
 from ..core.variable import Apply
@@ -30,7 +30,7 @@ def translate_pool(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
         return dissolved(scope, node, is_for_dtype=True)
     windows, strides, padding = (sizes[k * op.rank : (k + 1) * op.rank] for k in range(3))
     before = scope.shapes[node.inputs[0]]
-    [after] = op.shapes(node, [before], sizes, Facts())
+    [after] = op.shapes(node, [before], sizes, ShapeGuards())
     is_long = op.mode != "max" and math.prod(windows) > LONGEST_SHORT_SUM
     overlaps = any(window > stride for window, stride in zip(windows, strides, strict=True))
     if (

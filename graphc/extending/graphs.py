@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..autodiff.backward import Backward, zero_gradient
+from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type
 from ..core.control.inlining import Inlined
@@ -170,6 +171,8 @@ class OpFromGraph(Inlined, Op):
         seeds = {x: v.type() for x, v in given.items()}
         outer = dict(zip([*self.local_inputs, *seeds.values()], [*inputs, *given.values()], strict=True))
         rest = {k: x for k, x in enumerate(self.local_outputs) if k not in changes}
+        if draw := draw_under(list(rest.values()), seeds):
+            raise draw_error(draw.site)
         pushed = zip(rest, push_forward(list(rest.values()), seeds), strict=True)
         found = {k: change for k, change in pushed if change is not None}
         changes |= zip(found, rebuild(list(found.values()), outer), strict=True)

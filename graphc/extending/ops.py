@@ -8,8 +8,9 @@ from typing import Any
 from ..autodiff.forward import HasTangents
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type, grad_not_implemented
 from ..core.control.inlining import Inlined
+from ..core.op import Grads
 from ..core.ops.host import HostOp
-from ..core.ops.views import Grads, rebroadcast
+from ..core.ops.views import rebroadcast
 from ..core.sites import on_behalf_of, user_site
 from ..core.substitution import as_stand_in
 from ..core.types import FLOATS, dtype_name

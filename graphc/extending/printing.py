@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Grads
 from ..core.ops.host import HostOp
-from ..core.ops.views import Grads
 from ..core.types import TensorType
 from ..core.values import refuse
 from ..core.variable import Apply, Variable

@@ -9,6 +9,7 @@ from typing import Any
 import graphc
 
 from ..autodiff.backward import zero_gradient
+from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
 from ..core.control.bodies import downstream
 from ..core.ops.views import Dim, iota
@@ -47,7 +48,10 @@ def Rop(
     require_choice("disconnected_outputs", disconnected_outputs, "raise", "warn", "ignore")
     require_choice("return_disconnected", return_disconnected, "zero", "None", "none")
     outputs = read_variables("the arguments of Rop", f)
-    changes = push_forward(outputs, _summed(_paired("Rop", wrt, eval_points)))
+    seeds = _summed(_paired("Rop", wrt, eval_points))
+    if draw := draw_under(outputs, seeds):
+        raise draw_error(draw.site)
+    changes = push_forward(outputs, seeds)
     for position, x in enumerate(outputs):
         if changes[position] is not None:
             continue

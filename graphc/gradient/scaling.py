@@ -7,18 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.control.inlining import Inlined
+from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import sum_like
-from ..core.ops.views import Grads
-from ..core.types import TensorType
 from ..core.variable import Apply, Variable, as_variable
 
 
 @dataclass(frozen=True)
 class GradScale(Inlined):
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return [0]
 

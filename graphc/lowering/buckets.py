@@ -21,7 +21,7 @@ from ..codegen.ir.axes import dense_index
 from ..codegen.ir.expressions import Buffer, Index, call, const, load
 from ..codegen.ir.tasks import Collective, Task
 from ..core.control.bodies import read_under
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.ops.averaging import MeanOverRanks, joined
 from ..core.shapes import Inferred
 from ..core.variable import Apply, Variable
@@ -65,7 +65,7 @@ def _independent_groups(outputs: Sequence[Variable]) -> list[list[Apply]]:
     return [sorted(groups[key], key=_turn) for key in sorted(groups)]
 
 
-def _cut(group: Sequence[Apply], known: Inferred, facts: Facts) -> Iterator[list[Apply]]:
+def _cut(group: Sequence[Apply], known: Inferred, facts: ShapeGuards) -> Iterator[list[Apply]]:
     sizes = [product(known.shapes[node.output]) * np.dtype(node.output.dtype).itemsize for node in group]
     total, members = sum(sizes), []
     filled: Extent = 0
@@ -79,7 +79,9 @@ def _cut(group: Sequence[Apply], known: Inferred, facts: Facts) -> Iterator[list
         yield members
 
 
-def places_in_buckets(outputs: Sequence[Variable], known: Inferred, facts: Facts) -> dict[Variable, Place]:
+def places_in_buckets(
+    outputs: Sequence[Variable], known: Inferred, facts: ShapeGuards
+) -> dict[Variable, Place]:
     """For the result of each mean, in the order in which they are to be computed."""
     places = {}
     for members in (part for group in _independent_groups(outputs) for part in _cut(group, known, facts)):

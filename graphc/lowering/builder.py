@@ -13,7 +13,7 @@ from ..codegen.ir.origins import join_sites
 from ..codegen.ir.splitting import PART_POINTS
 from ..codegen.ir.tasks import Task
 from ..codegen.maths.costs import total_cost
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.types import FLOATS
 from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
@@ -25,7 +25,7 @@ _FREE_SCALAR_COST = 16  # The same for a single number, which a kernel computes 
 
 
 class Builder:
-    def __init__(self, facts: Facts, target: Target) -> None:
+    def __init__(self, facts: ShapeGuards, target: Target) -> None:
         self.facts, self.target = facts, target
         self.tasks: list[Task] = []
         self.site: Site | None = None  # Of the node being lowered.

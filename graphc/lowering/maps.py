@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..codegen.ir.expressions import Call, Const, Index, Position, cast, compare, const, number
 from ..codegen.ir.kernel import Check
 from ..codegen.ir.origins import join_sites
-from ..core.ops.elemwise import Elemwise, division_error
+from ..core.ops.elemwise import Elemwise, divides_integers, division_error
 from ..core.ops.views import Dim, DimShuffle
 from ..core.variable import Apply
 from .formulas import Formula
@@ -16,7 +16,7 @@ def elemwise(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Elemwise)
     shape = low.shape(node.output)
     operands = [low.spread(x, shape) for x in node.inputs]
-    if node.op.divides_integers(node):
+    if divides_integers(node):
         divisor = operands[1].expr
         if divisor is const(0, divisor.dtype) or not isinstance(divisor, Const):
             ok, zero = compare("ne", divisor, const(0, divisor.dtype)), const(0, "int64")

@@ -9,7 +9,7 @@ from ..codegen.ir.expressions import Buffer
 from ..codegen.plan.planning import Program, Result
 from ..core.control.branches import Cond
 from ..core.control.loops import Scan
-from ..core.op import Facts, Op
+from ..core.op import Op, ShapeGuards
 from ..core.ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.convolution import Convolution
@@ -60,7 +60,7 @@ def lower(
     outputs: Sequence[Variable],
     replaces: Mapping[int, int],
     known: Inferred,
-    facts: Facts,
+    facts: ShapeGuards,
     target: Target,
 ) -> Program:
     """`replaces` says which outputs are the new values of which inputs, both by position."""
@@ -87,4 +87,4 @@ def lower(
     tasks = fused(
         buckets.with_waits(low.tasks), {r.buffer for r in results}, target, facts.value, facts.holds
     )
-    return Program(buffers, tasks, results, list(facts.guards), facts.value)
+    return Program(buffers, tasks, results, list(facts.conditions), facts.value)

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.variable import Variable
 from ..runtime.extents import Extent, Shape, Sizes
 
 Seen: TypeAlias = dict[Variable, tuple[int, ...]]  # The shapes at one compilation.
 
 
-class Specialiser(Facts):
+class Specialiser(ShapeGuards):
     def __init__(self, sizes: Sizes, earlier: Sequence[Seen]) -> None:
         super().__init__(sizes)
         self.earlier = earlier

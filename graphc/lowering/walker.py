@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from ..codegen.ir.expressions import Buffer, const
 from ..codegen.ir.origins import Origin, join_sites
 from ..core.control.bodies import data_inputs
-from ..core.op import Facts, Op
+from ..core.op import Op, ShapeGuards
 from ..core.shapes import Inferred
 from ..core.variable import Apply, Constant, Variable
 from ..core.walk import toposort
@@ -30,7 +30,9 @@ Rule: TypeAlias = Callable[["Lowering", Apply], "Formula | Sequence[Formula]"]
 
 
 class Lowering(Builder):
-    def __init__(self, rules: Mapping[type[Op], Rule], facts: Facts, target: Target, known: Inferred) -> None:
+    def __init__(
+        self, rules: Mapping[type[Op], Rule], facts: ShapeGuards, target: Target, known: Inferred
+    ) -> None:
         super().__init__(facts, target)
         self.rules = rules
         self.known = known

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ..core.ops.contraction import Contract, contract
-from ..core.ops.elemwise import Elemwise
+from ..core.ops.elemwise import divides_integers
 from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import (
     Broadcast,
@@ -69,7 +69,7 @@ def compute_before_broadcast(node: Apply) -> Variable | None:
     result, pattern = node.op.make_node(*operands).output, node.output.broadcastable
     if result.broadcastable == pattern:
         return result
-    if isinstance(node.op, Elemwise) and node.op.divides_integers(node):
+    if divides_integers(node):
         return None  # Dividing by zero is no error if the broadcast is empty.
     sizes = [
         Dim(axis)(next((x for x in node.inputs if not x.broadcastable[axis]), node.inputs[0]))

@@ -16,29 +16,25 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from ..autodiff.batching import TIME, for_all_steps
+from ..autodiff.batching import BATCH, batched
 from ..core.control.bodies import downstream
 from ..core.control.loops import Carry, Loop
 from ..core.ops.contraction import Contract, contract
-from ..core.ops.convolution import Convolution
-from ..core.ops.elemwise import Cast, Elemwise
-from ..core.ops.gathering import Gather, Scatter
-from ..core.ops.joining import Concatenate
-from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, reduce
+from ..core.ops.elemwise import divides_integers
+from ..core.ops.gathering import Scatter
+from ..core.ops.reduction import Reduce, reduce
 from ..core.ops.scalar import ADD
-from ..core.ops.slicing import SetSlice, Slice
-from ..core.ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape, rebroadcast
+from ..core.ops.views import Dim, DimShuffle, Rebroadcast, rebroadcast
 from ..core.sites import on_behalf_of
+from ..core.traits import Trait
 from ..core.variable import Apply, Constant, Variable
 from ..core.walk import leaves, toposort, variables_under, with_inputs
 
-_VIEWS = (Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape, Slice)
-_SUMS = (Contract, Cumulative, Reduce)
-_SAFE = (*_VIEWS, ArgExtreme, ArgSort, Cast, Concatenate, Contract, Convolution, Cumulative, Reduce, SetSlice)
+_WORTH_BATCHING = Trait.LOOKUP | Trait.REDUCES | Trait.PRODUCT
 
 
 def _cannot_fail(node: Apply) -> bool:
-    return not node.op.divides_integers(node) if isinstance(node.op, Elemwise) else isinstance(node.op, _SAFE)
+    return node.has(Trait.NEVER_FAILS) and not divides_integers(node)
 
 
 def _outer_values(loop: Loop) -> dict[Variable, Variable]:
@@ -56,7 +52,7 @@ def _outer_values(loop: Loop) -> dict[Variable, Variable]:
                     outer[node.output] = with_inputs(node, inputs).output
             elif isinstance(node.op, Dim):
                 outer[node.output] = Dim(node.op.axis + 1)(inputs[0])
-            elif (rows := for_all_steps(node, inputs)) is not None:
+            elif (rows := batched(node, inputs)) is not None:
                 outer[node.output] = rows
     return outer
 
@@ -67,7 +63,7 @@ def move_before(loop: Loop) -> Loop:
     stacked, moved = set(loop.stacked), {}
     for x, outer in _outer_values(loop).items():
         is_timed = outer.ndim > x.ndim
-        if x.owner and (not is_timed or x in stacked or isinstance(x.owner.op, (Gather, *_SUMS))):
+        if x.owner and (not is_timed or x in stacked or x.owner.has(_WORTH_BATCHING)):
             moved[x] = x.type(x.name)
             (loop.sequences if is_timed else loop.constants)[moved[x]] = outer
     return loop.substituted(moved)
@@ -171,7 +167,7 @@ class _Epilogue:
         else:
             assert x.owner and isinstance(x.owner.op, Contract)
             op, (a, b) = x.owner.op, map(rows, x.owner.inputs)
-            total = contract(a, (TIME, *op.left), b, (TIME, *op.right), op.result, op.precision)
+            total = contract(a, (BATCH, *op.left), b, (BATCH, *op.right), op.result, op.precision)
         for node in reversed(steps):
             total = with_inputs(node, [rebroadcast(total, node.inputs[0].broadcastable)]).output
         return total
@@ -195,7 +191,7 @@ def build_with_epilogue(loop: Loop) -> list[Variable]:
             return rows(x)
         operands = [rows(k) if k in epilogue.varying else loop.constants.get(k, k) for k in x.owner.inputs]
         with on_behalf_of(x.owner.site):
-            return for_all_steps(x.owner, operands)
+            return batched(x.owner, operands)
 
     finals = [epilogue.completed(c, built.finals.get(c.inner, c.initial), rows) for c in loop.carries]
     return finals + [rebroadcast(output(x), (False, *x.broadcastable)) for x in loop.stacked]

@@ -9,7 +9,7 @@ from ..core.control.bodies import SIZE_ERRORS
 from ..core.control.branches import enclose_branches
 from ..core.control.inlining import inline
 from ..core.control.loops import Loop, Scan
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Rebroadcast, rebroadcast
@@ -94,12 +94,12 @@ class Optimised:
         return _optimize(self.written, move_work=False)
 
     def for_sizes(
-        self, shapes: Mapping[Variable, Shape], values: Mapping[Variable, Extent], facts: Facts
+        self, shapes: Mapping[Variable, Shape], values: Mapping[Variable, Extent], guards: ShapeGuards
     ) -> tuple[list[Variable], Inferred]:
         """The outputs to compute at some sizes, and all that is known of them."""
         # Shapes are checked on the graph as written, so no rewrite can hide a mistake or misplace its line.
-        infer_shapes(self.written, shapes, values, facts)
+        infer_shapes(self.written, shapes, values, guards)
         try:
-            return self.outputs, infer_shapes(self.outputs, shapes, values, facts)
+            return self.outputs, infer_shapes(self.outputs, shapes, values, guards)
         except SIZE_ERRORS:  # In work taken from a loop that makes no steps, where it is no mistake.
-            return self._unmoved, infer_shapes(self._unmoved, shapes, values, facts)
+            return self._unmoved, infer_shapes(self._unmoved, shapes, values, guards)

@@ -10,27 +10,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from ..core.control.bodies import Enclosing
 from ..core.op import Op, label
-from ..core.ops.composite import LogSumExp, Softmax
-from ..core.ops.contraction import Contract
-from ..core.ops.convolution import Convolution
-from ..core.ops.elemwise import Elemwise, cast
+from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
-from ..core.ops.pooling import Pool
-from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, reduce
+from ..core.ops.reduction import reduce
 from ..core.ops.rounding import BINADE, ROUNDINGS
 from ..core.ops.scalar import MAXIMUM, MINIMUM, like
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import DimShuffle, Rebroadcast, Reshape, rebroadcast
-from ..core.ops.windows import OverlapAdd
+from ..core.traits import Trait
 from ..core.variable import Apply, Variable
 from ..core.walk import rebuild, with_inputs
-
-_PRODUCTS = (Contract, Convolution)
-_FOLDS = (Reduce, Cumulative, ArgExtreme, ArgSort, OverlapAdd)
-_ARITHMETIC = (*_PRODUCTS, *_FOLDS, Elemwise, Softmax, LogSumExp, Pool)
 
 _TOP_BINADE = 2.0**14  # The last one in which nothing rounds up to float16's infinity.
 _LEAST_UNIT = 2.0**-100  # So that its reciprocal, and a sum times it, stay well within float32's range.
@@ -42,9 +35,12 @@ def at_precision(outputs: Sequence[Variable], precision: str) -> list[Variable]:
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, Enclosing):
             return node.op.with_bodies(node, lambda results, _: at_precision(results, precision))
-        if _computes(node.op) and any(x.dtype == "float16" for x in node.inputs):
+        computes = node.has(Trait.ARITHMETIC) or (
+            isinstance(node.op, Scatter | SetSlice) and node.op.accumulate
+        )
+        if computes and any(x.dtype == "float16" for x in node.inputs):
             result = _widened(node)
-        elif precision != "float32" and isinstance(node.op, _PRODUCTS) and node.output.dtype == "float32":
+        elif precision != "float32" and node.has(Trait.PRODUCT) and node.output.dtype == "float32":
             result = _reduced_product(node, precision)
         else:
             return node.outputs
@@ -55,22 +51,21 @@ def at_precision(outputs: Sequence[Variable], precision: str) -> list[Variable]:
     return rebuild(outputs, change=change)
 
 
-def _computes(op: Op) -> bool:
-    """Whether it does more than move or cast elements."""
-    return op.accumulate if isinstance(op, Scatter | SetSlice) else isinstance(op, _ARITHMETIC)
+def _narrowed(product: Any, precision: str) -> Op:
+    narrowed: Op = replace(product, precision=precision)
+    return narrowed
 
 
 def _widened(node: Apply) -> Variable:
     """A whole softmax or convolution is one operation here, and so is rounded once."""
-    op = replace(node.op, precision="float16") if isinstance(node.op, _PRODUCTS) else node.op
+    op = _narrowed(node.op, "float16") if node.has(Trait.PRODUCT) else node.op
     inputs = [cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs]
     return cast(op.make_node(*inputs).output, node.output.dtype)
 
 
 def _reduced_product(node: Apply, precision: str) -> Variable:
-    assert isinstance(node.op, _PRODUCTS)
     (a, a_unit), (b, b_unit) = (_operand(x, precision) for x in node.inputs[:2])
-    result = replace(node.op, precision=precision).make_node(a, b, *node.inputs[2:]).output
+    result = _narrowed(node.op, precision).make_node(a, b, *node.inputs[2:]).output
     if a_unit is None or b_unit is None:
         return result
     return result * MINIMUM(a_unit, b_unit) * MAXIMUM(a_unit, b_unit)  # In this order none overflows early.

@@ -10,10 +10,8 @@ import numpy as np
 
 from ..core.control.bodies import Enclosing, nodes_within
 from ..core.ops.averaging import MeanOverRanks
-from ..core.ops.elemwise import Cast
 from ..core.ops.random import WORD, RandomBits
-from ..core.ops.slicing import Slice
-from ..core.ops.views import DimShuffle, Rebroadcast
+from ..core.traits import Trait
 from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
 from ..core.walk import rebuild, toposort
@@ -25,8 +23,7 @@ _KEY_STEP = 0x85EBCA6B  # It is odd, so no two ranks get one key.
 
 def is_arithmetic(node: Apply) -> bool:
     """What is left out may depend on the rank, through the bounds of a shard or the dtype of a literal."""
-    is_idle = isinstance(node.op, Cast | DimShuffle | Rebroadcast | Slice)
-    return not is_idle and any(x.dtype in FLOATS for x in node.outputs)
+    return not node.has(Trait.CONVERTS | Trait.STRIDED) and any(x.dtype in FLOATS for x in node.outputs)
 
 
 def draws(outputs: Sequence[Variable]) -> bool:

@@ -9,25 +9,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from ..core.constants import fold_constants
+from ..core.op import Op
 from ..core.ops.averaging import MeanOverRanks, drop_mean_of_one_rank
 from ..core.ops.composite import Composite
 from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Cast, Elemwise
-from ..core.ops.gathering import Gather, Nonzero, Scatter
-from ..core.ops.joining import Concatenate
-from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
 from ..core.ops.scalar import ADD, DIV, MUL, NEG, POW, SELECT, SUB
-from ..core.ops.slicing import SetSlice, Slice
+from ..core.ops.slicing import Slice
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
-from ..core.rewriting import Rules, Target, rewrite
+from ..core.rewriting import Rules, rewrite
 from ..core.variable import Apply, Variable
 from . import algebra, increments, layout
-
-# Broadcast and Iota are left out: as index arithmetic they cost less than a stored array.
-FOLDED: list[Target] = [
-    *(Elemwise, Cast, Reduce, Cumulative, ArgExtreme, ArgSort, Contract, Concatenate),
-    *(Dim, DimShuffle, Rebroadcast, Reshape, Slice, SetSlice, Gather, Scatter, Nonzero),
-]
 
 
 def dissolve(node: Apply) -> Variable:
@@ -38,7 +30,7 @@ def dissolve(node: Apply) -> Variable:
 DISSOLVE = Rules((dissolve, [Composite]), (drop_mean_of_one_rank, [MeanOverRanks]))
 
 SIMPLIFY = Rules(
-    (fold_constants, FOLDED),
+    (fold_constants, [Op]),
     (algebra.drop_zeros, [ADD, SUB]),  # Before the zeros lose their broadcast.
     (layout.compute_before_broadcast, [Elemwise, Cast]),
     (algebra.drop_neutral_operand, [ADD, SUB, MUL, DIV]),

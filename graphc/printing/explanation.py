@@ -21,7 +21,7 @@ from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
 from ..runtime.target import CpuTarget
-from .kernels import VIEWS, Part, Work, describe, host_runs_on, parts_of, result_shape, runs_on, unpacked
+from .kernels import Part, Work, describe, host_runs_on, is_view, parts_of, result_shape, runs_on, unpacked
 from .labels import is_function, shape_of
 from .text import code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
@@ -37,7 +37,7 @@ Numbers = dict[int, int]  # Each kernel's number, by the identity of its step.
 
 def _operation_count(roots: Sequence[Variable]) -> int:
     """Without views, and arithmetic on sizes."""
-    nodes = {x.owner for x in read_under(roots) if x.owner and not isinstance(x.owner.op, VIEWS)}
+    nodes = {x.owner for x in read_under(roots) if x.owner and not is_view(x.owner)}
     return sum(_operation_count(n.op.results) if isinstance(n.op, Enclosing) else 1 for n in nodes)
 
 

@@ -18,12 +18,12 @@ from ..compile.native import NativeProgram
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
 from ..core.control.bodies import Enclosing
-from ..core.ops import reduction, views
-from ..core.ops.contraction import Contract
+from ..core.ops import reduction
 from ..core.ops.convolution import Convolution
-from ..core.ops.slicing import Slice
+from ..core.ops.views import Dim
 from ..core.ops.windows import Windows
 from ..core.sites import user_site
+from ..core.traits import Trait
 from ..core.variable import Apply
 from ..errors import report
 from ..runtime.extents import Extent, Shape, Sizes
@@ -32,9 +32,12 @@ from ..tensor.lapack import LapackOp
 from .text import one_line, shape_text
 
 Work = Launch | LibraryCall
-VIEWS = (views.Broadcast, views.Dim, views.DimShuffle, views.Rebroadcast, views.Reshape, Slice, Windows)
-PRODUCTS = (Contract, Convolution)
-FOLDS = (*PRODUCTS, reduction.ArgExtreme, reduction.ArgSort, reduction.Cumulative, reduction.Reduce)
+_FOLDS = Trait.REDUCES | Trait.PRODUCT
+
+
+def is_view(node: Apply) -> bool:
+    """Say whether a node is index arithmetic, which no kernel computes."""
+    return node.has(Trait.VIEW) or isinstance(node.op, Dim)
 
 
 class Part(NamedTuple):
@@ -83,7 +86,7 @@ def unpacked(step: Work) -> list[Work]:
 def nodes_in(step: Work) -> dict[Apply, Shape]:
     """The nodes whose arithmetic it does. Its sites also name the one that it gets an operand ready for."""
     if isinstance(step, LibraryCall):
-        return {node: shape for node, shape in _noted(step.sites) if isinstance(node.op, PRODUCTS)}
+        return {node: shape for node, shape in _noted(step.sites) if node.has(Trait.PRODUCT)}
     return {node: shape for kernel in _members(step) for node, shape in _computed(kernel).items()}
 
 
@@ -105,9 +108,10 @@ def _is_partial(kernel: Kernel) -> bool:
 def _computed(kernel: Kernel) -> dict[Apply, Shape]:
     if _chore(kernel):
         return {}
-    elsewhere = (Enclosing, *VIEWS, *(() if kernel.folds else FOLDS))
-    pairs = [(node, shape) for node, shape in _noted(kernel.sites) if not isinstance(node.op, elsewhere)]
-    return {node: shape for node, shape in pairs if isinstance(node.op, FOLDS) or not _is_partial(kernel)}
+    pairs = [
+        (n, shape) for n, shape in _noted(kernel.sites) if not (is_view(n) or isinstance(n.op, Enclosing))
+    ]
+    return {n: shape for n, shape in pairs if (kernel.folds if n.has(_FOLDS) else not _is_partial(kernel))}
 
 
 def operation(node: Apply) -> str:
@@ -126,7 +130,7 @@ def main_sites(step: Work) -> Sequence[Site]:
     """The lines that its time is put down to: that of a product outweighs whatever is fused with it."""
     prepares = isinstance(step, Launch) and all(kernel.prepares for kernel in _members(step))
     nodes = dict(_noted(step.sites)) if prepares else nodes_in(step)
-    return [node.site for node in nodes if node.site and isinstance(node.op, PRODUCTS)] or step.sites
+    return [node.site for node in nodes if node.site and node.has(Trait.PRODUCT)] or step.sites
 
 
 def describe(step: Work) -> str:
@@ -143,7 +147,7 @@ def _describe(kernel: Kernel) -> str:
 
 def _listed(nodes: Iterable[Apply]) -> str:
     """A product comes first, since a long list is cut short."""
-    counts = Counter(map(operation, sorted(nodes, key=lambda node: not isinstance(node.op, PRODUCTS))))
+    counts = Counter(map(operation, sorted(nodes, key=lambda node: not node.has(Trait.PRODUCT))))
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
 
 

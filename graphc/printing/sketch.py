@@ -20,7 +20,7 @@ from ..core.variable import Apply, Constant, Variable
 from ..core.walk import leaves, toposort
 from ..runtime.device import Cell
 from ..runtime.plan import work_in
-from .kernels import VIEWS, Part, Work, host_runs_on, nodes_in, operation, parts_of, result_shape
+from .kernels import Part, Work, host_runs_on, is_view, nodes_in, operation, parts_of, result_shape
 from .labels import is_function, leaf_label, only_adds_axes, op_label, roots_of
 from .text import place
 from .trees import graph_that_runs
@@ -131,7 +131,7 @@ class Sketch:
             sources = [] if isinstance(node.op, Dim) or is_empty else self._of(node.inputs)
             is_size = not sources and not node.outputs[0].ndim
             is_idle = only_adds_axes(node) or in_no_kernel
-            is_idle |= self._is_rewritten and (is_size or isinstance(node.op, VIEWS))
+            is_idle |= self._is_rewritten and (is_size or is_view(node))
             if read.isdisjoint(node.outputs) or (is_idle and not isinstance(node.op, Scan | Cond)):
                 self._sources.update(dict.fromkeys(node.outputs, sources))
             else:

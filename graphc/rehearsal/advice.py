@@ -14,7 +14,7 @@ from ..compile.native.stage import Stage
 from ..core.configuration.settings import parse_size
 from ..core.configuration.sizes import show_size
 from ..core.control.bodies import SIZE_ERRORS, downstream
-from ..core.op import Facts
+from ..core.op import ShapeGuards
 from ..core.ops.slicing import Slice
 from ..core.shapes import infer_shapes, is_count
 from ..core.shared import SharedVariable
@@ -109,7 +109,7 @@ class Adviser:
     def _data_slices(self, arguments: Sequence[Variable]) -> Mapping[Apply, int]:
         roots, pairs = self.stage.graph.written, list(zip(self.stage.inputs, self.inputs, strict=True))
         values: dict[Variable, Extent] = {x: value.value for x, value in pairs if is_count(x)}
-        shapes = infer_shapes(roots, {x: value.shape for x, value in pairs}, values, Facts()).shapes
+        shapes = infer_shapes(roots, {x: value.shape for x, value in pairs}, values, ShapeGuards()).shapes
         moving, sizes = downstream(filter(is_count, arguments), roots), Sizes(self.inputs)
         return {
             node: sizes(shapes[node.output][0])

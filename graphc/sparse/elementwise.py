@@ -10,8 +10,9 @@ import graphc
 
 from ..autodiff.backward import backpropagate
 from ..core.control.inlining import Inlined
+from ..core.op import Grads
 from ..core.ops.markers import Identity
-from ..core.ops.views import Dim, Grads, dims
+from ..core.ops.views import Dim, dims
 from ..core.types import TensorType
 from ..core.variable import Apply, Variable
 from ..tensor.arguments import with_length

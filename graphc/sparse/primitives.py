@@ -17,9 +17,10 @@ import numpy as np
 import graphc
 
 from ..core.encoded import as_tensor
+from ..core.op import Grads
 from ..core.ops.host import HostOp
 from ..core.ops.reduction import sum_like
-from ..core.ops.views import Dim, Grads, dims, filled_like, iota
+from ..core.ops.views import Dim, dims, filled_like, iota
 from ..core.types import INTEGERS, TensorType, upcast
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 
 from ..core.control.branches import IfElse
 from ..core.control.loops import Scan
+from ..core.op import HasSignAndLog
 from ..core.ops import scalar, special
 from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
 from ..core.ops.contraction import Contract
 from ..core.ops.joining import Concatenate
-from ..core.ops.products import HasSignAndLog
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import ABS, EXP, EXPM1, LOG1P, SELECT, SIGMOID, SIGN, SOFTPLUS, like
 from ..core.ops.views import dimshuffle

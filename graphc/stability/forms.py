@@ -13,13 +13,13 @@ from ..core.control.bodies import nodes_within
 from ..core.control.branches import IfElse
 from ..core.control.inlining import Inlined
 from ..core.control.loops import Loop, Scan
+from ..core.op import HasSignAndLog
 from ..core.ops import scalar
 from ..core.ops.composite import Softmax
 from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Identity
-from ..core.ops.products import HasSignAndLog
 from ..core.ops.reduction import Reduce
 from ..core.ops.views import DimShuffle, rebroadcast
 from ..core.rewriting import note_applied

@@ -11,15 +11,13 @@ import numpy as np
 from ..core.constants import scalar_value
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
-from ..core.ops.gathering import Gather
-from ..core.ops.markers import Ensure, Identity, Require
-from ..core.ops.slicing import Slice
-from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
+from ..core.ops.markers import Identity
+from ..core.ops.views import Broadcast, Dim
+from ..core.traits import Trait
 from ..core.types import FLOATS
 from ..core.variable import Apply, Constant, Variable
 from ..core.walk import variables_under
 
-_MOVES = (DimShuffle, Rebroadcast, Reshape, Broadcast, Slice, Gather, Require, Ensure)
 _MOST_OPENED = 300  # Variables looked into for one form. It keeps the time linear in the size of a graph.
 
 
@@ -56,7 +54,7 @@ class Reader:
             return node.inputs[0].dtype in FLOATS and node.op.dtype in FLOATS
         if isinstance(node.op, Identity):
             return self.values_only or node.op.rule == "pass"
-        return isinstance(node.op, _MOVES)
+        return node.has(Trait.SELECTS)
 
     def number(self, x: Variable) -> float | None:
         """Give the value of a finite scalar constant."""

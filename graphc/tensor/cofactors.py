@@ -15,7 +15,7 @@ import numpy as np
 
 import graphc
 
-from ..core.ops.views import Grads
+from ..core.op import Grads
 from ..core.variable import Apply, as_variable
 from .lapack import LapackOp, require_square
 from .products import dot

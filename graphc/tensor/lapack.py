@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..core.encoded import is_encoded
+from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.host import HostOp
 from ..core.ops.scalar import AND, EQ, ISNAN, SELECT
-from ..core.ops.views import Grads
 from ..core.types import TensorType, upcast
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError

@@ -11,11 +11,11 @@ import numpy as np
 
 import graphc
 
+from ..core.op import Grads, HasSignAndLog
 from ..core.ops.elemwise import cast
-from ..core.ops.products import HasSignAndLog
 from ..core.ops.reduction import reduce
 from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
-from ..core.ops.views import Dim, Grads, dims
+from ..core.ops.views import Dim, dims
 from ..core.types import FLOATS, TensorType
 from ..core.variable import Apply, Variable, as_variable
 from . import reductions

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..core.op import Grads
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import MAXIMUM
-from ..core.ops.views import Dim, Grads, dims, dimshuffle, with_rank
+from ..core.ops.views import Dim, dims, dimshuffle, with_rank
 from ..core.types import TensorType, upcast
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError

@@ -9,16 +9,14 @@ import numpy as np
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import EQ
-from ..core.ops.slicing import Slice
 from ..core.ops.vectors import elements
-from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape, dims
+from ..core.ops.views import Dim, dims
+from ..core.traits import Trait
 from ..core.variable import Constant, Variable, as_variable
 from ..core.walk import toposort
 from .arguments import as_sizes, blame, describe, require
 
 __all__ = ["NotScalarConstantError", "get_scalar_constant_value", "get_vector_length", "specify_shape"]
-
-_KEEPS_VALUES = Broadcast | DimShuffle | Rebroadcast | Reshape | Slice | Identity
 
 
 class NotScalarConstantError(Exception):
@@ -39,7 +37,7 @@ def get_scalar_constant_value(v: Any) -> np.ndarray:
     known: dict[Variable, np.ndarray] = {}
     for node in toposort([x]):
         values: list[Any] = [_uniform(source, known) for source in node.inputs]
-        if isinstance(node.op, _KEEPS_VALUES) and values[0] is not None:
+        if (node.has(Trait.VIEW) or isinstance(node.op, Identity)) and values[0] is not None:
             known[node.output] = values[0]
         elif isinstance(node.op, Dim):
             [measured] = node.inputs

@@ -15,23 +15,17 @@ from ..core.encoded import decoded, is_encoded
 from ..core.interpreter import Evaluate, evaluate_node
 from ..core.op import label
 from ..core.ops.elemwise import Cast, Elemwise
-from ..core.ops.markers import Ensure, Identity
-from ..core.ops.slicing import Slice
-from ..core.ops.views import Broadcast, DimShuffle, Rebroadcast, Reshape
 from ..core.shared import SharedVariable
+from ..core.traits import Trait
 from ..core.variable import Apply, Variable
-from ..core.walk import leaves
 from ..errors import report
-from ..passes.pipeline import prepare
 from ..runtime.plan import Site
 from .observing import Observer
 
 if TYPE_CHECKING:
-    from ..compile.definition import Definition
+    pass
 
 BIG = 1e10
-# These make no numbers. So a constant such as the bound in `clip(x, 0, inf)` can pass through them.
-_MOVERS = (Broadcast, DimShuffle, Enclosing, Ensure, Identity, Rebroadcast, Reshape, Slice)
 
 
 class Fault(NamedTuple):
@@ -172,7 +166,9 @@ class _Search(Observer):
         return next((self.faults[x] for x in variables if x in self.faults), None)
 
     def _only_moves(self, node: Apply, values: Sequence[np.ndarray]) -> bool:
-        return isinstance(node.op, _MOVERS) or bool(isinstance(node.op, Cast) and self._guard._bad(values[0]))
+        """Say whether it makes no numbers, so that a constant such as a bound of inf may pass through it."""
+        is_move = node.has(Trait.VIEW | Trait.MARKER) or isinstance(node.op, Enclosing)
+        return is_move or bool(node.has(Trait.CONVERTS) and self._guard._bad(values[0]))
 
     def _steps(self) -> str:
         text = ""
@@ -198,10 +194,3 @@ def first_nonfinite(
     search = _Search(NanGuardMode(big_is_error=False), strict=False)
     search.run(inputs, outputs, values)
     return search.first_in(outputs)
-
-
-def first_nonfinite_in_call(definition: Definition, arguments: Sequence[np.ndarray]) -> Fault | None:
-    """The same for a function's outputs and updates, at the shared variables' present values."""
-    shared = [x for x in leaves(definition.roots) if isinstance(x, SharedVariable)]
-    inputs = [*(entry.variable for entry in definition.inputs), *shared]
-    return first_nonfinite(inputs, prepare(definition.roots), [*arguments, *(x.cell.read() for x in shared)])

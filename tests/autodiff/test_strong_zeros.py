@@ -112,3 +112,11 @@ def test_a_float16_gradient_of_many_terms_is_rounded_once():
     w = graphc.shared(np.float16(0))
     cost = sum((w * np.float16(k)).astype("float16") for k in [2048] + [1] * 40 + [-2048])
     assert graphc.grad(cost, w).eval() == 40
+
+
+def test_the_angle_is_flat_at_infinity(backend):
+    y, x = T.dvectors("y", "x")
+    slopes = graphc.function([y, x], T.grad(T.arctan2(y, x).sum(), [y, x]))
+    by_y, by_x = slopes([np.inf, 1, -np.inf, NAN, 3], [1, -np.inf, np.inf, np.inf, 4])
+    assert_allclose(by_y, [0, 0, 0, NAN, 0.16])
+    assert_allclose(by_x, [0, 0, 0, NAN, -0.12])

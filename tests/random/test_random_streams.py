@@ -194,14 +194,19 @@ def test_parameters_have_no_gradient(kind):
         lambda a: (rng.binomial(p.shape, p=p), a), None, [p.zeros_like("int64"), None], n_steps=2
     )
     draws.insert(0, delayed[1][-1])
+    for options in ({}, {"connection_pattern": [[True]]}, {"rop_overrides": lambda inputs, changes: changes}):
+        draws.insert(0, graphc.OpFromGraph([p], [rng.binomial(p.shape, p=p)], **options)(p))
     for draw in draws:
         for cost in ((draw * p).sum(), T.switch(draw, p, 0).sum()):
             with pytest.raises(NullTypeGradError, match=r"test_random_streams\.py"):
                 T.grad(cost, p)
+            with pytest.raises(NullTypeGradError, match=r"test_random_streams\.py"):
+                T.Rop(cost, p, p)
             assert T.grad(cost, p, consider_constant=[draw]).type == p.type
         assert T.grad((graphc.gradient.zero_grad(draw) * p).sum(), p).type == p.type
     noisy, _ = graphc.scan(lambda: p > rng.uniform(p.shape), n_steps=2)
     assert T.grad((noisy * p).sum(), p).type == p.type  # Its parameters are constant.
+    assert T.Rop((noisy * graphc.gradient.zero_grad(draws[0]) * p).sum(), p, p).ndim == 0
     assert T.grad(T.log(p)[draws[-1].argmax()], p).type == p.type  # As an index, as in a policy gradient.
 
 

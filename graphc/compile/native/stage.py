@@ -103,18 +103,20 @@ class Stage:
         self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None
     ) -> tuple[Program, Seen]:
         """The kernels for a call on these inputs, of which only shapes and integer scalars are looked at."""
-        facts = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
-        shapes = {x: self._shape(x, position, facts) for position, x in enumerate(self.inputs)}
+        guards = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
+        shapes = {x: self._shape(x, position, guards) for position, x in enumerate(self.inputs)}
         values: dict[Variable, Extent] = {x: input_value(k) for k, x in enumerate(self.inputs) if is_count(x)}
         with pinned(self.options.floatX):
-            outputs, known = self.graph.for_sizes(shapes, values, facts)
-            program = lower(self.inputs, outputs, self.replaces, known, facts, target or self.device.target)
-        return replace(program, budget=self.options.memory_budget), facts.seen
+            outputs, known = self.graph.for_sizes(shapes, values, guards)
+            program = lower(self.inputs, outputs, self.replaces, known, guards, target or self.device.target)
+        return replace(program, budget=self.options.memory_budget), guards.seen
 
-    def _shape(self, x: Variable, position: int, facts: Specialiser) -> Shape:
+    def _shape(self, x: Variable, position: int, guards: Specialiser) -> Shape:
         shape: list[Extent] = [input_dim(position, axis) for axis in range(x.ndim)]
         for axis in range(x.ndim):
-            if x.broadcastable[axis] and not facts.same(shape[axis], 1):
-                cause = f"{label(x, 'an input')} is {facts.show(shape)}, but its axis {axis} is broadcastable"
+            if x.broadcastable[axis] and not guards.same(shape[axis], 1):
+                cause = (
+                    f"{label(x, 'an input')} is {guards.show(shape)}, but its axis {axis} is broadcastable"
+                )
                 raise ShapeError(report(user_site(), cause, "give that axis length 1"))
-        return facts.settle(x, tuple(shape))
+        return guards.settle(x, tuple(shape))

@@ -11,7 +11,7 @@ import numpy as np
 from ...runtime.extents import Extent, Shape
 from ..encoded import EncodedType
 from ..interpreter import Interpreter
-from ..op import Facts, Op
+from ..op import Op, ShapeGuards
 from ..ops.averaging import MeanOverRanks
 from ..ops.host import HostOp
 from ..ops.host import NeedsHost as NeedsHost
@@ -60,13 +60,13 @@ class Enclosing(Op):
         outputs: Sequence[Variable],
         shapes: Mapping[Variable, Shape],
         values: Mapping[Variable, Extent],
-        facts: Facts,
+        guards: ShapeGuards,
     ) -> Inferred:
         known = known_counts(outputs, values)
         if not all(known.issuperset(node.op.size_inputs(node)) for node in toposort(outputs)):
             raise NeedsHost(self)
         try:
-            return infer_shapes(outputs, shapes, values, facts)
+            return infer_shapes(outputs, shapes, values, guards)
         except NeedsHost:
             raise NeedsHost(self) from None
 

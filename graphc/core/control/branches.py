@@ -16,7 +16,7 @@ import numpy as np
 from ...errors import report
 from ...runtime.extents import Extent, Shape
 from ..encoded import is_encoded
-from ..op import Facts, Op
+from ..op import Extents, Op, ShapeGuards, Shapes
 from ..ops.elemwise import cast
 from ..ops.views import rebroadcast
 from ..shapes import Inferred
@@ -176,30 +176,26 @@ class Cond(Enclosing):
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [x.type for x in self.then]
 
-    def bind(
-        self, shapes: Sequence[Shape], sizes: Sequence[Extent]
-    ) -> tuple[dict[Variable, Shape], dict[Variable, Extent]]:
+    def bind(self, shapes: Shapes, sizes: Extents) -> tuple[dict[Variable, Shape], dict[Variable, Extent]]:
         """The shapes and values that the branches start from."""
         values = zip(self.inputs[len(self.inputs) - self.size_count :], sizes, strict=True)
         return dict(zip(self.inputs, shapes[1:], strict=True)), dict(values)
 
     def infer_branch(
-        self, branch: Sequence[Variable], shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
+        self, branch: Sequence[Variable], shapes: Shapes, sizes: Extents, guards: ShapeGuards
     ) -> Inferred:
-        return self.infer_body(branch, *self.bind(shapes, sizes), facts)
+        return self.infer_body(branch, *self.bind(shapes, sizes), guards)
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         possible = []
         for branch in (self.then, self.otherwise):
             try:
-                known = self.infer_branch(branch, shapes, sizes, facts)
+                known = self.infer_branch(branch, shapes, sizes, guards)
             except SIZE_ERRORS:  # An error only if the branch is taken, and then there is no result.
                 continue
             possible.append([known.shapes[x] for x in branch])
         if not possible or not all(
-            all(map(facts.same, a, b)) for a, b in zip(possible[0], possible[-1], strict=True)
+            all(map(guards.same, a, b)) for a, b in zip(possible[0], possible[-1], strict=True)
         ):
             raise NeedsHost(self)
         return possible[0]

@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-import graphc
-
 from ...errors import report
 from ...runtime.extents import Extent, Shape, less
 from ..encoded import is_encoded
-from ..op import Facts, label, shape_error
+from ..op import Extents, Grads, ShapeGuards, Shapes, label, shape_error
 from ..ops.host import HostOp
 from ..ops.slicing import take_slice
-from ..ops.views import Dim, Grads
+from ..ops.views import Dim
 from ..shapes import Inferred
 from ..sites import user_site
 from ..types import TensorType
@@ -30,9 +28,6 @@ from .indexing import index_by_data
 @dataclass(frozen=True)
 class Ragged(HostOp):
     """Marks a vector whose length may change from step to step. A loop pads its rows with zeros."""
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
 
     def call(self, node: Apply, *values: np.ndarray) -> Sequence[np.ndarray]:
         return values
@@ -109,9 +104,6 @@ class Scan(Enclosing):
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return sorted(self._sources[output])
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return graphc.autodiff.loops.loop_gradient(node, grads, wanted)
-
     def with_bodies(self, node: Apply, change: BodyChange) -> Sequence[Variable]:
         loop = Loop.of(node)
         results = change(self.results, loop.constants)
@@ -132,44 +124,46 @@ class Scan(Enclosing):
         live = self.live(read)
         return [outer for inner, outer in zip(self.inputs, node.inputs, strict=False) if inner in live]
 
-    def infer_step(self, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts) -> Inferred:
+    def infer_step(self, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> Inferred:
         """From the shapes of a node's inputs, and the values of its size inputs."""
         given = dict(zip(self.inputs, shapes, strict=False))
         given.update({x: given[x][1:] for x in self.sequences})
         values = dict(zip(self.inputs[len(self.inputs) - self.size_count :], sizes, strict=False))
-        return self.infer_body(self.results, given, values, facts)
+        return self.infer_body(self.results, given, values, guards)
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         steps, count = sizes[-1], len(self.carry)
-        self._check_lengths(node, shapes, steps, facts)
+        self._check_lengths(node, shapes, steps, guards)
         if any(map(is_encoded, self.carry)):  # An encoding may grow from step to step.
             raise NeedsHost(self)
         try:
-            known = self.infer_step(shapes, sizes, facts).shapes
-            self._check_carry(node, shapes, [known[x] for x in self.following], facts)
+            known = self.infer_step(shapes, sizes, guards).shapes
+            self._check_carry(node, shapes, [known[x] for x in self.following], guards)
         except SIZE_ERRORS:
-            if not facts.same(steps, 0):
+            if not guards.same(steps, 0):
                 raise
             return self._shapes_without_a_step(shapes)
         stacks = [(steps, *known[x]) for x in self.stacked]
         return [*shapes[:count], *stacks, *[()] * (self.stop is not None)]
 
-    def _check_lengths(self, node: Apply, shapes: Sequence[Shape], steps: Extent, facts: Facts) -> None:
-        if facts.holds(less(steps, 0)):
-            raise shape_error(node, f"n_steps is {facts.value(steps)}", "give 0 or more")
+    def _check_lengths(
+        self, node: Apply, shapes: Sequence[Shape], steps: Extent, guards: ShapeGuards
+    ) -> None:
+        if guards.holds(less(steps, 0)):
+            raise shape_error(node, f"n_steps is {guards.value(steps)}", "give 0 or more")
         for x, shape in zip(self.sequences, shapes[len(self.carry) :], strict=False):
-            if not facts.same(shape[0], steps):
-                cause = f"n_steps is {facts.value(steps)}, but {label(x, 'a sequence')} has elements "
-                cause += f"for only {facts.value(shape[0])} steps, of shape {facts.show(shape)}"
+            if not guards.same(shape[0], steps):
+                cause = f"n_steps is {guards.value(steps)}, but {label(x, 'a sequence')} has elements "
+                cause += f"for only {guards.value(shape[0])} steps, of shape {guards.show(shape)}"
                 raise shape_error(node, cause, "lower n_steps, or leave it out")
 
-    def _check_carry(self, node: Apply, old: Sequence[Shape], new: Sequence[Shape], facts: Facts) -> None:
+    def _check_carry(
+        self, node: Apply, old: Sequence[Shape], new: Sequence[Shape], guards: ShapeGuards
+    ) -> None:
         for position, (x, before, after) in enumerate(zip(self.carry, old, new, strict=False)):
-            if not is_encoded(x) and not all(map(facts.same, before, after)):
-                cause = f"{label(x, f'state {position + 1}')} starts as {facts.show(before)}, "
-                cause += f"but a step makes it {facts.show(after)}"
+            if not is_encoded(x) and not all(map(guards.same, before, after)):
+                cause = f"{label(x, f'state {position + 1}')} starts as {guards.show(before)}, "
+                cause += f"but a step makes it {guards.show(after)}"
                 raise shape_error(node, cause, "give its initial value the shape that the step returns")
 
     def _shapes_without_a_step(self, shapes: Sequence[Shape]) -> list[Shape]:
@@ -186,11 +180,11 @@ class Scan(Enclosing):
             self, following=tuple(results[:count]), stacked=tuple(results[count:][: len(self.stacked)])
         )
         try:
-            empty = op.shapes(node, shapes, sizes, Facts())
+            empty = op.shapes(node, shapes, sizes, ShapeGuards())
         except NeedsHost:
             empty = self._shapes_without_a_step(shapes)
         rest = zip(node.outputs[count:], empty[count:], strict=True)
-        return [*values[:count], *(np.zeros(Facts().show(shape), x.dtype) for x, shape in rest)]
+        return [*values[:count], *(np.zeros(ShapeGuards().show(shape), x.dtype) for x, shape in rest)]
 
     def driver(self, node: Apply, compile: Compiler) -> Run:
         step, count, stacks = compile(self.inputs, self.results), len(self.carry), len(self.stacked)
@@ -198,7 +192,7 @@ class Scan(Enclosing):
 
         def run(values: Sequence[np.ndarray]) -> list[np.ndarray]:
             shapes, steps = [value.shape for value in values], int(values[-1])
-            self._check_lengths(node, shapes, steps, Facts())
+            self._check_lengths(node, shapes, steps, ShapeGuards())
             if steps == 0:
                 return self._run_no_steps(node, values)
             carry, rest = list(values[:count]), values[count:-1]
@@ -208,7 +202,7 @@ class Scan(Enclosing):
             for row in reversed(range(steps)) if self.reverse else range(steps):
                 results = step([*carry, *(x[row, ...] for x in sequences), *constants])
                 carry, new = results[:count], results[count : count + stacks]
-                self._check_carry(node, shapes, [value.shape for value in carry], Facts())
+                self._check_carry(node, shapes, [value.shape for value in carry], ShapeGuards())
                 rows = rows or [np.zeros((steps, *value.shape), value.dtype) for value in new]
                 for k in ragged:
                     rows[k], new[k] = _as_wide(rows[k], new[k]), _as_wide(new[k], rows[k])

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ...runtime import job
-from ...runtime.extents import Extent, Shape
 from ...runtime.plan import Bucket
-from ..op import Facts, Op
+from ..op import Op
 from ..sites import user_site
-from ..types import TensorType
 from ..variable import Apply, Variable
-from .views import Grads
 
 
 def joined() -> job.Job | None:
@@ -33,14 +29,6 @@ class MeanOverRanks(Op):
     def name(self) -> str:
         return "mean_over_ranks"
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
-
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         [x], ranks = values, joined()
         if ranks is None:
@@ -51,10 +39,6 @@ class MeanOverRanks(Op):
         activity = Bucket(x.dtype.name, self.turn, (x.shape,)).activity([x.shape])
         ranks.finish(ranks.start(share.reshape(-1), f"{activity} on the interpreter"))
         return [share]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        """Every rank's cost reads this rank's value. So this is the gradient of the sum of those costs."""
-        return [self(grads[0])]
 
 
 def drop_mean_of_one_rank(node: Apply) -> Variable | None:

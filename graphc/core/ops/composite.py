@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op
+from ...runtime.extents import Shape
+from ..op import Extents, Op, ShapeGuards, Shapes
+from ..traits import Trait
 from ..types import TensorType
-from ..variable import Apply, Variable, as_variable
+from ..variable import Apply, Variable
 from .reduction import Reduce, reduce, restore_axes, without
-from .scalar import EXP, ISINF, LOG, SELECT, STRONG_DIV, chain
-from .views import Grads
+from .scalar import EXP, ISINF, LOG, SELECT
 
 
 class Composite(Op):
+    """An operation that the optimiser replaces by others, so that it needs no lowering rule."""
+
     def dissolve(self, node: Apply) -> Variable:
+        """Build the node's result from other primitives."""
         raise NotImplementedError
+
+
+class Marker(Composite):
+    """An operation whose result is its first input."""
+
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return [values[0]]
+
+    def dissolve(self, node: Apply) -> Variable:
+        return node.inputs[0]
 
 
 def _top(x: Variable, axes: tuple[int, ...]) -> Variable:
@@ -30,21 +42,11 @@ def _top(x: Variable, axes: tuple[int, ...]) -> Variable:
 class Softmax(Composite):
     """Along the last axis."""
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
+    TRAITS = Trait.REDUCES
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         weights = np.exp(values[0] - values[0].max(-1, keepdims=True, initial=-np.inf))
         return [weights / weights.sum(-1, keepdims=True, dtype="float64")]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, p = as_variable(grads[0]), node.output
-        return [chain(g - reduce("sum", chain(g, p), [p.ndim - 1], keepdims=True), p)]
 
     def dissolve(self, node: Apply) -> Variable:
         [x], last = node.inputs, (node.output.ndim - 1,)
@@ -58,10 +60,6 @@ class LogSoftmax(Softmax):
         shifted = values[0] - values[0].max(-1, keepdims=True, initial=-np.inf)
         return [shifted - np.log(np.exp(shifted).sum(-1, keepdims=True, dtype="float64"))]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, p = as_variable(grads[0]), Softmax()(node.inputs[0])
-        return [g - chain(reduce("sum", g, [p.ndim - 1], keepdims=True), p)]
-
     def dissolve(self, node: Apply) -> Variable:
         [x], last = node.inputs, (node.output.ndim - 1,)
         shifted = x - _top(x, last)
@@ -71,13 +69,12 @@ class LogSoftmax(Softmax):
 @dataclass(frozen=True)
 class LogSumExp(Composite):
     axes: tuple[int, ...]
+    TRAITS = Trait.REDUCES
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, without(inputs[0].broadcastable, self.axes))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         return [without(shapes[0], self.axes)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -85,16 +82,11 @@ class LogSumExp(Composite):
         shift = np.where(np.isinf(top), 0, top)
         return [np.log(np.exp(values[0] - shift).sum(self.axes, dtype="float64")) + shift.squeeze(self.axes)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        """Not `exp(x - result)`: far from zero, the result has too few digits left."""
-        _, weights, total = self._shifted(node.inputs[0])
-        return [chain(restore_axes(STRONG_DIV(grads[0], total), self.axes), weights)]
-
     def dissolve(self, node: Apply) -> Variable:
-        shift, _, total = self._shifted(node.inputs[0])
+        shift, _, total = self.shifted(node.inputs[0])
         return LOG(total) + shift
 
-    def _shifted(self, x: Variable) -> tuple[Variable, Variable, Variable]:
+    def shifted(self, x: Variable) -> tuple[Variable, Variable, Variable]:
         """Give a shift at which no exponential overflows, those exponentials, and their sum."""
         top = Reduce("top", self.axes)(x)
         shift = SELECT(ISINF(top), 0, top)

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...codegen.ir.splitting import LONGEST_CHAIN
-from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op, label, shape_error
+from ...runtime.extents import Shape
+from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
+from ..traits import Trait
 from ..types import TensorType, upcast
-from ..variable import Apply, Variable, as_variable
+from ..variable import Apply, Variable
 from .elemwise import cast
-from .views import Grads, rebroadcast
 
 Item = TypeVar("Item")
 
@@ -33,6 +33,7 @@ class Contract(Op):
     right: tuple[int, ...]
     result: tuple[int, ...]
     precision: str = "float32"
+    TRAITS = Trait.PRODUCT | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     @property
     def name(self) -> str:
@@ -45,20 +46,18 @@ class Contract(Op):
         spreads = self.by_label(*(x.broadcastable for x in inputs))
         return [TensorType(inputs[0].dtype, [spreads[axis] for axis in self.result])]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         extents = self.by_label(*shapes)
         for axis, (name, extent) in enumerate(zip(self.right, shapes[1], strict=True)):
-            if not facts.same(extent, extents[name]):
+            if not guards.same(extent, extents[name]):
                 left, right = (
                     label(node.inputs[0], "the left operand"),
                     label(node.inputs[1], "the right operand"),
                 )
                 cause = f"{'batch' if name in self.result else 'inner'} sizes differ: "
-                cause += f"{left} is {facts.show(shapes[0])}, {right} is {facts.show(shapes[1])}"
-                fix = f"give axis {axis} of {right} length {facts.value(extents[name])}"
-                if len(shapes[1]) == 2 and facts.value(shapes[1][1 - axis] - extents[name]) == 0:
+                cause += f"{left} is {guards.show(shapes[0])}, {right} is {guards.show(shapes[1])}"
+                fix = f"give axis {axis} of {right} length {guards.value(extents[name])}"
+                if len(shapes[1]) == 2 and guards.value(shapes[1][1 - axis] - extents[name]) == 0:
                     fix += "; if it is transposed, use its .T"
                 raise shape_error(node, cause, fix)
         return [tuple(extents[axis] for axis in self.result)]
@@ -75,13 +74,6 @@ class Contract(Op):
         if all(np.isfinite(x).all() for x in values):
             return [np.einsum(f"{a},{b}->{out}", *values, optimize=True)]
         return [np.einsum(f"{a},{b}->{out}", *values)]  # A BLAS may skip zeros, and lose 0 * inf.
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, [a, b] = as_variable(grads[0]), node.inputs
-        return [
-            rebroadcast(contract(g, self.result, b, self.right, self.left), a.broadcastable),
-            rebroadcast(contract(a, self.left, g, self.result, self.right), b.broadcastable),
-        ]
 
 
 def contract(

@@ -7,17 +7,18 @@ until lowering, where the sizes and the target choose its algorithm.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from ...runtime.extents import Extent, Shape, less
-from ..op import Facts, Op, label, shape_error
+from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
+from ..traits import Trait
 from ..types import TensorType, upcast
 from ..variable import Apply, Variable, as_variable
 from .elemwise import cast
-from .views import Grads, dims, dimshuffle, rebroadcast
+from .views import dimshuffle
 
 Role: TypeAlias = Literal["output", "images", "filters"]
 Border: TypeAlias = Literal["full", "half"] | tuple[tuple[int, int], ...]
@@ -45,6 +46,7 @@ class Convolution(Op):
     flip: bool
     precision: str = "float32"  # As a product's.
     arrays = 2
+    TRAITS = Trait.PRODUCT | Trait.NEVER_FAILS
 
     @property
     def rank(self) -> int:
@@ -92,36 +94,40 @@ class Convolution(Op):
             return (b[0], a[1] * self.groups, *sizes)
         return (b[1], a[1] // self.groups, *sizes)
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         result = self._result_shape(shapes[0], shapes[1], sizes)
         known = {**dict(zip(OPERANDS[self.role], shapes, strict=False)), self.role: result}
-        if fault := self._fault(known["images"], known["filters"], known["output"], facts):
+        if fault := self._fault(known["images"], known["filters"], known["output"], guards):
             given = zip(node.inputs, OPERANDS[self.role], strict=False)
-            operands = [f"{label(x, f'the {role} tensor')} is {facts.show(known[role])}" for x, role in given]
-            asked = [f"the size asked for is {facts.show(sizes)}"] if sizes else []
+            operands = [
+                f"{label(x, f'the {role} tensor')} is {guards.show(known[role])}" for x, role in given
+            ]
+            asked = [f"the size asked for is {guards.show(sizes)}"] if sizes else []
             raise shape_error(node, f"{fault[0]}: {', '.join(operands + asked)}", fault[1])
         return [result]
 
-    def _fault(self, images: Shape, filters: Shape, output: Shape, facts: Facts) -> tuple[str, str] | None:
+    def _fault(
+        self, images: Shape, filters: Shape, output: Shape, guards: ShapeGuards
+    ) -> tuple[str, str] | None:
         """The cause and the fix, if the three shapes do not belong together."""
-        if not all(facts.same(channels % self.groups, 0) for channels in (images[1], filters[0])):
+        if not all(guards.same(channels % self.groups, 0) for channels in (images[1], filters[0])):
             fix = "give a num_groups that divides the numbers of channels and of filters"
             return f"the channels do not split into {self.groups} groups", fix
-        if not facts.same(images[1], filters[1] * self.groups):
-            fix = f"give axis 1 of the filters length {facts.value(images[1]) // self.groups}"
+        if not guards.same(images[1], filters[1] * self.groups):
+            fix = f"give axis 1 of the filters length {guards.value(images[1]) // self.groups}"
             return "the numbers of channels differ", fix
         if any(
-            facts.holds(less(n, least)) for shape, least in ((images, 0), (filters, 1)) for n in shape[2:]
+            guards.holds(less(n, least)) for shape, least in ((images, 0), (filters, 1)) for n in shape[2:]
         ):
             return "a length is too small", "give filters of length 1 or more, and no negative length"
         expected = (images[0], filters[0], *self.positions(images[2:], filters[2:]))
-        if any(facts.holds(less(count, 1)) for count in expected[2:]):
-            cause = f"a filter spans {facts.show(self.spans(filters[2:]))}, more than an image and its border"
+        if any(guards.holds(less(count, 1)) for count in expected[2:]):
+            cause = (
+                f"a filter spans {guards.show(self.spans(filters[2:]))}, more than an image and its border"
+            )
             return cause, "use smaller filters, or a wider border_mode"
-        if not all(map(facts.same, output, expected)):
-            cause = f"this convolution has an output of {facts.show(expected)}"
+        if not all(map(guards.same, output, expected)):
+            cause = f"this convolution has an output of {guards.show(expected)}"
             return cause, "make the size, subsample and border_mode those of the forward convolution"
         return None
 
@@ -136,7 +142,7 @@ class Convolution(Op):
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         a, b, *sizes = values
-        shape = Facts().show(self._result_shape(a.shape, b.shape, [int(size) for size in sizes]))
+        shape = ShapeGuards().show(self._result_shape(a.shape, b.shape, [int(size) for size in sizes]))
         wide = np.dtype("float64") if a.dtype.kind == "f" else a.dtype
         given = dict(zip(OPERANDS[self.role], (a.astype(wide), b.astype(wide)), strict=True))
         given[self.role] = np.zeros(shape, wide)
@@ -160,17 +166,6 @@ class Convolution(Op):
             slice(before, before + n) for (before, _), n in zip(self.margins(offsets), shape[2:], strict=True)
         )
         return [padded[(slice(None), slice(None), *inside)]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        """The three roles are the partial derivatives of one sum, which is linear in each tensor."""
-        known = dict(zip(OPERANDS[self.role], node.inputs, strict=False))
-        known[self.role] = as_variable(grads[0])
-        terms = []
-        for role in OPERANDS[self.role]:
-            sizes = [] if role == "output" else dims(known[role])[2:]
-            term = replace(self, role=role)(*(known[other] for other in OPERANDS[role]), *sizes)
-            terms.append(rebroadcast(term, known[role].broadcastable))
-        return terms
 
 
 def channels_last(x: Variable) -> Variable:

@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
 from ...errors import report
 from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op, fix_for_mismatch, label, shape_error
+from ..op import Extents, Grads, Op, ShapeGuards, Shapes, fix_for_mismatch, label, shape_error
 from ..sites import user_site
+from ..traits import Trait
 from ..types import FLOATS, INTEGERS, TensorType, dtype_name
 from ..variable import Apply, Constant, Variable, as_array, as_variable, holds_variables
-from .reduction import sum_like
-from .views import Grads, with_rank
+from .views import with_rank
 
 # From the operands' dtypes: those that they are cast to, and last the result's.
 Signature = Callable[..., Sequence[str]]
@@ -35,6 +33,7 @@ class Elemwise(Op):
     terms: Callable[..., Grads] | None = field(default=None, repr=False)
     # For a row that exists only for its derivative: the other rows that compute it. No back end meets it.
     expansion: Callable[..., Variable] | None = field(default=None, repr=False)
+    TRAITS = Trait.COMPUTES | Trait.NEVER_FAILS | Trait.FOLDABLE  # But see `divides_integers`.
 
     @property
     def name(self) -> str:
@@ -78,38 +77,36 @@ class Elemwise(Op):
         pattern = map(all, zip(*(x.broadcastable for x in inputs), strict=True))
         return [TensorType(self.signature(*(x.dtype for x in inputs))[-1], pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         result: list[Extent] = []
         for axis in range(node.output.ndim):
             fixed = [k for k, x in enumerate(node.inputs) if not x.broadcastable[axis]]
             extents = [shapes[k][axis] for k in fixed]
             for k, extent in zip(fixed, extents, strict=True):
-                if not facts.same(extent, extents[0]):
+                if not guards.same(extent, extents[0]):
                     first, other = (
-                        f"{label(node.inputs[at], f'operand {at + 1}')} is {facts.show(shapes[at])}"
+                        f"{label(node.inputs[at], f'operand {at + 1}')} is {guards.show(shapes[at])}"
                         for at in (fixed[0], k)
                     )
-                    fix = fix_for_mismatch(axis, extent, extents[0], facts)
+                    fix = fix_for_mismatch(axis, extent, extents[0], guards)
                     raise shape_error(node, f"shapes differ: {first}, {other}", fix)
             result.append(extents[0] if extents else 1)
         return [tuple(result)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         result = np.asarray(self.reference(*values))
-        if self.divides_integers(node) and result.size and not values[1].all():
+        if divides_integers(node) and result.size and not values[1].all():
             raise division_error(node)
         return [result]
 
-    def divides_integers(self, node: Apply) -> bool:
-        return self.name in ("floordiv", "mod") and node.output.dtype not in FLOATS
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        terms = self.terms(grads[0], node.output, *node.inputs) if self.terms else [None] * self.arity
-        return [
-            None if term is None else sum_like(term, x) for term, x in zip(terms, node.inputs, strict=True)
-        ]
+def divides_integers(node: Apply) -> bool:
+    """Say whether the node fails at a divisor of zero, the one way for a scalar operation to fail."""
+    return (
+        isinstance(node.op, Elemwise)
+        and node.op.name in ("floordiv", "mod")
+        and node.output.dtype not in FLOATS
+    )
 
 
 def division_error(node: Apply) -> ZeroDivisionError:
@@ -122,14 +119,10 @@ class Cast(Op):
     """Floats saturate at the ends of an integer range and NaN becomes 0, the same on every device."""
 
     dtype: str
+    TRAITS = Trait.CONVERTS | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(self.dtype, inputs[0].broadcastable)]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         [x] = values
@@ -141,14 +134,13 @@ class Cast(Op):
         result[low], result[high] = limits.min, limits.max
         return [result]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return grads  # As in Theano, a gradient keeps the precision that it was computed in.
-
 
 def as_index(x: Variable) -> Variable:
     """As int64. A huge uint64 stays huge, where a cast would make it negative and so count from the end."""
     if x.dtype == "uint64":
-        x = graphc.core.ops.scalar.MINIMUM(x, np.uint64(2**63 - 1))
+        from .scalar import MINIMUM  # That table is built on this module.
+
+        x = MINIMUM(x, np.uint64(2**63 - 1))
     return cast(x, "int64")
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,28 +10,28 @@ import numpy as np
 
 from ...codegen.ir.splitting import LONGEST_CHAIN
 from ...errors import report
-from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op, require_fit
+from ...runtime.extents import Shape
+from ..op import Extents, Op, ShapeGuards, Shapes, require_fit
+from ..traits import Trait
 from ..types import TensorType
-from ..variable import Apply, Variable, as_variable
+from ..variable import Apply, Variable
 from .elemwise import cast
-from .reduction import reduce, sum_like
-from .scalar import EQ, SELECT
+from .reduction import reduce
 from .slicing import index_error
-from .views import Grads, Reshape, dims, filled_like, iota, rebroadcast, with_rank
+from .views import rebroadcast
 
 
-def index_shape(node: Apply, shapes: Sequence[Shape], facts: Facts) -> Shape:
+def index_shape(node: Apply, shapes: Sequence[Shape], guards: ShapeGuards) -> Shape:
     """The shape that index arrays of one rank broadcast to. As in NumPy, any length of 1 does."""
     result = []
     for extents in zip(*shapes, strict=True):
         joint = extents[0]
         for extent in extents[1:]:
-            if extent == 1 or facts.same(joint, extent) or facts.same(extent, 1):
+            if extent == 1 or guards.same(joint, extent) or guards.same(extent, 1):
                 continue
-            if not facts.same(joint, 1):
+            if not guards.same(joint, 1):
                 cause = (
-                    f"index arrays of shapes {' and '.join(str(facts.show(s)) for s in shapes)} do not match"
+                    f"index arrays of shapes {' and '.join(str(guards.show(s)) for s in shapes)} do not match"
                 )
                 raise IndexError(report(node.site, cause, "give them one shape"))
             joint = extent
@@ -40,8 +39,10 @@ def index_shape(node: Apply, shapes: Sequence[Shape], facts: Facts) -> Shape:
     return tuple(result)
 
 
-def _block_shape(node: Apply, axis: int, shape: Shape, indices: Sequence[Shape], facts: Facts) -> Shape:
-    return shape[:axis] + index_shape(node, indices, facts) + shape[axis + len(indices) :]
+def _block_shape(
+    node: Apply, axis: int, shape: Shape, indices: Sequence[Shape], guards: ShapeGuards
+) -> Shape:
+    return shape[:axis] + index_shape(node, indices, guards) + shape[axis + len(indices) :]
 
 
 def _checked_key(node: Apply, axis: int, x: np.ndarray, indices: Sequence[np.ndarray]) -> tuple[Any, ...]:
@@ -57,6 +58,7 @@ class Gather(Op):
     """`x[:, ..., i, j, ...]`: integer tensors of one rank index neighbouring axes, the first being `axis`."""
 
     axis: int
+    TRAITS = Trait.LOOKUP | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         x, *indices = inputs
@@ -67,17 +69,11 @@ class Gather(Op):
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return [0]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [_block_shape(node, self.axis, shapes[0], shapes[1:], facts)]
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        return [_block_shape(node, self.axis, shapes[0], shapes[1:], guards)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0][_checked_key(node, self.axis, values[0], values[1:])]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, [x, *indices] = as_variable(grads[0]), node.inputs
-        return [Scatter(self.axis, accumulate=True)(filled_like(x, 0, g.dtype), g, *indices)]
 
 
 @dataclass(frozen=True)
@@ -89,26 +85,22 @@ class Scatter(Op):
 
     axis: int
     accumulate: bool
+    TRAITS = Trait.ASSEMBLES | Trait.FOLDABLE
 
     @property
     def name(self) -> str:
         return "inc_subtensor" if self.accumulate else "set_subtensor"
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return [0, 1]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         require_fit(
             node,
             node.inputs[1],
             shapes[1],
-            _block_shape(node, self.axis, shapes[0], shapes[2:], facts),
-            facts,
+            _block_shape(node, self.axis, shapes[0], shapes[2:], guards),
+            guards,
         )
         return [shapes[0]]
 
@@ -123,31 +115,18 @@ class Scatter(Op):
         (np.add.at if self.accumulate else np.put)(flat, places.flatten(), new.astype(flat.dtype, copy=False))
         return [flat.reshape(result.shape)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, [x, value, *indices] = as_variable(grads[0]), node.inputs
-        read = Gather(self.axis)
-        block = read(g, *indices)
-        if self.accumulate:
-            return [g, sum_like(block, value)]
-        # Only the write that lasts has an effect. Number the writes, to see which one that is.
-        numbers = Reshape(block.broadcastable)(iota(math.prod(dims(block))), *dims(block))
-        lasted = EQ(read(self(filled_like(x, 0, "int64"), numbers, *indices), *indices), numbers)
-        rest = self(g, with_rank(np.zeros((), g.dtype), value.ndim), *indices)
-        return [rest, sum_like(SELECT(lasted, block, 0), value)]
-
 
 @dataclass(frozen=True)
 class Nonzero(Op):
     """The places of the true elements of a boolean vector, given their count as the size input."""
 
     arrays = 1
+    TRAITS = Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", (False,))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         return [(sizes[0],)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:

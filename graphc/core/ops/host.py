@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...errors import NullTypeGradError, ShapeError, report
-from ...runtime.extents import Extent, Shape
+from ...runtime.extents import Shape
 from ..encoded import EncodedType, decoded
-from ..op import Facts, Op
+from ..op import Extents, Grads, Op, ShapeGuards, Shapes
 from ..sites import on_behalf_of
 from ..variable import Apply, Variable
 
@@ -38,15 +38,11 @@ class HostOp(Op):
         """One result for each output, of its dtype and rank. The values are read-only."""
         raise NotImplementedError
 
-    def derivative(
-        self, node: Apply, grads: Sequence[Variable | None], wanted: Sequence[bool]
-    ) -> Sequence[Variable | None]:
+    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         fix = "pass this value in consider_constant, or wrap it in zero_grad"
         raise NullTypeGradError(report(node.site, f"{self.name} has no gradient for this result", fix))
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         raise NeedsHost(self)
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:

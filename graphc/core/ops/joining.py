@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from ...errors import report
-from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op, label, shape_error
+from ...runtime.extents import Shape
+from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
 from ..sites import user_site
+from ..traits import Trait
 from ..types import TensorType, upcast
-from ..variable import Apply, Variable, as_variable
+from ..variable import Apply, Variable
 from .elemwise import cast
 from .reduction import restore_axes, without
-from .slicing import take_slice
-from .views import Dim, Grads, as_size, rebroadcast
+from .views import rebroadcast
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,19 @@ class Concatenate(Op):
     """Of tensors of one dtype and rank."""
 
     axis: int
+    TRAITS = Trait.ASSEMBLES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         pattern = list(map(any, zip(*(x.broadcastable for x in inputs), strict=True)))
         pattern[self.axis] &= len(inputs) == 1
         return [TensorType(inputs[0].dtype, pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         for k, shape in enumerate(shapes):
-            if not all(map(facts.same, without(shape, [self.axis]), without(shapes[0], [self.axis]))):
+            if not all(map(guards.same, without(shape, [self.axis]), without(shapes[0], [self.axis]))):
                 parts = (
-                    f"{label(node.inputs[at], f'part {at + 1}')} is {facts.show(shapes[at])}" for at in (0, k)
+                    f"{label(node.inputs[at], f'part {at + 1}')} is {guards.show(shapes[at])}"
+                    for at in (0, k)
                 )
                 raise shape_error(node, " and ".join(parts), f"make them agree on every axis but {self.axis}")
         result = [
@@ -48,15 +48,6 @@ class Concatenate(Op):
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [np.concatenate(values, self.axis)]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, start, parts = as_variable(grads[0]), as_size(0), []
-        for x in node.inputs:
-            stop = start + Dim(self.axis)(x)
-            part = take_slice(g, [slice(None)] * self.axis + [slice(start, stop)])
-            parts.append(rebroadcast(part, x.broadcastable))
-            start = stop
-        return parts
 
 
 def concatenate(parts: Sequence[Variable], axis: int) -> Variable:

@@ -8,82 +8,45 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...errors import NullTypeGradError, ShapeError, report
-from ...runtime.extents import Extent, Shape, equal
-from ..op import Facts, Op, label
-from ..types import TensorType
-from ..variable import Apply, Variable, as_variable
-from .composite import Composite
-from .scalar import MAXIMUM, MINIMUM, like
-from .views import Grads
+from ...errors import ShapeError, report
+from ...runtime.extents import Shape, equal
+from ..op import Extents, Op, ShapeGuards, Shapes, label
+from ..traits import Trait
+from ..variable import Apply
+from .composite import Marker
 
 
 @dataclass(frozen=True)
-class Identity(Composite):
+class Identity(Marker):
     """`rule` says what becomes of the gradient. `bounds` are for "clip"."""
 
     rule: Literal["pass", "zero", "disconnected", "undefined", "clip"] = "pass"
     bounds: tuple[float, ...] = ()
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
+    TRAITS = Trait.MARKER
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return () if self.rule == "disconnected" else [0]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
-
-    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        return [values[0]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g = as_variable(grads[0])
-        if self.rule == "undefined":
-            fix = "pass this value in consider_constant, or wrap it in zero_grad"
-            raise NullTypeGradError(report(node.site, "the gradient through this line is undefined", fix))
-        if self.rule == "clip":
-            return [MINIMUM(MAXIMUM(g, like(g, self.bounds[0])), like(g, self.bounds[1]))]
-        return [g if self.rule == "pass" else None]
-
-    def dissolve(self, node: Apply) -> Variable:
-        return node.inputs[0]
 
 
 _ERRORS = {"shape": ShapeError, "value": ValueError, "assertion": AssertionError, "index": IndexError}
 
 
 @dataclass(frozen=True)
-class Require(Composite):
+class Require(Marker):
     """The first input, but a call fails if one of the sizes is 0."""
 
     kind: Literal["shape", "value", "assertion"]
     cause: str
     fix: str
     arrays = 1
+    TRAITS = Trait.MARKER
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        if any(facts.holds(equal(size, 0)) for size in sizes):
-            found = f": {label(node.inputs[0], 'the tensor')} is {facts.show(shapes[0])}"
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        if any(guards.holds(equal(size, 0)) for size in sizes):
+            found = f": {label(node.inputs[0], 'the tensor')} is {guards.show(shapes[0])}"
             cause = self.cause + (found if self.kind == "shape" else "")
             raise _ERRORS[self.kind](report(node.site, cause, self.fix))
         return [shapes[0]]
-
-    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        return [values[0]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [self(grads[0], *node.inputs[1:])]  # A gradient alone may need no forward value.
-
-    def dissolve(self, node: Apply) -> Variable:
-        return node.inputs[0]
 
 
 @dataclass(frozen=True)
@@ -98,17 +61,10 @@ class Ensure(Op):
     kind: Literal["value", "assertion", "index"]
     cause: str
     fix: str
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
+    TRAITS = Trait.MARKER
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return [0]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
 
     def error(self, node: Apply, *shown: np.generic) -> Exception:
         texts = (text.format(*map(str, shown)) if shown else text for text in (self.cause, self.fix))
@@ -119,6 +75,3 @@ class Ensure(Op):
         if not ok.all():
             raise self.error(node, *(np.broadcast_to(value, ok.shape).flat[ok.argmin()] for value in shown))
         return [x]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [self(grads[0], *node.inputs[1:])]  # A gradient alone may need no forward value.

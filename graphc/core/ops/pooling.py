@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...runtime.extents import Extent, Shape, larger, less, smaller
-from ..op import Facts, label, shape_error
+from ...runtime.extents import Shape, larger, less, smaller
+from ..op import Extents, ShapeGuards, Shapes, label, shape_error
+from ..traits import Trait
 from ..types import TensorType
-from ..variable import Apply, Variable, as_variable
+from ..variable import Apply, Variable
 from .composite import Composite
 from .convolution import channels_first, channels_last
 from .elemwise import cast
 from .reduction import reduce, restore_axes
 from .scalar import EQ, MAXIMUM, MINIMUM, SELECT
 from .slicing import take_slice
-from .views import Grads, broadcast, dims, dimshuffle, iota
+from .views import broadcast, dims, dimshuffle, iota
 from .windows import Placing, Sliding, least_value, overlap_add, pad, windows
 
 Mode: TypeAlias = Literal["max", "sum", "average_inc_pad", "average_exc_pad"]
@@ -46,6 +47,7 @@ class Pool(Composite):
     mode: Mode
     rank: int
     ignore_border: bool
+    TRAITS = Trait.REDUCES
 
     @property
     def name(self) -> str:
@@ -68,17 +70,16 @@ class Pool(Composite):
         dtype = inputs[0 if self.role == "output" else 2].dtype
         return [TensorType(dtype, [*inputs[0].broadcastable[: -self.rank], *[False] * self.rank])]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         axes = self._axes(shapes[0], sizes)
         for _, window, stride, margin in axes:
             widest = window - 1 if self.ignore_border else 0
             if any(
-                facts.holds(less(*pair)) for pair in ((window, 1), (stride, 1), (margin, 0), (widest, margin))
+                guards.holds(less(*pair))
+                for pair in ((window, 1), (stride, 1), (margin, 0), (widest, margin))
             ):
-                _, lengths, strides, margins = map(facts.show, zip(*axes, strict=True))
-                cause = f"cannot pool {label(node.inputs[0], 'a tensor')} of {facts.show(shapes[0])} "
+                _, lengths, strides, margins = map(guards.show, zip(*axes, strict=True))
+                cause = f"cannot pool {label(node.inputs[0], 'a tensor')} of {guards.show(shapes[0])} "
                 cause += f"with ws={lengths}, stride={strides} and pad={margins}"
                 fix = "make ws and stride positive, and pad less than ws; padding needs ignore_border=True"
                 raise shape_error(node, cause, fix)
@@ -118,13 +119,6 @@ class Pool(Composite):
                 total = terms.sum(pooled, keepdims=True)
                 result[here] = total / max(divisor, 1) if is_average else total
         return [result]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        g, sizes = as_variable(grads[0]), self.size_inputs(node)
-        if self.role == "output":
-            return [replace(self, role="spread")(node.inputs[0], node.output, g, *sizes)]
-        adjoint = replace(self, role="collect" if self.role == "spread" else "spread")
-        return [None, None, adjoint(*node.inputs[:2], g, *sizes)]
 
     def dissolve(self, node: Apply) -> Variable:
         tensors = node.inputs[: -3 * self.rank]

@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 
 from ...codegen.maths.philox import KEY_STEP, MULTIPLIER, ROUNDS
-from ...errors import NullTypeGradError, report
-from ...runtime.extents import Extent, Shape, less, product
-from ..op import Facts, Op, shape_error
+from ...runtime.extents import Shape, less, product
+from ..op import Extents, Op, ShapeGuards, Shapes, shape_error
 from ..types import TensorType
 from ..variable import Apply, Variable
-from .composite import Composite
-from .views import Grads
+from .composite import Marker
 
 WORD = 2**32
 
@@ -50,13 +48,11 @@ class RandomBits(Op):
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("uint32", self.pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        if any(facts.holds(less(size, 0)) for size in sizes):
-            raise shape_error(node, f"the size {facts.show(sizes)} is negative", "give lengths of 0 or more")
-        if facts.holds(less(WORD, product(sizes))):
-            cause = f"{facts.show(sizes)} is more than 2**32 draws"
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        if any(guards.holds(less(size, 0)) for size in sizes):
+            raise shape_error(node, f"the size {guards.show(sizes)} is negative", "give lengths of 0 or more")
+        if guards.holds(less(WORD, product(sizes))):
+            cause = f"{guards.show(sizes)} is more than 2**32 draws"
             raise shape_error(node, cause, "share them among several random variables")
         return [tuple(1 if spreads else size for spreads, size in zip(self.pattern, sizes, strict=True))]
 
@@ -67,31 +63,8 @@ class RandomBits(Op):
 
 
 @dataclass(frozen=True)
-class Sample(Composite):
+class Sample(Marker):
     """The first input, which was drawn from a distribution whose parameters are the others."""
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return range(1, len(node.inputs))
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
-
-    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        return [values[0]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        raise gradient_error(node)
-
-    def dissolve(self, node: Apply) -> Variable:
-        return node.inputs[0]
-
-
-def gradient_error(node: Apply) -> NullTypeGradError:
-    cause = "a random draw has no gradient with respect to its distribution's parameters"
-    fix = "pass the draw in consider_constant, or scale a standard one, as in avg + std * rng.normal(size)"
-    return NullTypeGradError(report(node.site, cause, fix))

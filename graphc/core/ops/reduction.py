@@ -8,13 +8,12 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-import graphc
-
-from ...runtime.extents import Extent, Shape, less
-from ..op import Facts, Op, label, shape_error
+from ...runtime.extents import Shape, less
+from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
+from ..traits import Trait
 from ..types import TensorType
-from ..variable import Apply, Variable, as_variable
-from .views import Grads, broadcast, dims, dimshuffle, rebroadcast
+from ..variable import Apply, Variable
+from .views import dimshuffle, rebroadcast
 
 Item = TypeVar("Item")
 Kind = Literal["sum", "prod", "max", "min", "top", "all"]
@@ -24,13 +23,11 @@ def without(items: Sequence[Item], axes: Sequence[int]) -> tuple[Item, ...]:
     return tuple(item for axis, item in enumerate(items) if axis not in axes)
 
 
-def _require_elements(node: Apply, shape: Shape, axes: Sequence[int], facts: Facts) -> None:
+def _require_elements(node: Apply, shape: Shape, axes: Sequence[int], guards: ShapeGuards) -> None:
     for axis in axes:
-        if not facts.holds(less(0, shape[axis])):
-            cause = (
-                f"{label(node.inputs[0], 'the tensor')} is {facts.show(shape)}, so axis {axis} has no extreme"
-            )
-            raise shape_error(node, cause, "give it at least one element")
+        if not guards.holds(less(0, shape[axis])):
+            found = f"{label(node.inputs[0], 'the tensor')} is {guards.show(shape)}"
+            raise shape_error(node, f"{found}, so axis {axis} has no extreme", "give it at least one element")
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,7 @@ class Reduce(Op):
 
     kind: Kind
     axes: tuple[int, ...]
+    TRAITS = Trait.REDUCES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     @property
     def name(self) -> str:
@@ -50,11 +48,9 @@ class Reduce(Op):
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, without(inputs[0].broadcastable, self.axes))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         if self.kind in ("max", "min"):
-            _require_elements(node, shapes[0], self.axes, facts)
+            _require_elements(node, shapes[0], self.axes, guards)
         return [without(shapes[0], self.axes)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -63,15 +59,6 @@ class Reduce(Op):
             return [x.max(self.axes, initial=-np.inf) if x.dtype.kind == "f" else x.any(self.axes)]
         return [getattr(np, self.kind)(x.astype("float64") if x.dtype.kind == "f" else x, self.axes)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        scalar, [x] = graphc.core.ops.scalar, node.inputs
-        g = restore_axes(grads[0], self.axes)
-        if self.kind == "sum":
-            return [broadcast(g, dims(x))]
-        if self.kind != "prod":  # Every tied extreme gets the whole gradient.
-            return [scalar.SELECT(scalar.EQ(x, restore_axes(node.output, self.axes)), g, 0)]
-        return [scalar.chain(g, graphc.core.ops.products.product_of_others(x, self.axes))]
-
 
 @dataclass(frozen=True)
 class Cumulative(Op):
@@ -79,24 +66,11 @@ class Cumulative(Op):
 
     kind: Literal["sum", "prod"]
     axis: int
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
+    TRAITS = Trait.REDUCES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         [x] = values
         return [getattr(np, "cum" + self.kind)(x, self.axis, "float64" if x.dtype.kind == "f" else x.dtype)]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        products, g = graphc.core.ops.products, as_variable(grads[0])
-        if self.kind == "sum":
-            return [products.from_the_end("sum", g, self.axis)]
-        return [products.running_product_gradient(node.inputs[0], node.output, g, self.axis)]
 
 
 @dataclass(frozen=True)
@@ -105,6 +79,7 @@ class ArgExtreme(Op):
 
     kind: Literal["max", "min"]
     axis: int
+    TRAITS = Trait.REDUCES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     @property
     def name(self) -> str:
@@ -113,10 +88,8 @@ class ArgExtreme(Op):
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", without(inputs[0].broadcastable, [self.axis]))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        _require_elements(node, shapes[0], [self.axis], facts)
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        _require_elements(node, shapes[0], [self.axis], guards)
         return [without(shapes[0], [self.axis])]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -128,14 +101,10 @@ class ArgSort(Op):
     """The places that sort an axis: stably, with NaN last."""
 
     axis: int
+    TRAITS = Trait.REDUCES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", inputs[0].broadcastable)]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [np.argsort(values[0], self.axis, kind="stable")]

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from ...errors import report
+from ..op import Grads
 from ..sites import user_site
 from ..types import FLOATS, dtype_name, float_for, upcast
 from ..variable import Apply, Constant, Variable
 from .elemwise import Cast, Elemwise, Signature
-from .views import DimShuffle, Grads, Rebroadcast
+from .views import DimShuffle, Rebroadcast
 
 BY_NAME: dict[str, Elemwise] = {}
 
@@ -139,7 +140,8 @@ def _angle_terms(g: Variable, out: Variable, y: Variable, x: Variable) -> Grads:
     unit = MAXIMUM(ABS(x), ABS(y))  # So that the squares neither overflow nor vanish.
     across, up = x / unit, y / unit
     square = (across * across + up * up) * unit
-    return [chain(g, across / square), -chain(g, up / square)]
+    slopes = [SELECT(ISINF(unit), 0, side / square) for side in (across, up)]
+    return [chain(g, slopes[0]), -chain(g, slopes[1])]
 
 
 def _arcsinh_slope(out: Variable, x: Variable) -> Variable:

@@ -10,11 +10,11 @@ import numpy as np
 
 from ...errors import report
 from ...runtime.extents import Extent, Shape, larger, less, select, smaller
-from ..op import Facts, Op, label, require_fit, shape_error
+from ..op import Extents, Op, ShapeGuards, Shapes, label, require_fit, shape_error
+from ..traits import Trait
 from ..types import TensorType
 from ..variable import Apply, Constant, Variable
-from .reduction import sum_like
-from .views import Grads, as_size, filled_like, with_rank
+from .views import as_size
 
 # For each axis: None for an integer, else which of a slice's start, stop and step are given.
 # The numbers themselves are the node's size inputs, in the same order.
@@ -52,20 +52,22 @@ def _span(start: Extent | None, stop: Extent | None, step: Extent, extent: Exten
     return Span(first, step, length if start is None and stop is None else larger(length, 0))
 
 
-def spans(node: Apply, layout: Layout, shape: Shape, sizes: Sequence[Extent], facts: Facts) -> list[Span]:
+def spans(
+    node: Apply, layout: Layout, shape: Shape, sizes: Sequence[Extent], guards: ShapeGuards
+) -> list[Span]:
     numbers, result = iter(sizes), []
     for axis, (given, extent) in enumerate(zip(layout, shape, strict=True)):
         if given is None:
             index = next(numbers)
-            if not facts.holds(less(index, extent)) or facts.holds(less(index, -extent)):
-                raise index_error(node, axis, *facts.show((index, extent)))
+            if not guards.holds(less(index, extent)) or guards.holds(less(index, -extent)):
+                raise index_error(node, axis, *guards.show((index, extent)))
             result.append(Span(_from_start(index, extent), 1, None))
             continue
         start, stop, step = (next(numbers) if present else None for present in given)
         step = 1 if step is None else step
-        if facts.same(step, 0):
+        if guards.same(step, 0):
             raise shape_error(node, f"the step on axis {axis} is 0", "give a positive or a negative step")
-        result.append(_span(start, stop, step, extent, facts.holds(less(0, step))))
+        result.append(_span(start, stop, step, extent, guards.holds(less(0, step))))
     return result
 
 
@@ -86,6 +88,7 @@ def key_of(layout: Layout, sizes: Sequence[Any]) -> tuple[Any, ...]:
 class Slice(Op):
     layout: Layout
     arrays = 1
+    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         def takes_all(part: slice) -> bool:
@@ -100,18 +103,11 @@ class Slice(Op):
             TensorType(inputs[0].dtype, [one and takes_all(p) for one, p in parts if isinstance(p, slice)])
         ]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [_block_shape(spans(node, self.layout, shapes[0], sizes, facts))]
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        return [_block_shape(spans(node, self.layout, shapes[0], sizes, guards))]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0][key_of(self.layout, [int(size) for size in values[1:]])]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        [g], [x, *sizes] = grads, node.inputs
-        assert g is not None
-        return [SetSlice(self.layout, accumulate=True)(filled_like(x, 0, g.dtype), g, *sizes)]
 
 
 @dataclass(frozen=True)
@@ -121,31 +117,21 @@ class SetSlice(Op):
     layout: Layout
     accumulate: bool
     arrays = 2
+    TRAITS = Trait.ASSEMBLES | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     @property
     def name(self) -> str:
         return "inc_subtensor" if self.accumulate else "set_subtensor"
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [inputs[0].type]
-
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        block = _block_shape(spans(node, self.layout, shapes[0], sizes, facts))
-        require_fit(node, node.inputs[1], shapes[1], block, facts)
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        block = _block_shape(spans(node, self.layout, shapes[0], sizes, guards))
+        require_fit(node, node.inputs[1], shapes[1], block, guards)
         return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         result, key = np.array(values[0]), key_of(self.layout, [int(size) for size in values[2:]])
         result[key] = result[key] + values[1] if self.accumulate else values[1]
         return [result]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        [g], [_, value, *sizes] = grads, node.inputs
-        assert g is not None
-        rest = g if self.accumulate else self(g, with_rank(np.zeros((), g.dtype), value.ndim), *sizes)
-        return [rest, sum_like(Slice(self.layout)(g, *sizes), value)]
 
 
 def take_slice(x: Variable, key: Sequence[Any]) -> Variable:

@@ -12,13 +12,13 @@ import numpy as np
 from ...codegen.ir.expressions import Call, Const, Expr, in_order
 from ...codegen.maths import definition
 from ...errors import NullTypeGradError, ShapeError, report
+from ..op import Grads
 from ..types import TensorType
 from ..variable import Apply, Variable, as_variable
 from .elemwise import Elemwise
 from .host import HostOp
 from .reduction import sum_like
 from .scalar import ARCTAN2, BY_NAME, EQ, EXP, LOG, SELECT, chain, like, smooth
-from .views import Grads
 
 _STEPS: dict[str, Callable[..., Any]] = {
     "fma": lambda a, b, c: a * b + c,

@@ -8,16 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-import graphc
-
 from ...errors import report
-from ...runtime.extents import Extent, Shape, exact_quotient, less, product
-from ..op import Facts, Op, label, require_fit, shape_error
+from ...runtime.extents import Shape, exact_quotient, less, product
+from ..op import Extents, Op, ShapeGuards, Shapes, label, require_fit, shape_error
 from ..sites import user_site
+from ..traits import Trait
 from ..types import FLOATS, TensorType
 from ..variable import Apply, Constant, Variable, as_variable
-
-Grads = Sequence[Variable | None]
 
 
 @dataclass(frozen=True)
@@ -25,6 +22,7 @@ class Dim(Op):
     """The length of one axis."""
 
     axis: int
+    TRAITS = Trait.SIZE | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", ())]
@@ -32,9 +30,7 @@ class Dim(Op):
     def connected(self, node: Apply, output: int) -> Sequence[int]:
         return ()
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         return [()]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -46,14 +42,13 @@ class Iota(Op):
     """0, 1, ..., n - 1, as int64. Empty if n is negative."""
 
     arrays = 0
+    TRAITS = Trait.SIZE | Trait.NEVER_FAILS  # Index arithmetic costs less than a stored array.
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType("int64", (False,))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        return [(0 if facts.holds(less(sizes[0], 0)) else sizes[0],)]
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        return [(0 if guards.holds(less(sizes[0], 0)) else sizes[0],)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [np.arange(int(values[0]))]
@@ -64,6 +59,7 @@ class DimShuffle(Op):
     """Reorders axes, adds one for each "x", and drops broadcastable ones that `order` leaves out."""
 
     order: tuple[int | Literal["x"], ...]
+    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     @property
     def kept(self) -> list[int]:
@@ -73,9 +69,7 @@ class DimShuffle(Op):
         [x] = inputs
         return [TensorType(x.dtype, [axis == "x" or x.broadcastable[axis] for axis in self.order])]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         return [tuple(1 if axis == "x" else shapes[0][axis] for axis in self.order)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -84,26 +78,21 @@ class DimShuffle(Op):
         shape = [1 if axis == "x" else x.shape[axis] for axis in self.order]
         return [x.transpose(self.kept + dropped).reshape(shape)]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        back = [self.order.index(axis) if axis in self.order else "x" for axis in range(node.inputs[0].ndim)]
-        return [dimshuffle(grads[0], back)]
-
 
 @dataclass(frozen=True)
 class Rebroadcast(Op):
     """Declares which axes broadcast."""
 
     pattern: tuple[bool, ...]
+    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, self.pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         for axis, extent in enumerate(shapes[0]):
-            if self.pattern[axis] and not facts.same(extent, 1):
-                cause = f"{label(node.inputs[0], 'the tensor')} is {facts.show(shapes[0])}, "
+            if self.pattern[axis] and not guards.same(extent, 1):
+                cause = f"{label(node.inputs[0], 'the tensor')} is {guards.show(shapes[0])}, "
                 cause += f"but axis {axis} is declared broadcastable"
                 raise shape_error(node, cause, "give that axis length 1, or do not declare it so")
         return [
@@ -113,9 +102,6 @@ class Rebroadcast(Op):
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0]]
 
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [rebroadcast(grads[0], node.inputs[0].broadcastable)]
-
 
 @dataclass(frozen=True)
 class Reshape(Op):
@@ -123,32 +109,27 @@ class Reshape(Op):
 
     pattern: tuple[bool, ...]
     arrays = 1
+    TRAITS = Trait.REGROUPS | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, self.pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         total, shape = product(shapes[0]), list(sizes)
-        open_axes = [axis for axis, size in enumerate(sizes) if facts.holds(less(size, 0))]
+        open_axes = [axis for axis, size in enumerate(sizes) if guards.holds(less(size, 0))]
         known = product(size for axis, size in enumerate(sizes) if axis not in open_axes)
-        if len(open_axes) == 1 and facts.holds(less(0, known)):
+        if len(open_axes) == 1 and guards.holds(less(0, known)):
             quotient = exact_quotient(total, known)
             shape[open_axes.pop()] = total // known if quotient is None else quotient
-        if open_axes or not facts.same(product(shape), total):
-            cause = f"{label(node.inputs[0], 'the tensor')} is {facts.show(shapes[0])}, "
-            cause += f"which cannot become {facts.show(sizes)}"
-            fix = f"give a shape of {facts.value(total)} elements, with at most one length left as -1"
+        if open_axes or not guards.same(product(shape), total):
+            cause = f"{label(node.inputs[0], 'the tensor')} is {guards.show(shapes[0])}, "
+            cause += f"which cannot become {guards.show(sizes)}"
+            fix = f"give a shape of {guards.value(total)} elements, with at most one length left as -1"
             raise shape_error(node, cause, fix)
         return [tuple(1 if spreads else extent for spreads, extent in zip(self.pattern, shape, strict=True))]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0].reshape([int(size) for size in values[1:]])]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        x = node.inputs[0]
-        return [Reshape(x.broadcastable)(grads[0], *dims(x))]
 
 
 @dataclass(frozen=True)
@@ -157,23 +138,21 @@ class Broadcast(Op):
 
     pattern: tuple[bool, ...]
     arrays = 1
+    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS  # Index arithmetic costs less than a stored array.
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, self.pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
-        if any(facts.holds(less(size, 0)) for size in sizes):
-            raise shape_error(node, f"the shape {facts.show(sizes)} is negative", "give lengths of 0 or more")
-        require_fit(node, node.inputs[0], shapes[0], tuple(sizes), facts)
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        if any(guards.holds(less(size, 0)) for size in sizes):
+            raise shape_error(
+                node, f"the shape {guards.show(sizes)} is negative", "give lengths of 0 or more"
+            )
+        require_fit(node, node.inputs[0], shapes[0], tuple(sizes), guards)
         return [tuple(1 if spreads else size for spreads, size in zip(self.pattern, sizes, strict=True))]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [np.broadcast_to(values[0], [int(size) for size in values[1:]])]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        return [graphc.core.ops.reduction.sum_like(grads[0], node.inputs[0])]
 
 
 def as_size(value: Any) -> Variable:
@@ -184,7 +163,9 @@ def as_size(value: Any) -> Variable:
     if size.ndim or size.dtype in FLOATS:
         cause = f"a length or an index must be an integer scalar, but {size} is {size.ndim}-d {size.dtype}"
         raise TypeError(report(user_site(), cause, "use // for division, or T.cast(x, 'int64')"))
-    return graphc.core.ops.elemwise.as_index(size)
+    from .elemwise import as_index  # That module is built on this one.
+
+    return as_index(size)
 
 
 def is_one(size: Variable) -> bool:
@@ -194,7 +175,7 @@ def is_one(size: Variable) -> bool:
             return bool(size.data == 1)
         case Variable(Apply(Dim(axis), [x])):
             return x.broadcastable[axis]
-        case Variable(Apply(graphc.core.ops.elemwise.Cast("int64"), [Constant() as narrow])):
+        case Variable(Apply(_, [Constant() as narrow]) as node) if node.has(Trait.CONVERTS):
             return bool(narrow.data == 1)
     return False
 

@@ -12,12 +12,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ...runtime.extents import Extent, Shape
-from ..op import Facts, Op
+from ...runtime.extents import Shape
+from ..op import Extents, Op, ShapeGuards, Shapes
+from ..traits import Trait
 from ..types import FLOATS, TensorType
-from ..variable import Apply, Variable, as_variable
-from .slicing import take_slice
-from .views import Grads, as_size, dims, rebroadcast
+from ..variable import Apply, Variable
+from .views import as_size
 
 Size = TypeVar("Size")
 
@@ -70,25 +70,19 @@ class Windows(Op):
 
     first: int
     arrays = 1
+    TRAITS = Trait.REGROUPS
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         x, rank = inputs[0], len(slidings(inputs[1:]))
         return [TensorType(x.dtype, _replaced(x.broadcastable, self.first, rank, [False] * 2 * rank))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         axes = slidings(sizes)
         pairs = [extent for axis in axes for extent in (axis.positions, axis.length)]
         return [_replaced(shapes[0], self.first, len(axes), pairs)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0][_window_key(self.first, values[1:])]]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        x, axes = node.inputs[0], slidings(node.inputs[1:])
-        totals = dims(x)[self.first : self.first + len(axes)]
-        return [rebroadcast(overlap_add(as_variable(grads[0]), self.first, axes, totals), x.broadcastable)]
 
 
 @dataclass(frozen=True)
@@ -98,14 +92,13 @@ class OverlapAdd(Op):
     first: int
     rank: int
     arrays = 1
+    TRAITS = Trait.COMPUTES
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         pattern = _replaced(inputs[0].broadcastable, self.first, 2 * self.rank, [False] * self.rank)
         return [TensorType(inputs[0].dtype, pattern)]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         return [_replaced(shapes[0], self.first, 2 * self.rank, sizes[: self.rank])]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -114,10 +107,6 @@ class OverlapAdd(Op):
         result = np.zeros(shape, x.dtype)
         np.add.at(result, _window_key(self.first, sizes[self.rank :]), x)
         return [result]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        parts = Windows(self.first)(grads[0], *node.inputs[1 + self.rank :])
-        return [rebroadcast(parts, node.inputs[0].broadcastable)]
 
 
 @dataclass(frozen=True)
@@ -132,11 +121,12 @@ class Pad(Op):
     lowest: bool
     c_order: bool
     arrays = 1
+    TRAITS = Trait.ASSEMBLES
 
     def filler(self, dtype: str) -> Any:
         return least_value(dtype) if self.lowest else 0
 
-    def _key(self, lengths: Sequence[Any], sizes: Sequence[Any]) -> tuple[slice, ...]:
+    def key(self, lengths: Sequence[Any], sizes: Sequence[Any]) -> tuple[slice, ...]:
         pairs = zip(placings(sizes), lengths[self.first :], strict=False)
         block = (slice(axis.before, axis.before + length * axis.step, axis.step) for axis, length in pairs)
         return (*[slice(None)] * self.first, *block)
@@ -145,9 +135,7 @@ class Pad(Op):
         x, rank = inputs[0], len(placings(inputs[1:]))
         return [TensorType(x.dtype, _replaced(x.broadcastable, self.first, rank, [False] * rank))]
 
-    def shapes(
-        self, node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent], facts: Facts
-    ) -> list[Shape]:
+    def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         totals = [axis.total for axis in placings(sizes)]
         return [_replaced(shapes[0], self.first, len(totals), totals)]
 
@@ -157,12 +145,8 @@ class Pad(Op):
         result = np.full(
             _replaced(x.shape, self.first, len(totals), totals), self.filler(x.dtype.name), x.dtype
         )
-        result[self._key(x.shape, sizes)] = x
+        result[self.key(x.shape, sizes)] = x
         return [result]
-
-    def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        x, *sizes = node.inputs
-        return [rebroadcast(take_slice(as_variable(grads[0]), self._key(dims(x), sizes)), x.broadcastable)]
 
 
 def windows(x: Variable, first: int, axes: Sequence[Sliding[Any]]) -> Variable:

@@ -5,21 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
-from ..variable import Apply, Variable
-from .elemwise import cast
-from .joining import concatenate
-from .reduction import Cumulative
-from .scalar import AND, EQ, SELECT, STRONG_DIV, chain
-from .slicing import take_slice
-from .views import Dim, Reshape, broadcast, dims, dimshuffle, rebroadcast
-
-
-class HasSignAndLog:
-    """An operation whose result is a long product, which may overflow where its logarithm is fine."""
-
-    def sign_and_log(self, node: Apply) -> Sequence[Variable]:
-        """Give the sign of the node's result, and the logarithm of its absolute value."""
-        raise NotImplementedError
+from ..core.ops.elemwise import cast
+from ..core.ops.joining import concatenate
+from ..core.ops.reduction import Cumulative
+from ..core.ops.scalar import AND, EQ, SELECT, STRONG_DIV, chain
+from ..core.ops.slicing import take_slice
+from ..core.ops.views import Dim, Reshape, broadcast, dims, dimshuffle, rebroadcast
+from ..core.variable import Variable
 
 
 def _along(x: Variable, axis: int, part: slice) -> Variable:
