@@ -9,8 +9,9 @@ from ...runtime.extents import ceil_div, product
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
+from ..ir.kernel import Kernel
 from .body import Body
-from .tiled import LINE_BYTES, Tiled, Writer
+from .tiled import LINE_BYTES, Writer, schedule_of
 
 _STRIP_STEPS = 16
 _ROWS_AHEAD = 16  # How far a walk down a matrix prefetches, since hardware does not follow long strides.
@@ -54,7 +55,7 @@ class Packer(Writer):
         return self.vectors.load_strided(self.dtype, f"from + ({column}) * {stride}", stride, count)
 
     def _by_rows(self) -> None:
-        body, tile, panel = self.body, self.tile, self.body.extent(self.kernel.panel_size)
+        body, tile, panel = self.body, self.tile, self.body.extent(self.panel_size)
         body.line(f"{self.element} *row = packed;")
         with self._each_step(self.inner):
             body.line(f"const {self.element} *from = source + {self.offset(tile.panels, self.inner)};")
@@ -79,7 +80,7 @@ class Packer(Writer):
     def _by_transposing(self) -> None:
         """For an operand that is contiguous along the last inner axis. Spare columns repeat the last one."""
         body, tile, lanes = self.body, self.tile, self.tile.lanes
-        panel, stride = body.extent(self.kernel.panel_size), body.extent(tile.column_stride)
+        panel, stride = body.extent(self.panel_size), body.extent(tile.column_stride)
         with body.loop("column", f"panels * {tile.width}", step=lanes):
             body.line(
                 f"{self.element} *row = packed + column / {tile.width} * {panel} + column % {tile.width};"
@@ -106,15 +107,17 @@ class Packer(Writer):
                         body.line(f"row[{lane}] = {start}[at];")
 
 
-def emit_packing(kernel: Tiled, target: CpuTarget) -> Routine:
-    return (_all_panels if kernel.packed in kernel.writes else _all_strips)(kernel, target)
+def emit_packing(kernel: Kernel, target: CpuTarget) -> Routine:
+    schedule = schedule_of(kernel)
+    packer = Packer(kernel, Body(target, schedule.tile.lanes, None))
+    return (_all_panels if schedule.packed in kernel.writes else _all_strips)(packer)
 
 
-def _all_strips(kernel: Tiled, target: CpuTarget) -> Routine:
+def _all_strips(packer: Packer) -> Routine:
     """A task takes a few steps of every row, so it reads a transposed matrix in order."""
-    assert kernel.strips
-    tile, body = kernel.tile, Body(target, kernel.tile.lanes, None)
-    packer, steps = Packer(kernel, body), body.extent(kernel.steps)
+    assert packer.strips
+    tile, body = packer.tile, packer.body
+    steps = body.extent(packer.steps)
     with body.tasks():
         body.line(f"const int64_t start = 0, done = task * {_STRIP_STEPS};")
         body.line(f"const int64_t depth = lesser({_STRIP_STEPS}, {steps} - done);")
@@ -126,22 +129,22 @@ def _all_strips(kernel: Tiled, target: CpuTarget) -> Routine:
                 packer.find_row("r")
                 body.line(f"rows[r] = left + {packer.offset(tile.scalars, tile.row_axes)};")
             packer.pack_scalars()
-    return body.routine(PoolSchedule(ceil_div(kernel.steps, _STRIP_STEPS), kernel.strips.size // 2))
+    return body.routine(PoolSchedule(ceil_div(packer.steps, _STRIP_STEPS), packer.strips.size // 2))
 
 
-def _all_panels(kernel: Tiled, target: CpuTarget) -> Routine:
-    """One for each task."""
-    assert kernel.packed
-    tile, body = kernel.tile, Body(target, kernel.tile.lanes, None)
-    packer, destination = Packer(kernel, body), body.arguments.buffer(kernel.packed)
-    counts = {f"i{axis}": kernel.shape[axis] for axis in kernel.packed_axes}
+def _all_panels(packer: Packer) -> Routine:
+    """Pack one panel in each task."""
+    assert packer.packed
+    kernel, tile, body = packer.kernel, packer.tile, packer.body
+    destination = body.arguments.buffer(packer.packed)
+    counts = {f"i{axis}": kernel.shape[axis] for axis in packer.packed_axes}
     counts["panel"] = ceil_div(packer.columns, tile.width)
     with body.tasks():
         body.unravel("task", counts)
         packer.find_columns(f"panel * {tile.width}", tile.width)
         packer.find_operand("source", tile.panels, "0")
-        body.line(f"const int64_t depth = {body.extent(kernel.steps)};")
-        place = f"{body.offset(kernel.packed_index)} + panel * {body.extent(kernel.panel_size)}"
+        body.line(f"const int64_t depth = {body.extent(packer.steps)};")
+        place = f"{body.offset(packer.packed_index)} + panel * {body.extent(packer.panel_size)}"
         body.line(f"{packer.element} *packed = {destination} + {place};")
         packer.pack()
-    return body.routine(PoolSchedule(product(counts.values()), kernel.packed.size // 2))
+    return body.routine(PoolSchedule(product(counts.values()), packer.packed.size // 2))

@@ -16,31 +16,32 @@ from ...runtime.extents import Extent, ceil_div, larger, product, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
+from ..ir.kernel import Kernel
 from .body import Body, can_repeat, lanes_for
 from .packing import Packer
 from .register_tile import RegisterTile
-from .tiled import LINE_BYTES, Tiled, Writer
+from .tiled import LINE_BYTES, Writer, schedule_of
 
 _PREFETCH_DEPTH = 16  # A shallower tile is over before a prefetch could arrive.
 
 
 class _Product(Writer):
-    def __init__(self, kernel: Tiled, body: Body) -> None:
+    def __init__(self, kernel: Kernel, body: Body) -> None:
         super().__init__(kernel, body)
         self.register_tile = RegisterTile(kernel, body)
         rest = self.columns % self.tile.width
         vectors = -(-rest // self.tile.lanes) if isinstance(rest, int) and rest else self.tile.vectors
-        is_ragged = kernel.stores_directly and self.columns % self.tile.lanes != 0
+        is_ragged = self.stores_directly and self.columns % self.tile.lanes != 0
         self.forms = [
             (self.tile.vectors, False),
-            (vectors, is_ragged or (kernel.stores_directly and not isinstance(rest, int))),
+            (vectors, is_ragged or (self.stores_directly and not isinstance(rest, int))),
         ]
 
     def place_of_sums(self) -> str:
         """Give the start of row `r` of the strip's sums."""
         kernel, columns = self.kernel, self.blocks.columns
-        if not kernel.stores_directly:
-            return f"block_sums + ({'' if kernel.in_one_block else 'top - first_row + '}r) * {columns}"
+        if not self.stores_directly:
+            return f"block_sums + ({'' if self.in_one_block else 'top - first_row + '}r) * {columns}"
         target, axes = kernel.stores[0].target, [*self.tile.batch_axes(kernel), *self.tile.row_axes]
         place = self.offset(target, axes, with_start=True)
         return f"{self.body.arguments.buffer(target.buffer)} + {place} + start"
@@ -86,7 +87,7 @@ class _Product(Writer):
             if not access.operands and not access.axes & kernel.inner
             if access.index.stride(tile.column_axis) == 1 and tile.row_axes[0] in access.axes
         ]
-        with body.block(f"if (done + depth >= {body.extent(kernel.steps)})"), body.loop("r", tile.height):
+        with body.block(f"if (done + depth >= {body.extent(self.steps)})"), body.loop("r", tile.height):
             body.line(f"const int64_t i{tile.row_axes[0]} = top + r;")
             body.line(f"const int64_t i{tile.column_axis} = start + p * {tile.width};")
             for access in wanted:
@@ -114,15 +115,15 @@ class _Product(Writer):
     def strip(self) -> None:
         body, tile, blocks, kernel = self.body, self.tile, self.blocks, self.kernel
         self.point_at_rows()
-        if kernel.strips:
+        if self.strips:
             body.line(f"rows[0] = {self.place_of_strip()};")
         elif blocks.packs_scalars:
             Packer(kernel, body).pack_scalars()
             body.line("rows[0] = strip;")
         resumes = kernel.stores[0].mode == "resume"
-        if resumes and not kernel.stores_directly:
+        if resumes and not self.stores_directly:
             self.fetch_sums()
-        panel, stride = f"packed + p * {body.extent(kernel.panel_size)}", str(tile.width)
+        panel, stride = f"packed + p * {body.extent(self.panel_size)}", str(tile.width)
         if blocks.packing == "edge":
             panel = f"p < whole_panels ? source + p * {tile.width} : {panel}"
             stride = f"p < whole_panels ? {body.extent(tile.panels.index.stride(self.inner[0]))} : {stride}"
@@ -132,8 +133,8 @@ class _Product(Writer):
             self.prefetch_epilogue()
             whole, edge = (f"{RegisterTile.name(*form)}{arguments}" for form in self.forms)
             body.line(whole if whole == edge else f"if (p < whole_panels) {whole} else {edge}")
-        if not kernel.stores_directly:
-            with body.block(f"if (done + depth >= {body.extent(kernel.steps)})"):
+        if not self.stores_directly:
+            with body.block(f"if (done + depth >= {body.extent(self.steps)})"):
                 self.epilogue()
 
     def fetch_sums(self) -> None:
@@ -146,17 +147,17 @@ class _Product(Writer):
 
     def one_task(self) -> None:
         body, tile, blocks, kernel = self.body, self.tile, self.blocks, self.kernel
-        steps = body.extent(kernel.steps)
+        steps = body.extent(self.steps)
         self.find_columns(f"column_block * {blocks.columns}", blocks.columns)
         body.line(f"const int64_t first_row = row_block * {blocks.rows};")
-        with body.loop("done", body.extent(larger(kernel.steps, 1)), step=blocks.depth):
+        with body.loop("done", body.extent(larger(self.steps, 1)), step=blocks.depth):
             body.line(f"const int64_t depth = lesser({blocks.depth}, {steps} - done);")
             self.find_operand("left", tile.scalars, "done")
-            if kernel.packed:
-                place = f"start / {tile.width} * {body.extent(kernel.panel_size)}"
-                place += f" + {body.offset(kernel.packed_index)}"
-                place += f" + done * {body.extent(kernel.step_points * tile.width)}"
-                body.line(f"const {self.element} *packed = {body.arguments.buffer(kernel.packed)} + {place};")
+            if self.packed:
+                place = f"start / {tile.width} * {body.extent(self.panel_size)}"
+                place += f" + {body.offset(self.packed_index)}"
+                place += f" + done * {body.extent(self.step_points * tile.width)}"
+                body.line(f"const {self.element} *packed = {body.arguments.buffer(self.packed)} + {place};")
             else:
                 self.find_operand("source", tile.panels, "done")
                 # The task before had the same panels, unless it was the last block of rows.
@@ -173,10 +174,10 @@ class _Product(Writer):
         body, kernel, tile, blocks = self.body, self.kernel, self.tile, self.blocks
         tiles = "".join(self.register_tile.function(*form) for form in sorted(set(self.forms)))
         areas = {
-            "packed": 0 if kernel.packed else blocks.columns // tile.width * kernel.panel_size,
+            "packed": 0 if self.packed else blocks.columns // tile.width * self.panel_size,
             "block_sums": blocks.columns
-            * (tile.height if kernel.in_one_block else blocks.rows)
-            * (not kernel.stores_directly),
+            * (tile.height if self.in_one_block else blocks.rows)
+            * (not self.stores_directly),
             "strip": blocks.depth * tile.height if blocks.packs_scalars == "task" else 0,
         }
         scratch: Extent = 0
@@ -197,10 +198,10 @@ class _Product(Writer):
         points = (
             product(kernel.shape[axis] for axis in batch) * self.rows * round_up(self.columns, tile.lanes)
         )
-        work = points * (kernel.steps * kernel.step_points + 8) // (2 * tile.lanes)
+        work = points * (self.steps * self.step_points + 8) // (2 * tile.lanes)
         return body.routine(PoolSchedule(product(counts.values()), work, scratch), tiles)
 
 
-def emit_product(kernel: Tiled, target: CpuTarget) -> Routine:
-    column_axis = kernel.tile.column_axis
+def emit_product(kernel: Kernel, target: CpuTarget) -> Routine:
+    column_axis = schedule_of(kernel).tile.column_axis
     return _Product(kernel, Body(target, lanes_for(kernel, column_axis, target), column_axis)).routine()

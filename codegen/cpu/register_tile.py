@@ -31,7 +31,7 @@ class RegisterTile(Writer):
     @property
     def ranged(self) -> list[int]:
         bounded = {bound.axis for bound in self.tile.bounds}
-        return sorted(bounded if self.kernel.in_one_block else {self.inner[0], *bounded})
+        return sorted(bounded if self.in_one_block else {self.inner[0], *bounded})
 
     def _loops(self) -> list[_Loop]:
         """Panels are contiguous, so axes that nest for the scalars run as one loop."""
@@ -70,7 +70,7 @@ class RegisterTile(Writer):
                     for row in range(tile.height):
                         body.line(statement(sums[row, k], f"sums[{row}] + column + {k * tile.lanes}", count))
 
-        if not self.kernel.in_one_block or self.kernel.stores[0].mode == "resume":
+        if not self.in_one_block or self.kernel.stores[0].mode == "resume":
             with body.block("if (resume)"):
                 each_sum(lambda total, place, count: f"{total} = {dialect.load(dtype, place, count)};")
         starts = (f"rows[0] + {r}" if self.blocks.packs_scalars else f"rows[{r}]" for r in range(tile.height))

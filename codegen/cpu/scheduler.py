@@ -54,7 +54,7 @@ class CpuScheduler(Guarded):
     def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
         if isinstance(kernel, Nest):
             return emit_nest(kernel, self.target, lambda member: self.emit(member, 0))
-        if isinstance(kernel, Tiled):
+        if isinstance(kernel.schedule, Tiled):
             return (emit_packing if kernel.prepares else emit_product)(kernel, self.target)
         if kernel.order == "interleaved":
             return emit_rows(kernel, self.target)

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container
-from dataclasses import dataclass, fields, replace
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ...runtime.extents import Extent, Sizes, at_start, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
 from ..ir.axes import dense_index
-from ..ir.expressions import Buffer, Index, Load, load
+from ..ir.expressions import Buffer, Expr, Index, Load, load
 from ..ir.kernel import Kernel, Store
 from .blocking import Blocks, choose_blocks
 from .body import Body
@@ -21,58 +20,19 @@ from .vectors import VectorDialect
 LINE_BYTES = 64
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Tiled(Kernel):
+@dataclass(frozen=True)
+class Tiled:
+    """The schedule of a product (GEMM), or of the kernel that packs one of its operands."""
+
     tile: Tile
     blocks: Blocks
     packed: Buffer | None  # All the panels, one after another, if they are packed ahead.
     strips: Buffer | None  # Likewise the scalars, a tile's rows side by side.
-
-    @cached_property
-    def reads(self) -> list[Buffer]:
-        copies = [] if self.prepares else [buffer for buffer in (self.packed, self.strips) if buffer]
-        return [*dict.fromkeys(load.buffer for load in self.loads), *copies]
+    packs: bool = False
 
     @property
-    def steps(self) -> Extent:
-        return self.shape[self.outer]
-
-    @property
-    def step_points(self) -> Extent:
-        return product(self.shape[self.outer + 1 :])
-
-    @property
-    def panel_size(self) -> Extent:
-        return at_start(
-            (self.steps if self.packed else self.blocks.depth) * self.step_points * self.tile.width
-        )
-
-    @property
-    def packed_axes(self) -> list[int]:
-        """The batch axes along which the panels differ."""
-        return [axis for axis in self.tile.batch_axes(self) if axis in self.tile.panels.axes]
-
-    @property
-    def packed_index(self) -> Index:
-        """Where a batch's panels start, if they are packed ahead."""
-        panels = at_start(ceil_div(self.tile.columns(self), self.tile.width))
-        return dense_index(self.packed_axes, tuple(map(at_start, self.shape))) * (panels * self.panel_size)
-
-    @property
-    def stores_directly(self) -> bool:
-        """Whether the tile writes its sums straight to their place, since there is no epilogue."""
-        store, column = self.stores[0], self.tile.column_axis
-        is_plain = len(self.stores) == 1 and store.value is self.dot and store.mode != "add"
-        return (
-            is_plain
-            and column is not None
-            and store.target.index.stride(column) == 1
-            and not store.target.operands
-        )
-
-    @property
-    def in_one_block(self) -> bool:
-        return isinstance(self.steps, int) and self.steps <= self.blocks.depth
+    def operands(self) -> list[Expr]:
+        return [load(copy, Index()) for copy in (self.packed, self.strips) if copy and not self.packs]
 
 
 def tiled_stages(
@@ -90,21 +50,71 @@ def tiled_stages(
 
     packed = copy_of(tile.panels, tile.columns(kernel), tile.width, blocks.packing)
     strips = copy_of(tile.scalars, tile.rows(kernel), tile.height, blocks.packs_scalars)
-    parts = {field.name: getattr(kernel, field.name) for field in fields(Kernel)}
-    tiled = Tiled(**parts, tile=tile, blocks=blocks, packed=packed, strips=strips)
+    schedule = Tiled(tile, blocks, packed, strips)
+    packing = replace(kernel, prepares=True, schedule=replace(schedule, packs=True))
     copies = ((packed, tile.panels), (strips, tile.scalars))
     stores = (Store(load(buffer, Index()), operand) for buffer, operand in copies if buffer)
-    return [*(replace(tiled, stores=(store,), prepares=True) for store in stores), tiled]
+    return [*(replace(packing, stores=(store,)) for store in stores), replace(kernel, schedule=schedule)]
+
+
+def schedule_of(kernel: Kernel) -> Tiled:
+    assert isinstance(kernel.schedule, Tiled)
+    return kernel.schedule
 
 
 class Writer:
-    def __init__(self, kernel: Tiled, body: Body) -> None:
-        self.kernel, self.body, self.tile, self.blocks = kernel, body, kernel.tile, kernel.blocks
-        self.dtype, self.inner = kernel.tile.panels.dtype, sorted(kernel.inner)
+    def __init__(self, kernel: Kernel, body: Body) -> None:
+        self.kernel, self.body, schedule = kernel, body, schedule_of(kernel)
+        self.tile, self.blocks = schedule.tile, schedule.blocks
+        self.packed, self.strips = schedule.packed, schedule.strips
+        self.dtype, self.inner = self.tile.panels.dtype, sorted(kernel.inner)
         self.vectors = VectorDialect(body.helpers, body.vectors.target, self.tile.lanes)
         self.element, self.vector = body.scalars.type(self.dtype), self.vectors.type(self.dtype)
         self.size = np.dtype(self.dtype).itemsize
         self.rows, self.columns = self.tile.rows(kernel), self.tile.columns(kernel)
+
+    @property
+    def steps(self) -> Extent:
+        return self.kernel.shape[self.kernel.outer]
+
+    @property
+    def step_points(self) -> Extent:
+        return product(self.kernel.shape[self.kernel.outer + 1 :])
+
+    @property
+    def panel_size(self) -> Extent:
+        return at_start(
+            (self.steps if self.packed else self.blocks.depth) * self.step_points * self.tile.width
+        )
+
+    @property
+    def packed_axes(self) -> list[int]:
+        """The batch axes along which the panels differ."""
+        return [axis for axis in self.tile.batch_axes(self.kernel) if axis in self.tile.panels.axes]
+
+    @property
+    def packed_index(self) -> Index:
+        """Where a batch's panels start, if they are packed ahead."""
+        panels = at_start(ceil_div(self.tile.columns(self.kernel), self.tile.width))
+        return dense_index(self.packed_axes, tuple(map(at_start, self.kernel.shape))) * (
+            panels * self.panel_size
+        )
+
+    @property
+    def stores_directly(self) -> bool:
+        """Whether the tile writes its sums straight to their place, since there is no epilogue."""
+        store, column = self.kernel.stores[0], self.tile.column_axis
+        is_plain = len(self.kernel.stores) == 1 and store.value is self.kernel.dot and store.mode != "add"
+        return (
+            is_plain
+            and column is not None
+            and store.target.index.stride(column) == 1
+            and not store.target.operands
+        )
+
+    @property
+    def in_one_block(self) -> bool:
+        return isinstance(self.steps, int) and self.steps <= self.blocks.depth
 
     def offset(self, access: Load, axes: Collection[int], with_start: bool = False) -> str:
         strides = tuple((axis, stride) for axis, stride in access.index.strides if axis in axes)
@@ -112,8 +122,8 @@ class Writer:
 
     def place_of_strip(self) -> str:
         """Give the address of the current strip of scalars, if they are packed ahead."""
-        assert self.kernel.strips
-        strips, steps = self.body.arguments.buffer(self.kernel.strips), at_start(self.kernel.steps)
+        assert self.strips
+        strips, steps = self.body.arguments.buffer(self.strips), at_start(self.steps)
         return f"{strips} + top * {self.body.extent(steps)} + done * {self.tile.height}"
 
     def find_row(self, r: str) -> str:

@@ -27,12 +27,12 @@ from .tiling import Limits, Tiling, can_tile, tiled_kernels
 
 _MOST_MEMBERS = 16
 _NEST_REUSE, _LOOP_REUSE = 48, 256  # The second is for a plain loop, whose every launch the threads share.
-_LOOP_BYTES = 8 << 20  # A tile of such a loop stays in the last level of the cache.
+_LOOP_CACHES = 16  # A tile of such a loop stays in the last level of the cache, which is this many L2s.
 _TASKS_PER_CORE = 4
 _SAVED_CYCLES = 0.25  # For each byte that is neither written to memory nor read back.
 _FETCH_COST = 3  # In multiply-adds, of fetching a weight from beyond L2.
-_HUGE_BYTES = 64 << 20  # A buffer of this size is worth some time to be rid of.
-_RECOMPUTED_BYTES, _RECOMPUTED_TERMS, _RECOMPUTED_RATIO = 4 << 20, 128, 4
+_HUGE_CACHES = 128  # A buffer of this many L2s is worth some time to be rid of.
+_RECOMPUTED_CACHES, _RECOMPUTED_TERMS, _RECOMPUTED_RATIO = 8, 128, 4
 
 
 class _Group(NamedTuple):
@@ -110,7 +110,12 @@ class _Nester:
                 break
             grid, count = grid + 1, count * self.sizes(level.count)
         if not grid or (count % cores and count < 2 * cores):
-            grid, tiling = 0, Tiling(kernels, Limits(_LOOP_BYTES, _LOOP_REUSE), self.sizes, self.holds)
+            grid, tiling = (
+                0,
+                Tiling(
+                    kernels, Limits(_LOOP_CACHES * self.target.l2_bytes, _LOOP_REUSE), self.sizes, self.holds
+                ),
+            )
         if tiling.tiles < 4 or any(set(self.writers[b]) - set(kernels) for b in tiling.lengths):
             return None
         return _Group(tiling, private, grid, self._saved_cycles(tiling, private, grid))
@@ -118,8 +123,10 @@ class _Nester:
     def _saved_cycles(self, tiling: Tiling, private: Collection[Buffer], grid: int) -> float:
         sizes = [self._bytes(buffer) for buffer in private]
         share = 1 if grid and tiling.tile_bytes <= 1.5 * self.target.l2_bytes else 0.5
-        share /= 1 + tiling.tile_bytes // (2 * _LOOP_BYTES)
-        saved = sum(size * (share * _SAVED_CYCLES + (size >= _HUGE_BYTES)) for size in sizes)
+        share /= 1 + tiling.tile_bytes // (2 * _LOOP_CACHES * self.target.l2_bytes)
+        saved = sum(
+            size * (share * _SAVED_CYCLES + (size >= _HUGE_CACHES * self.target.l2_bytes)) for size in sizes
+        )
         for kernel, reuse in tiling.reuse.items():
             saved -= self.sizes(product(kernel.shape)) / reuse * _FETCH_COST / (self.target.vector_bytes / 2)
         return saved
@@ -134,13 +141,12 @@ class _Nester:
         )
         return any(self._bytes(b) > self._bytes(buffer) for b in written)
 
-    def _improves(self, new: _Group, old: _Group) -> bool:
+    def _improves(self, new: _Group, old: _Group, buffer: Buffer) -> bool:
+        """A tile must not grow much, unless that is the price of being rid of a huge buffer."""
         room = max(self.target.l2_bytes * 5 // 4, old.tiling.tile_bytes * 9 // 4)
-        return (
-            new.saved_cycles > old.saved_cycles
-            and new.tiling.tile_bytes <= room
-            and new.grid >= min(old.grid, 1)
-        )
+        is_huge = self._bytes(buffer) >= _HUGE_CACHES * self.target.l2_bytes
+        fits = new.tiling.tile_bytes <= room or (is_huge and new.tiling.tile_bytes <= self._bytes(buffer))
+        return fits and new.saved_cycles > old.saved_cycles
 
     def grown(self, seed: Buffer) -> _Group | None:
         best, tried = self.group(self._users([seed]), frozenset([seed])), {seed}
@@ -153,7 +159,7 @@ class _Nester:
             tried.add(buffer := candidates[0])
             private = best.private | {buffer}
             other = self.group(self._users(private), private)
-            if other and self._improves(other, best) and not self._spills_more(other, buffer):
+            if other and self._improves(other, best, buffer) and not self._spills_more(other, buffer):
                 best = other
         return None
 
@@ -195,7 +201,9 @@ class _Nester:
         return sorted(kernels, key=self.places.__getitem__) if is_small else None
 
     def recompute_for_late_readers(self, buffer: Buffer) -> None:
-        if self._bytes(buffer) < _RECOMPUTED_BYTES or not (recipe := self._recipe(buffer)):
+        if self._bytes(buffer) < _RECOMPUTED_CACHES * self.target.l2_bytes or not (
+            recipe := self._recipe(buffer)
+        ):
             return
         readers, early = self.readers[buffer], 0
         while early < len(readers) and self.group({*recipe, *readers[: early + 1]}, frozenset()):

@@ -11,7 +11,7 @@ import enum
 from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import replace
 
-from ...runtime.extents import Extent, exact_quotient, less, new_counter, product
+from ...runtime.extents import Extent, at_start, exact_quotient, less, new_counter, product
 from ..ir.axes import dense_index, with_axes
 from ..ir.expressions import (
     Buffer,
@@ -147,7 +147,7 @@ def _columns_to_skip(
     last = Fold(
         "int32", "maximum", (call("select", condition, const(0, "int32"), place),), frozenset([axis]), False
     )
-    ends = Buffer("int32", product(shape[:-1]))
+    ends = Buffer("int32", at_start(count := product(shape[:-1])))
     search = Kernel(
         origin.shape,
         0,
@@ -156,7 +156,7 @@ def _columns_to_skip(
         sites=origin.sites,
     )
     search = with_axes(search, {old: Index.along(new) for new, old in enumerate(order)}, shape, len(rows))
-    end = cast(load(ends, dense_index([0], (ends.size,))), "int64")
+    end = cast(load(ends, dense_index([0], (count,))), "int64")
     end = call(
         "select", compare("eq", end, const(0, "int64")), number(columns), end
     )  # All masked: all count alike.
@@ -164,7 +164,7 @@ def _columns_to_skip(
     needed_whole = call("and", call("add", needed, number(_COLUMN_STEP - 1)), number(-_COLUMN_STEP))
     spare = call("maximum", call("sub", number(columns), needed_whole), number(0))
     return search, Kernel(
-        (ends.size,) * len(end.axes),
+        (count,) * len(end.axes),
         0,
         (Store(load(Buffer("int64", 1), Index()), spare),),
         sites=origin.sites,

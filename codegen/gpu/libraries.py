@@ -10,8 +10,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from ...runtime.extents import Extent, Sizes, atoms_in, equal, exact_quotient, less, product
@@ -20,6 +18,7 @@ from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index
 from ..ir.expressions import Buffer, Index, Load, load, rebuild
 from ..ir.kernel import Kernel, Store
+from ..ir.tasks import Extern, Stage
 
 # Below these, a fused epilogue and one launch should beat a library's better inner loop.
 _LEAST_WORK, _LEAST_WORK_ON_TENSOR_CORES = 1 << 26, 1 << 24
@@ -30,25 +29,8 @@ _CUBLAS_BYTES, _CUDNN_SPARE_BYTES = 4 << 20, 32 << 20
 Layout: TypeAlias = list[tuple[Extent, Extent]]  # Each axis's extent and stride, the slowest first.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Delegated(Kernel):
-    """A library call. It has no expressions."""
-
-    operation: MatrixProduct | Correlation
-    buffers: tuple[Buffer, Buffer, Buffer]  # Two operands, and the result.
-    workspace_bytes: Extent
-
-    @cached_property
-    def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(self.buffers[:2]))
-
-    @cached_property
-    def writes(self) -> list[Buffer]:
-        return [self.buffers[2]]
-
-
 class Delegation(NamedTuple):
-    stages: list[Kernel]
+    stages: list[Stage]
     guards: list[Extent]  # What the stages assume.
     worthwhile: Extent  # The fixed rule, as a condition on the sizes.
 
@@ -93,7 +75,7 @@ class _Matcher:
         assert kernel.dot
         self.kernel, self.dot = kernel, kernel.dot
         self.target, self.sizes, self.inputs = target, sizes, inputs
-        self.stages: list[Kernel] = []
+        self.stages: list[Stage] = []
         self.guards: list[Extent] = []
         stored = kernel.stores[0].target.index
         real = [axis for axis, extent in enumerate(kernel.shape) if extent != 1]
@@ -155,17 +137,7 @@ class _Matcher:
         is_direct = kernel.stores == (Store(load(result, index), self.dot),) and result not in self.inputs
         if not is_direct:
             result = Buffer(self.dot.dtype, self._count(axes), (*kernel.sites, None)[0])
-        call = Delegated(
-            (),
-            0,
-            (),
-            sites=kernel.sites,
-            precision=kernel.precision,
-            operation=operation,
-            buffers=(a, b, result),
-            workspace_bytes=workspace,
-        )
-        self.stages.append(call)
+        self.stages.append(Extern(operation, (a, b), (result,), workspace, kernel.precision, kernel.sites))
         if not is_direct:
             rest = Kernel(kernel.shape[: kernel.outer], kernel.outer, kernel.stores, sites=kernel.sites)
             new = rebuild(rest.all_roots, lambda expr: load(result, index) if expr is self.dot else expr)

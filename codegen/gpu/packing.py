@@ -15,8 +15,7 @@ from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Buffer
 from ..ir.kernel import Kernel
-from ..ir.tasks import Block, Task
-from .libraries import Delegated
+from ..ir.tasks import Block, Collective, Extern, Stage, Task
 from .writer import Writer
 
 _SMALL_POINTS, _SMALL_MULTIPLY_ADDS = 1 << 18, 1 << 25
@@ -69,24 +68,23 @@ class Packer:
 
     def packed(self, tasks: Sequence[Task]) -> tuple[Task, ...]:
         result: list[Task] = []
-        launches: list[list[Kernel]] = []  # Since the last loop, branch or transfer.
+        launches: list[list[Stage]] = []  # Since the last loop, branch or transfer.
         for task in tasks:
             if isinstance(task, Block):
                 inside = replace(task, body=self.packed(task.body), otherwise=self.packed(task.otherwise))
                 result += [*map(_as_one, launches), inside]
                 launches = []
-            elif not isinstance(
-                task, Kernel
-            ):  # Work that moved ahead of a collective could not overlap with it.
+            elif isinstance(task, Collective):  # Work that moved ahead of it could not overlap with it.
                 result += [*map(_as_one, launches), task]
                 launches = []
-            elif (launch := self._earliest_room(task, launches)) is not None:
+            elif isinstance(task, Kernel) and (launch := self._earliest_room(task, launches)) is not None:
                 launch.append(task)
             else:
+                assert isinstance(task, Kernel | Extern)
                 launches.append([task])
         return (*result, *map(_as_one, launches))
 
-    def _earliest_room(self, kernel: Kernel, launches: list[list[Kernel]]) -> list[Kernel] | None:
+    def _earliest_room(self, kernel: Kernel, launches: list[list[Stage]]) -> list[Stage] | None:
         reachable = []
         for launch in reversed(launches[-self._furthest :]):
             if any(self._uses(kernel).must_follow(self._uses(member)) for member in launch):
@@ -94,19 +92,18 @@ class Packer:
             reachable.append(launch)
         return next((launch for launch in reversed(reachable) if self._fit([*launch, kernel])), None)
 
-    def _find_uses(self, kernel: Kernel) -> _Uses:
-        reads, amends = self._status(kernel)
+    def _find_uses(self, kernel: Stage) -> _Uses:
+        reads, amends = self._status(kernel) if isinstance(kernel, Kernel) else (set(), set())
         amends |= set(kernel.amends)
         return _Uses(reads | set(kernel.reads), amends, amends | set(kernel.writes))
 
     def _is_small(self, kernel: Kernel) -> bool:
         most = _SMALL_MULTIPLY_ADDS if kernel.dot else _SMALL_POINTS
-        return not isinstance(kernel, Delegated) and self._sizes(product(kernel.shape)) <= most
+        return self._sizes(product(kernel.shape)) <= most
 
-    def _fit(self, members: list[Kernel]) -> bool:
-        if len(members) > min(_MOST_MEMBERS, self._target.max_blocks) or not all(
-            map(self._is_small, members)
-        ):
+    def _fit(self, stages: list[Stage]) -> bool:
+        members = [stage for stage in stages if isinstance(stage, Kernel) and self._is_small(stage)]
+        if not len(stages) == len(members) <= min(_MOST_MEMBERS, self._target.max_blocks):
             return False
         writers = [self._written(member) for member in members]
         arrays = {name for writer in writers for name in writer.shared_arrays}
@@ -121,9 +118,10 @@ class Packer:
         )
 
 
-def _as_one(members: list[Kernel]) -> Kernel:
-    if len(members) == 1:
-        return members[0]
+def _as_one(stages: list[Stage]) -> Stage:
+    if len(stages) == 1:
+        return stages[0]
+    members = [stage for stage in stages if isinstance(stage, Kernel)]
     check = next((member.check for member in members if member.check), None)
     sites = tuple(dict.fromkeys(site for member in members for site in member.sites))
     return Pack((), 0, (), check=check, sites=sites, members=tuple(members))

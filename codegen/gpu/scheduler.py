@@ -13,12 +13,12 @@ from ..ir.expressions import Buffer, Load
 from ..ir.guards import Guarded
 from ..ir.kernel import Kernel
 from ..ir.splitting import is_long_product
-from ..ir.tasks import Nest, Task, kernels_in
+from ..ir.tasks import Extern, Nest, Stage, Task, kernels_in
 from .checks import check_stages, write_check
 from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
 from .folds import fold_stages, write_folds
-from .libraries import Delegated, Delegation, delegation
+from .libraries import Delegation, delegation
 from .maps import write_map
 from .packing import Pack, Packer
 from .products import Tile, product_stages, tiles_for, write_product
@@ -36,7 +36,7 @@ class GpuScheduler(Guarded):
         super().__init__(sizes)
         self.target, self.dialect = target, dialect
         # If set, it picks among the ways to compute a product. The first is the one that the rules give.
-        self.choose: Callable[[list[list[Kernel]]], int] | None = None
+        self.choose: Callable[[list[list[Stage]]], int] | None = None
         self._inputs: frozenset[Buffer] = frozenset()
         self._can_fail = False
         self._tile_ranks: dict[Kernel, int] = {}
@@ -54,7 +54,7 @@ class GpuScheduler(Guarded):
         packer = Packer(self.target, self.sizes, keep_order, lambda kernel: self._written(kernel, 0), status)
         return packer.packed(tasks)
 
-    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> list[Kernel]:
+    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Stage]:
         return self._product_stages(kernel) if kernel.dot else self._own_stages(kernel)
 
     def within_nest(self) -> GpuScheduler:
@@ -75,15 +75,18 @@ class GpuScheduler(Guarded):
         self.guards += offer.guards if answer else ()
         return answer
 
-    def _product_stages(self, kernel: Kernel) -> list[Kernel]:
-        offer, ways = self._delegation(kernel), [self._own_stages(kernel)]
-        if self.choose:
-            first, *rest = ways[0]
-            for rank in range(1, min(_TILES_TRIED, len(self._tiles(first)))):
-                ways.append([replace(first), *rest])
-                self._tile_ranks[ways[-1][0]] = rank
+    def _product_stages(self, kernel: Kernel) -> list[Stage]:
+        offer, (first, *rest) = self._delegation(kernel), self._own_stages(kernel)
+        ways: list[list[Stage]] = [[first, *rest]]
+        for rank in range(1, min(_TILES_TRIED, len(self._tiles(first)))) if self.choose else ():
+            self._tile_ranks[other := replace(first)] = rank
+            ways.append([other, *rest])
         if offer:
-            called = [stage for each in offer.stages for stage in self._own_stages(each)]
+            called = [
+                stage
+                for each in offer.stages
+                for stage in ([each] if isinstance(each, Extern) else self._own_stages(each))
+            ]
             ways.insert(0 if self._is_worthwhile(offer) else len(ways), called)
         chosen = ways[self.choose(ways) if self.choose else 0]
         if offer and chosen is called:
@@ -94,8 +97,6 @@ class GpuScheduler(Guarded):
         return (core_tiles_for if self.target.vector_bytes else tiles_for)(kernel, self.target, self.sizes)
 
     def _own_stages(self, kernel: Kernel) -> list[Kernel]:
-        if isinstance(kernel, Delegated):
-            return [kernel]
         # A team counts a row's points straight through, so inner axes can merge whatever the order.
         plain = simplified(replace(kernel, order="sequential", divisible=False), self.sizes)
         kernel = replace(plain, order=kernel.order)

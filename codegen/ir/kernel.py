@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Protocol
 
 from ...runtime.extents import Extent, Shape
 from ...runtime.plan import Complaint, Site
@@ -42,6 +42,14 @@ class Check:
     complaint: Complaint
 
 
+class Schedule(Protocol):
+    """How a back end runs a kernel, where the kernel's own form does not say so."""
+
+    @property
+    def operands(self) -> list[Expr]:
+        """Give what the generated code evaluates besides the kernel's stores, such as a packed copy."""
+
+
 @dataclass(frozen=True, eq=False)
 class Kernel:
     """Points on the first `outer` axes are independent. The inner axes are those that a Fold combines.
@@ -67,6 +75,7 @@ class Kernel:
     prepares: bool = False  # It only copies an operand for a later stage, into a buffer of its own.
     sites: tuple[Site, ...] = ()
     precision: str = "float32"  # A product's float32 operands are already rounded to this, if it is narrower.
+    schedule: Schedule | None = None
 
     @property
     def inner(self) -> frozenset[int]:
@@ -75,7 +84,8 @@ class Kernel:
     @property
     def roots(self) -> list[Expr]:
         checked = [self.check.ok, *self.check.details] if self.check else []
-        return [expr for store in self.stores for expr in (store.value, *store.target.operands)] + checked
+        stored = [expr for store in self.stores for expr in (store.value, *store.target.operands)]
+        return stored + checked + (self.schedule.operands if self.schedule else [])
 
     @cached_property
     def expressions(self) -> list[Expr]:

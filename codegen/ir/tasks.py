@@ -1,4 +1,4 @@
-"""Tasks, which are what a program is a list of: kernels, nests of them, collectives, loops and branches.
+"""Tasks, which are what a program is a list of: kernels, nests, library calls, collectives and control flow.
 
 Each says which buffers it `reads`, `writes` and `amends`, and whether it `can_fail`.
 """
@@ -12,10 +12,35 @@ from functools import cached_property
 from typing import Literal, TypeAlias
 
 from ...runtime.extents import Extent, Symbol
-from ...runtime.plan import Bucket, Site
+from ...runtime.plan import Bucket, Operation, Site
 from .expressions import Buffer, Expr, Index, Load, rebuild
 from .kernel import Kernel
 from .origins import join_sites
+
+
+@dataclass(frozen=True, eq=False)
+class Extern:
+    """A library's routine, which the plan calls by address. Each buffer is passed from its start."""
+
+    operation: Operation
+    operands: tuple[Buffer, ...]
+    results: tuple[Buffer, ...]
+    workspace_bytes: Extent = 0
+    precision: str = "float32"  # As `Kernel.precision`.
+    sites: tuple[Site, ...] = ()
+    can_fail = False
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return list(dict.fromkeys(self.operands))
+
+    @property
+    def writes(self) -> list[Buffer]:
+        return list(self.results)
+
+    @property
+    def amends(self) -> list[Buffer]:
+        return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +106,10 @@ class Nest:
         return []
 
     @property
+    def counters(self) -> list[Symbol]:
+        return list(self.grid)
+
+    @property
     def sites(self) -> tuple[Site, ...]:
         return join_sites(*(kernel.sites for kernel in kernels_in(self.body)))
 
@@ -112,8 +141,13 @@ class Block:
     def amends(self) -> list[Buffer]:
         return self.writes
 
+    @property
+    def counters(self) -> list[Symbol]:
+        return [] if self.counter is None else [self.counter]
 
-Task: TypeAlias = Kernel | Nest | Collective | Block | Bind
+
+Stage: TypeAlias = Kernel | Extern  # What a scheduler makes of a kernel is a list of these.
+Task: TypeAlias = Kernel | Nest | Extern | Collective | Block | Bind
 
 
 def kernels_in(tasks: Sequence[Task]) -> Iterator[Kernel]:

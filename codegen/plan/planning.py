@@ -27,13 +27,12 @@ from ...runtime.target import CpuTarget, GpuTarget, Target
 from ..cpu.scheduler import CpuScheduler
 from ..emit.routine import PARAMETERS, STATUS, Routine
 from ..gpu.dialect import DIALECTS
-from ..gpu.libraries import Delegated
 from ..gpu.scheduler import GpuScheduler
 from ..gpu.substitutes import product_kernel
 from ..ir.arena import Life, lifetimes, peak_live_bytes, plan_arena
 from ..ir.expressions import Buffer, Load
 from ..ir.kernel import Kernel
-from ..ir.tasks import Block, Collective, Nest, Task, kernels_in
+from ..ir.tasks import Block, Collective, Extern, Nest, Stage, Task
 from .budget import within_budget
 from .ordering import order_tasks
 
@@ -62,7 +61,7 @@ class Program:
 class Scheduler(Protocol):
     guards: list[Extent]  # What the choices made so far assume.
 
-    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
+    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> Sequence[Stage]:
         """The kernel in the form that suits the target: one, or several with new buffers between them.
 
         A steady load is the same on every pass of the loop around the kernel.
@@ -82,13 +81,7 @@ def scheduler_for(target: Target, sizes: Sizes) -> Scheduler:
 
 
 def _is_steady(load: Load, loop: Block | Nest | None) -> bool:
-    counters = (
-        list(loop.grid)
-        if isinstance(loop, Nest)
-        else [loop.counter]
-        if loop and loop.counter is not None
-        else []
-    )
+    counters = loop.counters if loop else []
     if loop is None or not counters or load.operands or any(load.buffer in task.writes for task in loop.body):
         return False
     return set(atoms_in(counters)).isdisjoint(atoms_in([load.index.offset]))
@@ -136,8 +129,11 @@ class _Steps:
         addresses = self._addresses
         if isinstance(task, Collective):
             return AllReduce(task.phase, task.bucket, addresses[task.buffer], task.sites)
-        if isinstance(task, Delegated):
-            buffers, dtype = tuple(addresses[buffer] for buffer in task.buffers), task.buffers[0].dtype
+        if isinstance(task, Extern):
+            buffers, dtype = (
+                tuple(addresses[buffer] for buffer in task.operands + task.results),
+                task.operands[0].dtype,
+            )
             assert isinstance(self._scheduler, GpuScheduler)
             substitute = functools.partial(_substitute, task.operation, dtype, self._scheduler.target)
             return LibraryCall(
@@ -166,7 +162,7 @@ class _Steps:
         return self._blocks[parameters]
 
 
-def _alone(stages: Sequence[Kernel], scheduler: Scheduler, placed: Mapping[Buffer, Address]) -> Plan:
+def _alone(stages: Sequence[Stage], scheduler: Scheduler, placed: Mapping[Buffer, Address]) -> Plan:
     """Plan some stages by themselves, with every buffer that is not yet `placed` in the arena."""
     buffers = (b for stage in stages for b in stage.reads + stage.writes if b not in placed)
     offsets, arena_bytes = plan_arena(dict.fromkeys(buffers, Life(0, 0)))
@@ -199,8 +195,10 @@ def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
     return True
 
 
-def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[list[Kernel]]) -> int:
-    if len(ways) == 1 or not all(_stays_in_bounds(stage, sizes) for way in ways for stage in way):
+def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[list[Stage]]) -> int:
+    if len(ways) == 1 or not all(
+        _stays_in_bounds(stage, sizes) for way in ways for stage in way if isinstance(stage, Kernel)
+    ):
         return 0
     return judge([_alone(way, scheduler, {}) for way in ways], sizes)
 
@@ -231,9 +229,7 @@ def build_plan(
         ordered, staged, program.inputs, [result.buffer for result in fresh], program.sizes, program.budget
     )
 
-    constants = {
-        b: b.constant for kernel in kernels_in(tasks) for b in kernel.reads if b.constant is not None
-    }
+    constants = {b: b.constant for task in tasks for b in task.reads if b.constant is not None}
     addresses = {STATUS: Address("status", 0, STATUS.nbytes)}
     addresses.update({b: Address("input", k, b.nbytes) for k, b in enumerate(program.inputs)})
     addresses.update({r.buffer: Address("output", k, r.buffer.nbytes) for k, r in enumerate(fresh)})
