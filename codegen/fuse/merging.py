@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+import functools
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
 from ..ir.axes import by_stride, indices_in, regroup, with_axes
-from ..ir.expressions import Buffer, Expr, Index, Load, rebuild
+from ..ir.expressions import Buffer, Expr, Index, Load, Position, in_order, length_of, rebuild
 from ..ir.kernel import Kernel
 from ..ir.origins import join_sites
 
@@ -44,13 +45,35 @@ def _alignments(producer: Kernel, consumer: Kernel, sizes: Sizes) -> Iterator[tu
     """The two kernels over the same axes, in each way worth trying. One with inner axes keeps its own."""
     links = ((s.target, load) for s in producer.stores for load in consumer.loads if load.buffer is s.buffer)
     stored, loaded = max(links, key=lambda link: len(link[1].index.strides))
-    if stored.index.lookups or loaded.index.lookups:
+    if stored.index.lookups or (loaded.index.lookups and (consumer.inner or len(producer.inner) != 1)):
+        return
+    if loaded.index.lookups:
+        rows = Index(0, tuple(pair for pair in stored.index.strides if pair[0] < producer.outer))
+        if guest := _placed(consumer, loaded.index, producer, rows, sizes):
+            yield producer, guest
         return
     can_host = producer.inner or not consumer.inner
     if can_host and (guest := _placed(consumer, loaded.index, producer, stored.index, sizes)):
         yield producer, guest
     if not producer.inner and (guest := _placed(producer, stored.index, consumer, loaded.index, sizes)):
         yield guest, consumer
+
+
+def _stored_value(kernel: Kernel, values: Mapping[Expr, Expr], expr: Expr) -> Expr:
+    """Give what the kernel stores where a load reads. The load may pick an element of the row by a lookup."""
+    if not (isinstance(expr, Load) and len(expr.index.lookups) == 1 and len(kernel.inner) == 1):
+        return values.get(expr, expr)
+    [(lookup, stride)], axis = expr.index.lookups, kernel.outer
+    in_row = expr.at(replace(expr.index, lookups=()) + Index.along(axis) * stride)
+    if in_row not in values or axis in expr.axes or length_of(lookup) != kernel.shape[axis]:
+        return expr
+    moves = {other: Index.along(other) for other in range(axis)} | {axis: Index(0, (), ((lookup, 1),))}
+    new: dict[Expr, Expr] = {}
+    for part in in_order([values[in_row]], lambda part: axis not in part.axes):
+        if axis in part.axes:
+            moved = part.with_operands(tuple(new.get(operand, operand) for operand in part.operands))
+            new[part] = moved.at(moved.index.moved(moves)) if isinstance(moved, Position) else moved
+    return new.get(values[in_row], values[in_row])
 
 
 def merged(producer: Kernel, consumer: Kernel, pieced: Container[Buffer], sizes: Sizes) -> Kernel | None:
@@ -76,7 +99,7 @@ def merged(producer: Kernel, consumer: Kernel, pieced: Container[Buffer], sizes:
     anchor = producer if producer.inner else consumer
     for first, second in _alignments(producer, consumer, sizes):
         values: dict[Expr, Expr] = {store.target: store.value for store in first.stores}
-        new = rebuild(second.all_roots, lambda expr: values.get(expr, expr))  # noqa: B023
+        new = rebuild(second.all_roots, functools.partial(_stored_value, first, values))
         second = second.rewritten(new)
         if passed & set(second.reads):
             continue

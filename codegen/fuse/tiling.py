@@ -28,7 +28,7 @@ from ...runtime.extents import (
     smaller,
 )
 from ..ir.axes import arranged, by_stride, dense_index
-from ..ir.expressions import Buffer, Expr, Index, Load, Position, const, load, rebuild
+from ..ir.expressions import Buffer, Expr, Index, Load, Position, const, length_of, load, rebuild
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import is_long_product
 
@@ -122,12 +122,10 @@ class Tiling:
     def _stays_in_block(self, access: Load, axis: int, shape: Sequence[Extent]) -> bool:
         index = access.index
         others = [(stride, shape[other]) for other, stride in index.strides if other != axis]
-        if (
-            index.lookups
-            or self.sizes(index.offset) < 0
-            or any(self.sizes(stride) < 0 for stride, _ in others)
-        ):
-            return False
+        for lookup, stride in index.lookups:
+            if (length := length_of(lookup)) is None:
+                return False
+            others.append((stride, length))
         end = index.offset + sum(stride * (length - 1) for stride, length in others)
         conditions = [
             less(end, index.stride(axis)),
@@ -245,13 +243,16 @@ def tiled_kernels(tiling: Tiling, private: Collection[Buffer]) -> TiledKernels:
                 dense_index(order, shape),
                 Buffer(dot.dtype, product(shape), kernel.stores[0].buffer.site),
             )
-            sums = load(buffer, index + Index(-_offset_of(index, member)))
+            [store, *more] = kernel.stores
+            is_plain = not more and store.value is dot  # The sums then gather in their own place.
+            sums = store.target if is_plain else load(buffer, index + Index(-_offset_of(index, member)))
             resumed[kernel] = replace(kernel, stores=(Store(sums, dot, "resume"),))
             zeros = Kernel(shape, len(shape), (Store(sums, const(0, dot.dtype)),), sites=kernel.sites)
-            last = replace(zeros, stores=kernel.stores)
-            last = last.rewritten(rebuild(last.all_roots, lambda e: sums if e is dot else e))  # noqa: B023
             found.before[-1].append(_on_block(zeros, member, {}))
-            found.after[-1].append(_on_block(last, member, {}))
-            found.private.add(buffer)
+            if not is_plain:
+                last = replace(zeros, stores=kernel.stores)
+                last = last.rewritten(rebuild(last.all_roots, lambda e: sums if e is dot else e))  # noqa: B023
+                found.after[-1].append(_on_block(last, member, {}))
+                found.private.add(buffer)
     found.members.extend(_on_block(resumed.get(m.kernel, m.kernel), m, links) for m in tiling.members)
     return found

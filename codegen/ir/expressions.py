@@ -231,6 +231,27 @@ def cast(value: Expr, dtype: str) -> Expr:
     return value if value.dtype == dtype else Call(dtype, "cast", (value,))
 
 
+def is_below(place: Expr, length: Extent) -> Expr:
+    """Test that an int64 is from 0 to below a length."""
+    return compare("lt", cast(place, "uint64"), cast(number(length), "uint64"))
+
+
+def confined(place: Expr, length: Extent) -> Expr:
+    """Give a lookup that cannot go astray: the place if it is in range, and else 0."""
+    return call("select", is_below(place, length), place, const(0, "int64"))
+
+
+def length_of(lookup: Expr) -> Extent | None:
+    """Give the length to which a lookup is `confined`, if it is."""
+    match lookup:
+        case Call(
+            _, "select", (Call(_, "lt", (_, Call(_, "cast", (Const() | Position() as limit,)))), place, _)
+        ):
+            length = int(limit.value) if isinstance(limit, Const) else limit.index.offset
+            return length if lookup is confined(place, length) else None
+    return None
+
+
 def identity_of(op: str, dtype: str) -> Const:
     """What a reduction of nothing gives."""
     if op in ("add", "mul"):

@@ -5,7 +5,19 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from ..codegen.ir.expressions import Expr, Index, Load, Position, call, cast, compare, const, number
+from ..codegen.ir.expressions import (
+    Expr,
+    Index,
+    Load,
+    Position,
+    call,
+    cast,
+    compare,
+    confined,
+    const,
+    is_below,
+    number,
+)
 from ..codegen.ir.kernel import Check, Kernel, Store
 from ..core.ops.gathering import Gather, Scatter, index_shape
 from ..core.ops.slicing import index_error
@@ -57,10 +69,12 @@ def _positions(
         is_checked = (shape, index.expr, limit) in low.in_range
         from_end = call("add", given, limit)
         place = given if is_checked else call("select", compare("lt", given, zero), from_end, given)
-        ok = compare("lt", cast(place, "uint64"), cast(limit, "uint64"))
         if not is_checked:
-            low.check(shape, Check(ok, (given, limit), functools.partial(index_error, node, axis)))
-        positions.append(_looked_up(call("select", ok, place, zero)))
+            low.check(
+                shape,
+                Check(is_below(place, extent), (given, limit), functools.partial(index_error, node, axis)),
+            )
+        positions.append(_looked_up(confined(place, extent)))
     return positions
 
 
@@ -91,7 +105,10 @@ def gather(low: Lowering, node: Apply) -> Formula:
     positions = _positions(low, node, first, indices, shape[first : first + indices[0].ndim])
     if any(low.facts.same(extent, 0) for extent in source.shape[first : first + len(indices)]):
         return Formula(shape, const(0, x.dtype))  # Both are empty, so there is no element to read.
-    return _picked(source, first, positions, shape)
+    picked = _picked(source, first, positions, shape)
+    # As a map of its own, `f(x)[arange(n), y]` can join the kernel that makes the rows, and spare them.
+    is_one_per_row = source.calls and len(positions) == len(source.shape) > 1 and not positions[0].lookups
+    return low.stored(picked) if is_one_per_row else picked
 
 
 def _as_selection(low: Lowering, node: Apply, positions: Sequence[Index], value: Formula) -> Formula | None:
