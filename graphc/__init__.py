@@ -20,6 +20,7 @@ from .loops.interface import foldl, foldr, map, reduce, scan  # noqa: E402
 # isort: split
 from . import compat, errors, printing, random, sparse, storage  # noqa: E402
 from .compat import install_as_theano  # noqa: E402
+from .compile.nan_guard import NanGuardMode  # noqa: E402
 from .core.variable import Apply  # noqa: E402
 from .export import export_onnx  # noqa: E402
 from .extending import Op, OpFromGraph, as_op  # noqa: E402
@@ -27,7 +28,6 @@ from .loops.checkpoints import scan_checkpoints  # noqa: E402
 from .printing import pp  # noqa: E402
 from .printing.explanation import explain  # noqa: E402
 from .storage.checkpoints import load, save  # noqa: E402
-from .tools.nonfinite import NanGuardMode  # noqa: E402
 
 __version__ = "0.1.0"
 

@@ -9,12 +9,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from .compile.ranks.comparing import require_alike
+from .compile.ranks.comparing import joined, require_alike
 from .compile.ranks.lockstep import layout_of
 from .compile.ranks.weights import PER_RANK
 from .core.encoded import is_encoded
 from .core.op import label
-from .core.ops.averaging import MeanOverRanks, joined
+from .core.ops.averaging import MeanOverRanks
 from .core.ops.elemwise import cast
 from .core.shared import SharedVariable
 from .core.types import FLOATS
@@ -94,4 +94,4 @@ def mean(variables: Any) -> Any:
             f"{label(x, 'a value')} is {x.type}, and mean needs a dense tensor", "convert it with .toarray()"
         )
     dtype = x.dtype if x.dtype in FLOATS else "float64"
-    return cast(MeanOverRanks()(cast(x, "float32" if dtype == "float16" else dtype)), dtype)
+    return cast(MeanOverRanks(job=joined())(cast(x, "float32" if dtype == "float16" else dtype)), dtype)

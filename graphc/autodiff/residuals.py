@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ..core.control.bodies import downstream, host_calls, read_under
-from ..core.control.branches import IfElse, always_needed, paths_to
+from ..core.control.branches import IfElse, always_needed, paths_to, placeholder_for, where_needed
 from ..core.control.inlining import Inlined, inline
 from ..core.control.loops import Loop, Ragged, Scan
 from ..core.encoded import is_encoded
@@ -28,7 +28,6 @@ from ..core.ops.views import Dim, Reshape, as_size, dims
 from ..core.traits import Trait
 from ..core.variable import Apply, Variable
 from ..core.walk import leaves, rebuild, toposort, variables_under, with_inputs
-from ..passes.callbacks import placeholder_for, where_needed
 from ..stability import StableForms
 
 _EXACT = Trait.SIZE | Trait.MOVES | Trait.CONVERTS

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Self
 
+from ..compile.nan_guard import NanGuardMode
 from ..core.configuration import config
 from ..core.sites import user_site
 from ..errors import report
-from ..tools.nonfinite import NanGuardMode
 
 _LINKERS = ("py", "c", "c|py", "c|py_nogc", "cvm", "cvm_nogc", "vm", "vm_nogc")
 

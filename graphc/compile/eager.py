@@ -13,6 +13,7 @@ import numpy as np
 from ..core.configuration import config
 from ..core.control.bodies import Enclosing
 from ..core.control.branches import IfElse
+from ..core.control.inlining import Inlined
 from ..core.encoded import decoded, is_encoded
 from ..core.interpreter import Interpreter, evaluate_node
 from ..core.ops.host import HostOp
@@ -32,7 +33,7 @@ _NOT_EAGER = (
         "graphc.compile.eager",
         "graphc.passes.pipeline",
     ),
-    *("graphc.passes.pipeline", "graphc.core.interpreter"),
+    *("graphc.core.interpreter"),
     *("graphc.storage", "graphc.tools", "graphc.printing"),
 )
 
@@ -73,7 +74,7 @@ def _missing(x: Variable, where: str = "") -> str:
 
 
 def _evaluate(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-    if not isinstance(node.op, Enclosing | IfElse) and (
+    if not isinstance(node.op, Enclosing | IfElse | Inlined) and (
         isinstance(node.op, HostOp) or not any(map(is_encoded, node.inputs))
     ):
         return evaluate_node(node, values)

@@ -9,23 +9,26 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
+from ..core import bindings
 from ..core.configuration import config
 from ..core.configuration.pinning import pinned
+from ..core.control.bodies import Run, nodes_within
 from ..core.encoded import decoded, is_encoded
 from ..core.limits import LIMITS, limits_explained, retold
+from ..core.ops.random import RandomBits
 from ..core.sites import user_site
 from ..core.substitution import Pairs
 from ..core.variable import Variable
+from ..core.walk import toposort
 from ..errors import report
-from ..passes.ranks import draws
-from ..printing.pictures import notebook_view
+from ..passes.pipeline import prepare
 from ..rehearsal import hooks
 from ..runtime import job
 from ..runtime.launchers import launcher
-from ..tools.instruments import instrumented, profile_for
-from ..tools.nonfinite import NanGuardMode
 from .definition import Definition, check_inputs, define
 from .devices import is_gpu, open_device
+from .nan_guard import NanGuardMode
+from .observer import Observer
 from .options import Options
 from .parameters import In, Parameters
 from .programs import build_program
@@ -53,9 +56,9 @@ class Function:
         "__weakref__",
         "_always_checked",
         "_keys",
-        "_lockstep",
         "_parameters",
         "_returns_one",
+        "_run",
         "_try_run",
         "compile_options",
         "definition",
@@ -64,6 +67,8 @@ class Function:
         "profile",
         "program",
     )
+
+    profile: Any  # None, or what `profile=True` gathers.
 
     def __init__(
         self,
@@ -77,21 +82,25 @@ class Function:
         options = options or Options.configured(mode)
         self.definition, self.mode, self.name = definition, mode, name
         with pinned(options.floatX):
-            self._lockstep = Lockstep.of(definition, name)
-        if self._lockstep:  # It may just have joined the job, which decides the device.
+            lockstep = Lockstep.of(definition, name)
+        if lockstep:  # It may just have joined the job, which decides the device.
             options = replace(options, job=job.current())
         elif not options.job and launcher():
             _made_before_joining.add(self)
         self.compile_options = options
         device = hooks.watched(self, open_device(options) if options.mode == "FAST_RUN" else None)
-        self.profile = profile_for(options.profile if profile is None else profile, name)
-        guard = options.mode if isinstance(options.mode, NanGuardMode) else None
+        observers: list[Observer] = [lockstep] if lockstep else []
+        observers += bindings.observers_for(self, options.profile if profile is None else profile)
         with limits_explained(), pinned(options.floatX):
-            self.program = build_program(definition, options, *instrumented(device, guard, self.profile))
+            self.program = build_program(definition, options, device, observers)
+        self._run: Run = self.program.run
+        for observer in observers:
+            self._run = observer.wrap_call(self._run)
         self._parameters = Parameters(definition.inputs, name, options.floatX, is_gpu(device))
         # A program's fast path may take Python numbers, and knows of no encoding.
         ends = [*(entry.variable for entry in definition.inputs), *definition.outputs]
-        self._always_checked = any(entry.strict for entry in definition.inputs) or any(map(is_encoded, ends))
+        is_strict = any(entry.strict for entry in definition.inputs)
+        self._always_checked = is_strict or bool(observers) or any(map(is_encoded, ends))
         self._returns_one = definition.returns == "one"
         self._keys = None if isinstance(definition.returns, str) else definition.returns
         self._try_run: Callable[..., list[Any] | None] = _decline
@@ -111,14 +120,11 @@ class Function:
         arguments = self._parameters.bind(args, kwargs)
         if hooks.ACTIVE:
             hooks.called(self)
-        run = self._lockstep.around(self.program.run) if self._lockstep else self.program.run
-        if self.profile:
-            results = self.profile._call(run, arguments)
-        else:
-            results = run(arguments)
-            if not (self._always_checked or self._lockstep):
-                self._try_run = self.program.try_run
-        return list(map(decoded, self.definition.outputs, results)) if self._always_checked else results
+        results = self._run(arguments)
+        if self._always_checked:
+            return list(map(decoded, self.definition.outputs, results))
+        self._try_run = self.program.try_run
+        return results
 
     def __copy__(self) -> Function:
         """Make another function over the same shared variables, with the same settings."""
@@ -135,7 +141,7 @@ class Function:
         return twin
 
     def _repr_svg_(self) -> str | None:
-        return notebook_view(self)
+        return bindings.notebook_view(self)
 
     def __repr__(self) -> str:
         inputs = ", ".join(str(entry.name or entry.variable) for entry in self.definition.inputs)
@@ -145,10 +151,14 @@ class Function:
 _made_before_joining: WeakSet[Function] = WeakSet()
 
 
+def _draws(outputs: Sequence[Variable]) -> bool:
+    return any(isinstance(node.op, RandomBits) for node in nodes_within(toposort(prepare(outputs))))
+
+
 def _remake_for_this_rank(ranks: job.Job) -> None:
     """Compile again the functions that would draw rank 0's random numbers on every rank."""
     for f in list(_made_before_joining):
-        if hasattr(f, "_try_run") and draws(f.definition.roots):  # Its making may have failed.
+        if hasattr(f, "_try_run") and _draws(f.definition.roots):  # Its making may have failed.
             options = replace(f.compile_options, job=ranks)
             Function.__init__(f, f.definition, f.mode, f.name, bool(f.profile), options)
 

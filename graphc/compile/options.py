@@ -2,51 +2,39 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from ..core.configuration import config
 from ..core.sites import user_site
 from ..errors import report
 from ..runtime.job import Job, current
-from ..tools.nonfinite import NanGuardMode
+from .nan_guard import NanGuardMode
 
 
 @dataclass(frozen=True)
 class Options:
-    """Each field is the setting of that name. `job` is None in a process that is alone."""
+    """A frozen record of the settings of one function. Each field but `job` is the setting of that name."""
 
     mode: str | NanGuardMode  # "FAST_RUN", "FAST_COMPILE" or a guard.
+    job: Job | None  # None in a process that is alone.
     floatX: str
     precision: str
     memory_budget: int | None
     autotune: bool
     profile: bool
+    print_passes: bool
     device: str
     threads: int | None
     gpu_libraries: bool
     cuda_graphs: bool
     cxx: str | None
     base_compiledir: str | None
-    job: Job | None
 
     @staticmethod
     def configured(mode: str | NanGuardMode | None = None) -> Options:
         """Take the present settings, with `mode` in place of the configured one if it is given."""
-        return Options(
-            mode=_read_mode(mode),
-            floatX=config.floatX,
-            precision=config.precision,
-            memory_budget=config.memory_budget,
-            autotune=config.autotune,
-            profile=config.profile,
-            device=config.device,
-            threads=config.threads,
-            gpu_libraries=config.gpu_libraries,
-            cuda_graphs=config.cuda_graphs,
-            cxx=config.cxx,
-            base_compiledir=config.base_compiledir,
-            job=current(),
-        )
+        settings = {entry.name: getattr(config, entry.name) for entry in fields(Options)[2:]}
+        return Options(_read_mode(mode), current(), **settings)
 
 
 def _read_mode(mode: str | NanGuardMode | None) -> str | NanGuardMode:

@@ -13,15 +13,14 @@ from ..core.interpreter import Interpreter
 from ..core.shared import SharedVariable
 from ..core.variable import Variable
 from ..core.walk import leaves, rebuild
-from ..passes.pipeline import prepare
-from ..passes.precision import at_precision
-from ..passes.ranks import for_this_rank
+from ..passes.pipeline import prepare, run_passes
 from ..runtime.device import Cell, Device, value_in
 from ..runtime.headroom import require_memory
 from ..runtime.snapshots import replace_together
 from ..runtime.turns import Turn
 from .definition import Definition
 from .native import NativeProgram
+from .observer import Observer, pass_settings
 from .options import Options
 
 
@@ -64,15 +63,16 @@ class InterpretedProgram:
 
 
 def build_program(
-    definition: Definition, options: Options, device: Device | None, interpreter: Compiler = Interpreter
+    definition: Definition, options: Options, device: Device | None, observers: Sequence[Observer]
 ) -> Program:
-    """For `device`, or without one for the interpreter."""
+    """Run the passes that every back end shares, and build for `device`, or else for the interpreter."""
     roots, targets = definition.roots, [target for target, _ in definition.updates]
     variables = [v for v in (*leaves(roots), *targets) if isinstance(v, SharedVariable)]
     by_cell = {variable.cell: variable for variable in reversed(variables)}
     cells = list(dict.fromkeys(variable.cell for variable in variables))
-    roots = prepare(rebuild(roots, {variable: by_cell[variable.cell] for variable in variables}))
-    roots = at_precision(for_this_rank(roots, options.job), options.precision)
+    settings = pass_settings(options, observers)
+    roots = prepare(rebuild(roots, {variable: by_cell[variable.cell] for variable in variables}), settings)
+    roots = run_passes("adapt", roots, settings)
 
     arguments = [entry.variable for entry in definition.inputs]
     shared = [by_cell[cell] for cell in cells]
@@ -80,6 +80,9 @@ def build_program(
     updates: dict[Variable, Variable] = {
         by_cell[target.cell]: value for target, value in zip(targets, values, strict=True)
     }
-    if device is None:
-        return InterpretedProgram(arguments, shared, cells, outputs, updates, interpreter)
-    return NativeProgram(arguments, shared, cells, outputs, updates, device, options)
+    if device:
+        return NativeProgram(arguments, shared, cells, outputs, updates, device, options, observers)
+    interpreter: Compiler = Interpreter
+    for observer in observers:
+        interpreter = observer.wrap_interpreter(interpreter)
+    return InterpretedProgram(arguments, shared, cells, outputs, updates, interpreter)

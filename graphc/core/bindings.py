@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     import graphc.core.ops.scalar
     import graphc.core.ops.views
 
+    from ..compile import Function
+    from ..compile.observer import Observer
     from .variable import Variable
 
 
@@ -190,3 +192,13 @@ class TensorMethods:
 
 
 _TENSOR_LIKE = (TensorMethods, int, float, list, tuple, np.ndarray, np.generic)
+
+
+def observers_for(function: Function, profile: Any) -> list[Observer]:
+    from ..tools.observers import observers_for
+
+    return observers_for(function, profile)
+
+
+def notebook_view(function: Function) -> str | None:
+    return graphc.printing.pictures.notebook_view(function)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..compile.definition import Definition
 from ..compile.functions import Function
+from ..core.configuration.pinning import pinned
 from ..core.encoded import is_encoded
 from ..core.shared import SharedVariable
 from ..core.sites import user_site
@@ -17,8 +18,7 @@ from ..core.values import refuse
 from ..core.variable import Variable
 from ..core.walk import leaves
 from ..errors import ExportError, os_error, report
-from ..passes.pipeline import prepare
-from ..passes.precision import at_precision
+from ..passes.pipeline import prepare, run_passes
 from ..runtime.device import Cell
 from ..runtime.extents import Extent
 from ..runtime.snapshots import Snapshot
@@ -53,7 +53,8 @@ def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bo
         fix = "run `pip install onnx`, or install graphc with its [onnx] extra"
         raise ImportError(report(user_site(), "export_onnx needs the onnx package", fix))
     cells = [x.cell for x in leaves(function.definition.roots) if isinstance(x, SharedVariable)]
-    with Snapshot(cells) as snapshot:  # Another thread may be training.
+    # Another thread may be training.
+    with Snapshot(cells) as snapshot, pinned(function.compile_options.floatX):
         _write(_translated(function.definition, str(function.name or "graphc"), float32, snapshot), path)
 
 
@@ -110,7 +111,7 @@ def _dims(scope: Scope, x: Variable, free: Mapping[Extent, str]) -> Dims:
 
 def _translated(definition: Definition, title: str, float32: bool, snapshot: Snapshot) -> Model:
     _check(definition)
-    roots = at_precision(prepare(definition.outputs), "float32")
+    roots = run_passes("adapt", prepare(definition.outputs))
     scope = Scope(RULES, float32)
     # Axes with one name are a promise of equal lengths, so each gets its own.
     free: dict[Extent, str] = {}

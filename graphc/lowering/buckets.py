@@ -22,7 +22,7 @@ from ..codegen.ir.expressions import Buffer, Index, call, const, load
 from ..codegen.ir.tasks import Collective, Task
 from ..core.control.bodies import read_under
 from ..core.op import ShapeGuards
-from ..core.ops.averaging import MeanOverRanks, joined
+from ..core.ops.averaging import MeanOverRanks
 from ..core.shapes import Inferred
 from ..core.variable import Apply, Variable
 from ..core.walk import toposort
@@ -98,8 +98,8 @@ def places_in_buckets(
 
 
 def mean_over_ranks(low: Lowering, node: Apply) -> Formula:
-    x, place, ranks = low[node.inputs[0]], low.places[node.output], joined()
-    assert ranks
+    assert isinstance(node.op, MeanOverRanks) and node.op.job
+    x, place, ranks = low[node.inputs[0]], low.places[node.output], node.op.job
     low.write(place.view, Formula(x.shape, call("mul", x.expr, const(1 / ranks.size, x.dtype)), x.sites))
     low.tasks += [place.start] if place.start else []
     return place.view

@@ -1,5 +1,1 @@
-"""Rewrites: graphs in, equivalent graphs out. None changes a type or replaces an input."""
-
-from .simplify import optimize
-
-__all__ = ["optimize"]
+"""Passes: graphs in, equivalent graphs out. `pipeline.py` lists them in the order in which they run."""

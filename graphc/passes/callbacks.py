@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-
-import numpy as np
+from collections.abc import Hashable, Sequence
 
 from ..core.control.bodies import downstream, host_calls
-from ..core.control.branches import IfElse, Path, paths_to
+from ..core.control.branches import IfElse, paths_to, placeholder_for, where_needed
 from ..core.control.loops import Scan
-from ..core.encoded import EncodedType
 from ..core.rewriting import Rules, rewrite
 from ..core.variable import Apply, Constant, Variable
 from ..core.walk import rebuild, toposort, variables_under, with_inputs
@@ -40,28 +36,6 @@ def merge_callbacks(outputs: Sequence[Variable]) -> list[Variable]:
         if _count_loops(merged) == _count_loops(outputs):
             return outputs
         outputs = merged
-
-
-def placeholder_for(x: Variable) -> Variable:
-    """Give a value of the type of x, for where x is not computed."""
-    if isinstance(x.type, EncodedType):
-        return x.type.zeros([Constant(np.int64(0))] * 2)
-    return Constant(np.zeros([int(one) for one in x.broadcastable], x.dtype), None, x.broadcastable)
-
-
-def where_needed(
-    values: Sequence[Variable], paths: Iterable[Path], otherwise: Sequence[Variable]
-) -> list[Variable]:
-    """Give the values at the end of each of the paths, and `otherwise` in all other branches."""
-
-    def on_path(rest: Sequence[Variable], path: Path) -> Sequence[Variable]:
-        found = values
-        for condition, taken in reversed(path):
-            sides = (*found, *rest) if taken else (*rest, *found)
-            found = IfElse().make_node(condition, *sides).outputs
-        return found
-
-    return list(functools.reduce(on_path, paths, otherwise))
 
 
 def _in_several_branchings(outputs: Sequence[Variable]) -> list[Apply]:

@@ -13,22 +13,23 @@ the gradient of a maximum compares the two, and would find them unequal.
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..autodiff.batching import BATCH, batched
 from ..core.control.bodies import downstream
-from ..core.control.loops import Carry, Loop
+from ..core.control.loops import Carry, Loop, Scan
 from ..core.ops.contraction import Contract, contract
 from ..core.ops.elemwise import divides_integers
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import Reduce, reduce
 from ..core.ops.scalar import ADD
+from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Dim, DimShuffle, Rebroadcast, rebroadcast
 from ..core.sites import on_behalf_of
 from ..core.traits import Trait
 from ..core.variable import Apply, Constant, Variable
-from ..core.walk import leaves, toposort, variables_under, with_inputs
+from ..core.walk import leaves, rebuild, toposort, variables_under, with_inputs
 
 _WORTH_BATCHING = Trait.LOOKUP | Trait.REDUCES | Trait.PRODUCT
 
@@ -57,7 +58,7 @@ def _outer_values(loop: Loop) -> dict[Variable, Variable]:
     return outer
 
 
-def move_before(loop: Loop) -> Loop:
+def _move_before(loop: Loop) -> Loop:
     """Invariants become constants. Sums, lookups and outputs of sequences alone become sequences."""
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
     stacked, moved = set(loop.stacked), {}
@@ -173,7 +174,7 @@ class _Epilogue:
         return total
 
 
-def build_with_epilogue(loop: Loop) -> list[Variable]:
+def _build_with_epilogue(loop: Loop) -> list[Variable]:
     """The loop's outputs, with the products that no later step needs made once, after it."""
     if loop.stop is not None:
         return loop.without_unused_inputs().build().all
@@ -195,3 +196,33 @@ def build_with_epilogue(loop: Loop) -> list[Variable]:
 
     finals = [epilogue.completed(c, built.finals.get(c.inner, c.initial), rows) for c in loop.carries]
     return finals + [rebroadcast(output(x), (False, *x.broadcastable)) for x in loop.stacked]
+
+
+def _final_carry(node: Apply) -> Sequence[Variable]:
+    match node:
+        case Apply(Slice((None, *rest)), [history, Constant() as index, *bounds]) if index.data == -1:
+            if history.owner and isinstance(history.owner.op, Rebroadcast):
+                history = history.owner.inputs[0]
+            match history.owner:
+                case Apply(Scan(stop=None, reverse=False) as op) as loop if history.index >= len(op.carry):
+                    if (row := op.results[history.index]) in op.following:
+                        final = loop.outputs[op.following.index(row)]
+                        part = final if set(rest) <= {WHOLE} else Slice(tuple(rest))(final, *bounds)
+                        return [rebroadcast(part, node.output.broadcastable)]
+    return node.outputs
+
+
+def use_final_carries(outputs: Sequence[Variable]) -> list[Variable]:
+    """Read `history[-1]` from the carry that the loop ends with, so that nothing need keep the history."""
+    return rebuild(outputs, change=_final_carry)
+
+
+def move_work_out_of_loops(outputs: Sequence[Variable], is_allowed: bool) -> list[Variable]:
+    """Hoist what needs no carry to before each loop, and sink what no later step needs to after it."""
+
+    def change(node: Apply) -> Sequence[Variable]:
+        return (
+            _build_with_epilogue(_move_before(Loop.of(node))) if isinstance(node.op, Scan) else node.outputs
+        )
+
+    return rebuild(outputs, change=change) if is_allowed else list(outputs)

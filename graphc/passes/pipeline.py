@@ -1,102 +1,146 @@
-"""Stabilisation and optimisation, for graphs that may hold loops and branches."""
+"""Everything that happens to a function's graph before it is lowered, as one ordered list.
+
+A pass takes a graph's outputs and gives new ones of the same types. It never replaces an input. Three of them
+lie in lower layers, since `grad` and the interpreter need them too. `config.print_passes` shows each result.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import Literal, NamedTuple, TypeAlias
 
+from ..core.configuration.pinning import default_float, pinned
 from ..core.control.bodies import SIZE_ERRORS
-from ..core.control.branches import enclose_branches
+from ..core.control.indexing import index_by_data
 from ..core.control.inlining import inline
-from ..core.control.loops import Loop, Scan
+from ..core.control.loops import Scan
 from ..core.op import ShapeGuards
-from ..core.ops.elemwise import Elemwise
-from ..core.ops.slicing import WHOLE, Slice
-from ..core.ops.views import Rebroadcast, rebroadcast
 from ..core.shapes import Inferred, infer_shapes
-from ..core.variable import Apply, Constant, Variable
+from ..core.variable import Apply, Variable
 from ..core.walk import rebuild, toposort
 from ..runtime.extents import Extent, Shape
+from ..runtime.job import Job
 from ..stability import stabilize
-from . import optimize
-from .callbacks import lift_callbacks, merge_callbacks
+from .branches import enclose_branches
+from .callbacks import merge_callbacks
 from .loop_merging import merge_loops
-from .loop_motion import build_with_epilogue, move_before
+from .loop_motion import move_work_out_of_loops, use_final_carries
+from .precision import round_to_precision
+from .ranks import adapt_to_rank
+from .simplify import dissolve_composites, expand_scalars, simplify
 from .sums import factor_sums
 
-
-def prepare(outputs: Sequence[Variable]) -> list[Variable]:
-    """The graph as every back end is to understand it: stabilised, and with lazy branches."""
-
-    def in_loop(node: Apply) -> Sequence[Variable]:
-        if not isinstance(node.op, Scan):
-            return node.outputs
-        return node.op.with_bodies(node, lambda results, _: prepare(results))
-
-    outputs = merge_callbacks(expand_markers(factor_sums(stabilize(inline(outputs)))))
-    outputs, lifted = lift_callbacks(rebuild(outputs, change=in_loop))
-    return enclose_branches([*outputs, *lifted])[: len(outputs)]
+# "prepare"   Settles what the graph means. Test values and ONNX models start from the result.
+# "adapt"     Applies the function's settings. The interpreter runs the result.
+# "native"    Runs for compiled code alone, before the graph is cut into stages.
+# "simplify"  Optimises each stage, once and without sizes. A branch is optimised when it is lowered.
+# "loops"     Follows "simplify" in a stage that has a loop.
+Phase: TypeAlias = Literal["prepare", "adapt", "native", "simplify", "loops"]
 
 
-def expand_markers(outputs: Sequence[Variable]) -> list[Variable]:
-    """Spell out the scalar operations that exist only for their derivatives."""
+class PassSettings(NamedTuple):
+    """All that passes know of a function's `Options`. Without a `floatX`, the present one holds."""
 
-    def expand(node: Apply) -> Sequence[Variable]:
-        if not isinstance(node.op, Elemwise) or node.op.expansion is None:
-            return node.outputs
-        result = node.op.expansion(*node.inputs)
-        result.name = node.output.name
-        return [result]
-
-    return rebuild(outputs, change=expand)
+    floatX: str | None = None
+    precision: str = "float32"
+    job: Job | None = None
+    after_pass: Callable[[str, Sequence[Variable]], None] | None = None
+    moves_work: bool = True
 
 
-def _use_final_carry(node: Apply) -> Sequence[Variable]:
-    """`history[-1]` is the carry that the loop ends with, so nothing need keep the history."""
-    match node:
-        case Apply(Slice((None, *rest)), [history, Constant() as index, *bounds]) if index.data == -1:
-            if history.owner and isinstance(history.owner.op, Rebroadcast):
-                history = history.owner.inputs[0]
-            match history.owner:
-                case Apply(Scan(stop=None, reverse=False) as op) as loop if history.index >= len(op.carry):
-                    if (row := op.results[history.index]) in op.following:
-                        final = loop.outputs[op.following.index(row)]
-                        part = final if set(rest) <= {WHOLE} else Slice(tuple(rest))(final, *bounds)
-                        return [rebroadcast(part, node.output.broadcastable)]
-    return node.outputs
+DEFAULTS = PassSettings()
 
 
-def _optimize(outputs: Sequence[Variable], move_work: bool) -> list[Variable]:
-    """Branches are left as they are, since their shape errors are needed until they are lowered."""
-    outputs = optimize(outputs)
-    if not any(isinstance(node.op, Scan) for node in toposort(outputs)):
-        return outputs
+class Pass(NamedTuple):
+    """`run` takes the outputs, and then the field of `PassSettings` that `setting` names, if any."""
 
-    def improve(node: Apply) -> Sequence[Variable]:
-        if not isinstance(node.op, Scan):
-            return node.outputs
-        loop = Loop.of(node)
-        loop = loop.with_results(_optimize(loop.results, move_work))
-        return build_with_epilogue(move_before(loop)) if move_work else loop.build().all
+    phase: Phase
+    run: Callable[..., list[Variable]]
+    setting: str | None = None
 
-    return optimize(rebuild(merge_loops(rebuild(outputs, change=_use_final_carry)), change=improve))
+
+def _in_loop_bodies(
+    outputs: Sequence[Variable], run: Callable[[Sequence[Variable]], list[Variable]]
+) -> list[Variable]:
+    def change(node: Apply) -> Sequence[Variable]:
+        return (
+            node.op.with_bodies(node, lambda body, _: run(body))
+            if isinstance(node.op, Scan)
+            else node.outputs
+        )
+
+    return rebuild(outputs, change=change)
+
+
+def prepare_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
+    return _in_loop_bodies(outputs, prepare)
+
+
+def optimize_loop_bodies(outputs: Sequence[Variable], moves_work: bool) -> list[Variable]:
+    return _in_loop_bodies(outputs, lambda body: optimize(body, PassSettings(moves_work=moves_work)))
+
+
+PASSES = [
+    Pass("prepare", inline),
+    Pass("prepare", stabilize),  # Before anything dissolves, which would hide its patterns.
+    Pass("prepare", factor_sums),  # It needs the strong products that the next pass spells out.
+    Pass("prepare", expand_scalars),
+    Pass("prepare", merge_callbacks),  # Before branches set equal ones apart.
+    Pass("prepare", prepare_loop_bodies),
+    Pass("prepare", enclose_branches),
+    Pass("adapt", adapt_to_rank, "job"),  # Before the optimiser, whose work may differ between the ranks.
+    Pass("adapt", round_to_precision, "precision"),  # While a softmax is whole, so that it is rounded once.
+    Pass("native", index_by_data),
+    Pass("simplify", dissolve_composites),
+    Pass("simplify", simplify),
+    Pass("loops", use_final_carries),
+    Pass("loops", merge_loops),
+    Pass("loops", optimize_loop_bodies, "moves_work"),
+    Pass("loops", move_work_out_of_loops, "moves_work"),
+    Pass("loops", simplify),
+]
+
+
+def run_passes(
+    phase: Phase, outputs: Sequence[Variable], settings: PassSettings = DEFAULTS
+) -> list[Variable]:
+    """Run the passes of one phase, in order."""
+    with pinned(settings.floatX or default_float()):
+        for _, run, setting in (entry for entry in PASSES if entry.phase == phase):
+            outputs = run(outputs, getattr(settings, setting)) if setting else run(outputs)
+            if settings.after_pass:
+                settings.after_pass(run.__name__, outputs)
+    return list(outputs)
+
+
+def prepare(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> list[Variable]:
+    """Give the graph as every back end is to understand it: stabilised, and with lazy branches."""
+    return run_passes("prepare", outputs, settings)
+
+
+def optimize(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> list[Variable]:
+    """Give the same values from primitives alone, with no two nodes or constants equal."""
+    outputs = run_passes("simplify", outputs, settings)
+    has_loops = any(isinstance(node.op, Scan) for node in toposort(outputs))
+    return run_passes("loops", outputs, settings) if has_loops else outputs
 
 
 class Optimised:
-    """A graph, and the faster one to run in its place."""
+    """A prepared graph, and the faster one to run in its place."""
 
-    def __init__(self, written: Sequence[Variable]) -> None:
-        self.written = written
-        self.outputs = _optimize(written, move_work=True)
+    def __init__(self, written: Sequence[Variable], settings: PassSettings = DEFAULTS) -> None:
+        self.written, self._settings = written, settings
+        self.outputs = optimize(written, settings)
 
     @cached_property
     def _unmoved(self) -> list[Variable]:
-        return _optimize(self.written, move_work=False)
+        return optimize(self.written, self._settings._replace(moves_work=False))
 
     def for_sizes(
         self, shapes: Mapping[Variable, Shape], values: Mapping[Variable, Extent], guards: ShapeGuards
     ) -> tuple[list[Variable], Inferred]:
-        """The outputs to compute at some sizes, and all that is known of them."""
+        """Give the outputs to compute at some sizes, and all that is known of them."""
         # Shapes are checked on the graph as written, so no rewrite can hide a mistake or misplace its line.
         infer_shapes(self.written, shapes, values, guards)
         try:

@@ -29,12 +29,12 @@ _TOP_BINADE = 2.0**14  # The last one in which nothing rounds up to float16's in
 _LEAST_UNIT = 2.0**-100  # So that its reciprocal, and a sum times it, stay well within float32's range.
 
 
-def at_precision(outputs: Sequence[Variable], precision: str) -> list[Variable]:
-    """With no arithmetic on float16, and the operands of float32 products rounded to `precision`."""
+def round_to_precision(outputs: Sequence[Variable], precision: str) -> list[Variable]:
+    """Widen all arithmetic on float16, and round the operands of float32 products to `precision`."""
 
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, Enclosing):
-            return node.op.with_bodies(node, lambda results, _: at_precision(results, precision))
+            return node.op.with_bodies(node, lambda results, _: round_to_precision(results, precision))
         computes = node.has(Trait.ARITHMETIC) or (
             isinstance(node.op, Scatter | SetSlice) and node.op.accumulate
         )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.control.bodies import Enclosing, nodes_within
+from ..core.control.bodies import Enclosing
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.random import WORD, RandomBits
 from ..core.traits import Trait
@@ -16,7 +16,6 @@ from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
 from ..core.walk import rebuild, toposort
 from ..runtime import job
-from .pipeline import prepare
 
 _KEY_STEP = 0x85EBCA6B  # It is odd, so no two ranks get one key.
 
@@ -26,12 +25,8 @@ def is_arithmetic(node: Apply) -> bool:
     return not node.has(Trait.CONVERTS | Trait.STRIDED) and any(x.dtype in FLOATS for x in node.outputs)
 
 
-def draws(outputs: Sequence[Variable]) -> bool:
-    return any(isinstance(node.op, RandomBits) for node in nodes_within(toposort(prepare(outputs))))
-
-
-def for_this_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Variable]:
-    """With random bits of its own, and a turn for each mean, in the order in which they can be ready.
+def adapt_to_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Variable]:
+    """Give this rank its own random bits, and each mean a turn, in the order in which they can be ready.
 
     The rank enters the generator's key and not its state, so a checkpoint suits any number of ranks. Turns
     are given before the optimiser runs, since what that does may depend on the rank.
@@ -47,7 +42,7 @@ def for_this_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Va
             if isinstance(node.op, Enclosing):
                 return node.op.with_bodies(node, lambda results, _: adapted(results))
             if isinstance(node.op, MeanOverRanks):
-                return [MeanOverRanks(next(turns))(*node.inputs)]
+                return [MeanOverRanks(next(turns), job=ranks)(*node.inputs)]
             if isinstance(node.op, RandomBits) and shift:
                 return [node.op(node.inputs[0] + shift, *node.inputs[1:])]
             return node.outputs

@@ -1,16 +1,16 @@
-"""The optimiser: its passes, and the rules of each.
+"""The optimiser's local rules, and the passes that apply them.
 
-It runs once for a function, after `stabilize` and without sizes. Shapes are checked on the graph as it
-was written, so a rule may lose a shape error. `control.pipeline` applies it to loops and branches.
+They run without sizes. Shapes are checked on the graph as it was written, so a rule may lose a shape error.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
 
-from ..core.constants import fold_constants
-from ..core.op import Op
-from ..core.ops.averaging import MeanOverRanks, drop_mean_of_one_rank
+from ..core.interpreter import evaluate_node
+from ..core.op import Op, ShapeGuards
+from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.composite import Composite
 from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Cast, Elemwise
@@ -18,8 +18,35 @@ from ..core.ops.scalar import ADD, DIV, MUL, NEG, POW, SELECT, SUB
 from ..core.ops.slicing import Slice
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
 from ..core.rewriting import Rules, rewrite
-from ..core.variable import Apply, Variable
+from ..core.traits import Trait
+from ..core.variable import Apply, Constant, Variable
+from ..core.walk import rebuild
 from . import algebra, increments, layout
+
+LARGEST_FOLD = 1 << 16  # Elements. A larger result is better computed where it is used than stored.
+
+
+def fold_constants(node: Apply) -> list[Variable] | None:
+    """A node that would fail is left to do so when it is run, if it ever is."""
+    values = [source.data for source in node.inputs if isinstance(source, Constant)]
+    if len(values) < len(node.inputs) or not node.has(Trait.FOLDABLE):
+        return None
+    sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
+    try:
+        shapes = node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
+        if any(math.prod(ShapeGuards().show(shape)) > LARGEST_FOLD for shape in shapes):
+            return None
+        results = evaluate_node(node, values)
+    except (ValueError, IndexError, ZeroDivisionError):
+        return None
+    return [
+        Constant(result, output.name, output.broadcastable)
+        for result, output in zip(results, node.outputs, strict=True)
+    ]
+
+
+def drop_mean_of_one_rank(node: Apply) -> Variable | None:
+    return node.inputs[0] if isinstance(node.op, MeanOverRanks) and node.op.job is None else None
 
 
 def dissolve(node: Apply) -> Variable:
@@ -49,18 +76,23 @@ SIMPLIFY = Rules(
 
 
 def dissolve_composites(outputs: Sequence[Variable]) -> list[Variable]:
+    """Replace softmax, pooling and the markers by the primitives that compute them."""
     return rewrite(outputs, DISSOLVE)
 
 
 def simplify(outputs: Sequence[Variable]) -> list[Variable]:
+    """Fold constants, apply the rules above, and merge equal nodes (common subexpression elimination)."""
     return rewrite(outputs, SIMPLIFY)
 
 
-PASSES: list[Callable[[Sequence[Variable]], list[Variable]]] = [dissolve_composites, simplify]
+def expand_scalars(outputs: Sequence[Variable]) -> list[Variable]:
+    """Spell out the scalar operations that exist only for their derivatives."""
 
+    def expand(node: Apply) -> Sequence[Variable]:
+        if not isinstance(node.op, Elemwise) or node.op.expansion is None:
+            return node.outputs
+        result = node.op.expansion(*node.inputs)
+        result.name = node.output.name
+        return [result]
 
-def optimize(outputs: Sequence[Variable]) -> list[Variable]:
-    """The same values from primitives alone, with no two nodes or constants equal."""
-    for run in PASSES:
-        outputs = run(outputs)
-    return list(outputs)
+    return rebuild(outputs, change=expand)

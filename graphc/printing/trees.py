@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
 from ..compile.native import NativeProgram
+from ..compile.observer import pass_settings
 from ..core.control.bodies import Enclosing
 from ..core.sites import user_site
 from ..core.variable import Apply, Variable
 from ..errors import report
-from ..passes.pipeline import Optimised, prepare
+from ..passes.pipeline import optimize, prepare, run_passes
 from .labels import is_function, leaf_label, op_label, roots_of
 from .text import emit, one_line, place
 
@@ -19,8 +20,10 @@ _DEEPEST = 40  # A deeper part starts again at the margin, or a long chain would
 
 
 def rewritten(function: Any) -> list[Variable]:
-    prepared = prepare(function.definition.roots)
-    return Optimised(prepared).outputs if isinstance(function.program, NativeProgram) else prepared
+    """Give a function's graph after its passes, as one stage."""
+    settings = pass_settings(function.compile_options)
+    outputs = run_passes("adapt", prepare(function.definition.roots, settings), settings)
+    return optimize(outputs, settings) if isinstance(function.program, NativeProgram) else outputs
 
 
 def graph_that_runs(function: Any) -> list[Variable]:

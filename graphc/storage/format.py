@@ -5,6 +5,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
+from ..compile.nan_guard import NanGuardMode
 from ..core.control.branches import IfElse
 from ..core.control.loops import Ragged, Scan
 from ..core.op import Op
@@ -38,7 +39,6 @@ from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primi
 from ..sparse.elementwise import OnStored
 from ..tensor import cofactors, nlinalg, slinalg
 from ..tensor.nnet import abstract_conv
-from ..tools.nonfinite import NanGuardMode
 
 VERSION = 1
 

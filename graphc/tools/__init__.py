@@ -1,1 +1,1 @@
-"""Finding out what a graph does: test values, the first NaN, and where the time goes."""
+"""Tools that look into functions: profiles, the search for NaNs, rehearsals, and the `graphc` command."""

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import InitVar, dataclass, fields
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ..core.configuration import config
+from ..compile.nan_guard import NanGuardMode
+from ..compile.observer import Observer
 from ..core.control.bodies import Compiler, Enclosing, Run, read_under
 from ..core.control.loops import Scan
 from ..core.encoded import decoded, is_encoded
@@ -20,7 +21,7 @@ from ..core.traits import Trait
 from ..core.variable import Apply, Variable
 from ..errors import report
 from ..runtime.plan import Site
-from .observing import Observer
+from .stepping import Stepper
 
 if TYPE_CHECKING:
     pass
@@ -37,53 +38,26 @@ class Fault(NamedTuple):
         return report(self.site, self.cause, self.fix)
 
 
-@dataclass(frozen=True)
-class NanGuardMode:
-    """A `mode` whose calls raise AssertionError at the first bad number, and then change no shared variable.
+def _bad(guard: NanGuardMode, value: np.ndarray) -> tuple[str, np.ndarray] | None:
+    """Say what is wrong with a value, and in which elements."""
+    if value.dtype.kind != "f" or not value.size or float(np.abs(value).max()) <= BIG:
+        return None
+    kinds = [
+        (guard.nan_is_error, "NaN", np.isnan(value)),
+        (guard.inf_is_error, "Inf", np.isinf(value)),
+        (guard.big_is_error, f"Big value (above {BIG:.0e})", np.abs(value) > np.float64(BIG)),
+    ]
+    return next(((kind, at) for on, kind, at in kinds if on and at.any()), None)
 
-    The function runs on the NumPy interpreter, whatever the device.
 
-    Args:
-        nan_is_error, inf_is_error: Whether a NaN, or an infinity, is bad.
-        big_is_error: Whether a magnitude above 1e10 is.
-        optimizer, linker: Have no effect.
+class NanGuard(Observer):
+    """Makes each call of a function raise at its first bad number. `evaluate` computes each node."""
 
-    Each check is on by default, or else as a flag such as `NanGuardMode.big_is_error=False` says.
+    def __init__(self, mode: NanGuardMode, evaluate: Evaluate) -> None:
+        self._search = functools.partial(_Search, mode, True, evaluate)
 
-    Example:
-        step = graphc.function([x], loss, updates=updates, mode=graphc.NanGuardMode(big_is_error=False))
-    """
-
-    nan_is_error: bool | None = None
-    inf_is_error: bool | None = None
-    big_is_error: bool | None = None
-    optimizer: InitVar[object] = "default"
-    linker: InitVar[object] = None
-
-    def __post_init__(self, optimizer: object, linker: object) -> None:
-        for name in (field.name for field in fields(self)):
-            given, flag = getattr(self, name), str(getattr(config.NanGuardMode, name, True))
-            vars(self)[name] = flag.lower() not in ("false", "0") if given is None else bool(given)
-
-    def including(self, *tags: str) -> Self:
-        """Theano's ways to choose rewrites, which have no effect."""
-        return self
-
-    excluding = requiring = including
-
-    def _bad(self, value: np.ndarray) -> tuple[str, np.ndarray] | None:
-        """What is wrong with a value, and in which elements."""
-        if value.dtype.kind != "f" or not value.size or float(np.abs(value).max()) <= BIG:
-            return None
-        kinds = [
-            (self.nan_is_error, "NaN", np.isnan(value)),
-            (self.inf_is_error, "Inf", np.isinf(value)),
-            (self.big_is_error, f"Big value (above {BIG:.0e})", np.abs(value) > np.float64(BIG)),
-        ]
-        return next(((kind, at) for on, kind, at in kinds if on and at.any()), None)
-
-    def _compiler(self, plain: Evaluate) -> Compiler:
-        return lambda inputs, outputs: lambda values: _Search(self, True, plain).run(inputs, outputs, values)
+    def wrap_interpreter(self, interpreter: Compiler) -> Compiler:
+        return lambda inputs, outputs: lambda values: self._search().run(inputs, outputs, values)
 
 
 def _numbers(x: Variable, value: np.ndarray) -> np.ndarray:
@@ -111,7 +85,7 @@ def _operands(node: Apply, values: Sequence[np.ndarray], where: np.ndarray) -> s
     return f"It was given {'; '.join(ranges) or 'no floats'}"
 
 
-class _Search(Observer):
+class _Search(Stepper):
     """One call. If `strict` it raises at the first fault; otherwise it follows each to where it ends up."""
 
     def __init__(self, guard: NanGuardMode, strict: bool, plain: Evaluate = evaluate_node) -> None:
@@ -126,7 +100,7 @@ class _Search(Observer):
     ) -> list[np.ndarray]:
         run = self.interpreter(inputs, outputs)
         for x, value in zip(inputs, values, strict=True):
-            if x in self._read and (bad := self._guard._bad(_numbers(x, value))):
+            if x in self._read and (bad := _bad(self._guard, _numbers(x, value))):
                 shared = isinstance(x, SharedVariable)
                 what = f"{'the shared variable' if shared else 'the argument'} {x}"
                 fix = "check its first value, and whatever updates it" if shared else "check the data"
@@ -152,7 +126,7 @@ class _Search(Observer):
         self._enclosing.pop()
         for output, result in zip(node.outputs, results, strict=True):
             self.faults.pop(output, None)  # From the step before.
-            if output not in self._read or not (bad := self._guard._bad(_numbers(output, result))):
+            if output not in self._read or not (bad := _bad(self._guard, _numbers(output, result))):
                 continue
             if earlier := self.first_in(node.inputs) or next(filter(None, inner), None):
                 self.faults[output] = earlier
@@ -168,7 +142,7 @@ class _Search(Observer):
     def _only_moves(self, node: Apply, values: Sequence[np.ndarray]) -> bool:
         """Say whether it makes no numbers, so that a constant such as a bound of inf may pass through it."""
         is_move = node.has(Trait.VIEW | Trait.MARKER) or isinstance(node.op, Enclosing)
-        return is_move or bool(node.has(Trait.CONVERTS) and self._guard._bad(values[0]))
+        return is_move or bool(node.has(Trait.CONVERTS) and _bad(self._guard, values[0]))
 
     def _steps(self) -> str:
         text = ""

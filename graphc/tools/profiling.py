@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import json
 import os
 import sys
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
 
-from ..core.interpreter import evaluate_node
+from ..compile.native.stage import Stage
+from ..compile.observer import Observer
+from ..core.control.bodies import Compiler, Run
+from ..core.interpreter import Evaluate, evaluate_node
 from ..core.ops.host import HostOp
 from ..core.sites import user_site
 from ..core.variable import Apply
 from ..printing import kernels
 from ..printing.labels import shape_of
 from ..printing.text import code_at, counted, one_line, place, places, table, time_text
-from ..runtime.device import ArraySpec, Cell
+from ..runtime.device import Runner
 from ..runtime.plan import Plan, Site, work_in
+from .stepping import Stepper
 
 _TRACED_EVENTS = 20_000  # The trace keeps the latest calls that fit in this many, and at least one.
 
@@ -78,7 +83,7 @@ class Profile:
         self._numbered: dict[int, int] = defaultdict(int)  # Kernels so far in first plans, second plans...
         self._current, self._lock = _Current(), threading.Lock()
 
-    def _call(self, run: Callable[[Sequence[Any]], list[Any]], arguments: Sequence[Any]) -> list[Any]:
+    def _call(self, run: Run, arguments: Sequence[Any]) -> list[Any]:
         current = self._current
         current.spent, current.compiled = defaultdict(float), False
         start = time.perf_counter()
@@ -100,9 +105,9 @@ class Profile:
             _unreported[self] = None
         return results
 
-    def _evaluate(self, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def _evaluate(self, evaluate: Evaluate, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         start = time.perf_counter()
-        results = evaluate_node(node, values)
+        results = evaluate(node, values)
         seconds = time.perf_counter() - start
         if node not in self._entries:
             sites = [node.site] if node.site else []
@@ -191,22 +196,23 @@ class Profile:
         Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ns"}))
 
 
-class TimedDevice:
-    """A device whose runners report to a profile."""
+class Profiler(Observer):
+    """Times a function's calls, kernels and interpreted nodes into a profile."""
 
-    def __init__(self, device: Any, profile: Profile) -> None:
-        self._device, self._profile = device, profile
-        self.call_host = profile._evaluate
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
 
-    @property
-    def target(self) -> Any:
-        return self._device.target
+    def wrap_call(self, run: Run) -> Run:
+        return functools.partial(self._profile._call, run)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._device, name)
+    def wrap_runner(self, runner: Runner, stage: Stage) -> Runner:
+        return _TimedRunner(runner, self._profile)
 
-    def runner(self, arguments: Sequence[ArraySpec], cells: Sequence[Cell]) -> _TimedRunner:
-        return _TimedRunner(self._device.runner(arguments, cells), self._profile)
+    def wrap_callback(self, evaluate: Evaluate) -> Evaluate:
+        return functools.partial(self._profile._evaluate, evaluate)
+
+    def wrap_interpreter(self, interpreter: Compiler) -> Compiler:
+        return Stepper(self.wrap_callback(evaluate_node)).interpreter
 
 
 class _TimedRunner:

@@ -26,8 +26,7 @@ from graphc.core.ops.windows import Placing, Sliding, overlap_add, pad, windows
 from graphc.core.types import TensorType
 from graphc.core.variable import Constant
 from graphc.core.walk import toposort
-from graphc.passes import optimize
-from graphc.passes.pipeline import prepare
+from graphc.passes.pipeline import optimize, prepare
 from graphc.sparse.elementwise import OnStored
 from graphc.storage.format import OP_NAMES
 from graphc.tensor.nnet import conv1d, conv2d, conv2d_transpose, conv3d

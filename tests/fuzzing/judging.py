@@ -174,7 +174,7 @@ def against_rewritten(program):
     """The interpreter on the optimised graph, which tries rewrites many times faster than compiling does."""
     with interpreted():
         expected = program.run()
-        with mock.patch.object(programs, "prepare", lambda roots: Optimised(prepare(roots)).outputs):
+        with mock.patch.object(programs, "prepare", lambda roots, _: Optimised(prepare(roots)).outputs):
             names = program.build()
     for call, wanted in zip(program.calls, expected, strict=True):
         # Work taken from a loop of no steps may fail. Compiled code then leaves that work in the loop.

@@ -11,8 +11,7 @@ from graphc.core.ops.composite import Composite
 from graphc.core.ops.views import rebroadcast
 from graphc.core.variable import Constant
 from graphc.core.walk import leaves, toposort
-from graphc.passes import optimize
-from graphc.passes.pipeline import expand_markers, prepare
+from graphc.passes.pipeline import expand_markers, optimize, prepare
 
 x, y, m, n, i, s = T.dvector(), T.dvector(), T.dmatrix(), T.dmatrix(), T.ivector(), T.dscalar()
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0.0, -0.0, 1.5, -2.25, 1e300, 5e-324])

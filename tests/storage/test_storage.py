@@ -200,7 +200,7 @@ def test_every_operation_has_a_row_with_all_its_fields():
     # Only the optimiser makes a Cond, and its graphs are never stored.
     assert ours - bases - otherwise - {Cond} <= set(format.OP_NAMES)
     for op_class, fields in format.OPS.values():
-        assert op_class is Elemwise or fields == tuple(inspect.signature(op_class.__init__).parameters)[1:]
+        assert op_class is Elemwise or fields == tuple(inspect.getfullargspec(op_class.__init__).args[1:])
 
 
 class Strict(pickle.Unpickler):

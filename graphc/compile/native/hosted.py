@@ -11,8 +11,9 @@ import numpy as np
 from ...core.control.bodies import Compiler, Enclosing, Run, host_calls
 from ...core.interpreter import Evaluate, evaluate_node
 from ...core.variable import Apply
-from ...runtime.device import Cell, Device
+from ...runtime.device import Cell
 from ...runtime.plan import Plan
+from ..observer import Observer
 
 Operands = Callable[[Sequence[Any]], list[np.ndarray]]  # From a call's arguments, values on the host.
 
@@ -23,12 +24,19 @@ class HostedStage:
     plans: Sequence[Plan] = ()
 
     def __init__(
-        self, node: Apply, operands: Operands, cells: Sequence[Cell], compile: Compiler, device: Device
+        self,
+        node: Apply,
+        operands: Operands,
+        cells: Sequence[Cell],
+        compile: Compiler,
+        observers: Sequence[Observer],
     ) -> None:
         self.node, self.operands, self.cells = node, operands, cells
         self.callbacks = host_calls([node])
         self._compile = compile
-        self._call: Evaluate = getattr(device, "call_host", evaluate_node)  # A profiled device times it.
+        self._call: Evaluate = evaluate_node
+        for observer in observers:
+            self._call = observer.wrap_callback(self._call)
 
     @functools.cached_property
     def _drive(self) -> Run:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from ...core.configuration.pinning import pinned
 from ...core.control.bodies import Enclosing, Run, averages, host_calls
-from ...core.control.indexing import index_by_data
 from ...core.op import Op
 from ...core.ops.host import NeedsHost
 from ...core.shapes import follows_from, is_count
@@ -20,14 +19,14 @@ from ...core.values import is_on_gpu
 from ...core.variable import Apply, Constant, Variable
 from ...core.walk import leaves, rebuild, toposort
 from ...errors import report
+from ...passes.pipeline import run_passes
 from ...runtime.device import Cell, Device
 from ...runtime.turns import Turn
+from ..devices import Gpu
+from ..observer import Observer, pass_settings
+from ..options import Options
 from .hosted import HostedStage, Operands
 from .stage import Stage
-
-if TYPE_CHECKING:
-    from ..devices import Gpu
-    from ..options import Options
 
 
 class _Round(NamedTuple):
@@ -81,11 +80,12 @@ class NativeProgram:
         updates: Mapping[Variable, Variable],
         device: Device,
         options: Options,
+        observers: Sequence[Observer],
     ) -> None:
-        self._arguments, self._device, self._options = arguments, device, options
+        self._arguments, self._device, self._options, self._observers = arguments, device, options, observers
         self._stored = dict(zip(shared, cells, strict=True))
         self._updated = list(updates)
-        self._results = index_by_data([*outputs, *updates.values()], [*arguments, *shared])
+        self._results = run_passes("native", [*outputs, *updates.values()], pass_settings(options, observers))
         self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node, options)}
         self._running = Turn(cells)
         self._running_in: int | None = None  # A process.
@@ -114,7 +114,7 @@ class NativeProgram:
                 unread.subtract(node.inputs)
                 operands = self._operands([stand_ins.get(x, x) for x in node.inputs])
                 cells = [self._passed[v] for v in pass_on(node.outputs)]
-                stages.append(HostedStage(node, operands, cells, self._compile_body, self._device))
+                stages.append(HostedStage(node, operands, cells, self._compile_body, self._observers))
         final, count = rebuild(self._results, stand_ins), len(self._results) - len(self._updated)
         self._last = self._stage(final[:count], dict(zip(self._updated, final[count:], strict=True)))
         self.stages = [*stages, self._last]
@@ -126,7 +126,7 @@ class NativeProgram:
 
     def _stage(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Stage:
         cells = self._cells([*leaves([*outputs, *updates.values()]), *updates])
-        return Stage(self._arguments, cells, outputs, updates, self._device, self._options)
+        return Stage(self._arguments, cells, outputs, updates, self._device, self._options, self._observers)
 
     def _cells(self, variables: Sequence[Variable]) -> dict[Variable, Cell]:
         return {x: cell for x in variables if (cell := self._stored.get(x) or self._passed.get(x))}
@@ -140,11 +140,13 @@ class NativeProgram:
         ]
 
     def _on_host(self, argument: Any) -> Any:
-        return cast("Gpu", self._device).adopt(argument, False).to_host() if is_on_gpu(argument) else argument
+        return cast(Gpu, self._device).adopt(argument, False).to_host() if is_on_gpu(argument) else argument
 
     def _compile_body(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Run:
         with pinned(self._options.floatX):
-            return NativeProgram(inputs, [], [], outputs, {}, self._device, self._options).run
+            return NativeProgram(
+                inputs, [], [], outputs, {}, self._device, self._options, self._observers
+            ).run
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Whether a loop or a branch fits in a plan shows only when one is built, before any update."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,12 +26,11 @@ from ...runtime.gpu.driver import BlockTooLarge
 from ...runtime.plan import Plan
 from ...runtime.target import GpuTarget, Target
 from ...runtime.turns import Turn
+from ..devices import Gpu
+from ..observer import Observer, pass_settings
+from ..options import Options
 from .budget import budget_explained
 from .float64 import float64_explained
-
-if TYPE_CHECKING:
-    from ..devices import Gpu
-    from ..options import Options
 
 
 class Stage:
@@ -45,12 +44,13 @@ class Stage:
         updates: Mapping[Variable, Variable],
         device: Device,
         options: Options,
+        observers: Sequence[Observer] = (),
     ) -> None:
         self.inputs = [*arguments, *stored]
         self.cells = list(stored.values())
         self.device, self.options = device, options
         self._judge = getattr(device, "judge", None) if options.autotune else None  # Only GPUs have one.
-        self.graph = Optimised([*outputs, *updates.values()])
+        self.graph = Optimised([*outputs, *updates.values()], pass_settings(options, observers))
         positions = {x: position for position, x in enumerate(self.inputs)}
         self.replaces = {len(outputs) + k: positions[old] for k, old in enumerate(updates)}
         self.runner = device.runner([ArraySpec(x.dtype, x.ndim) for x in arguments], self.cells)
@@ -58,6 +58,8 @@ class Stage:
         self.sizes: list[Sizes] = []  # Of the call that each plan was built for. They hold on to no array.
         self._seen: list[Seen] = []
         self._compiling = Turn()
+        for observer in observers:
+            self.runner = observer.wrap_runner(self.runner, self)
         if isinstance(device, Watching):
             self.runner = device.watch(self)
 
@@ -97,7 +99,7 @@ class Stage:
 
     def _readable(self, argument: Any) -> Any:
         """Another library's GPU array need have no `shape`, nor convert to an int."""
-        return cast("Gpu", self.device).adopt(argument, False) if is_on_gpu(argument) else argument
+        return cast(Gpu, self.device).adopt(argument, False) if is_on_gpu(argument) else argument
 
     def program_for(
         self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None

@@ -74,3 +74,8 @@ def _error(cause: str, lines: Sequence[str], fix: str) -> ValueError:
     more = [f"and {len(lines) - _LISTED_FACTS} more"] * (len(lines) > _LISTED_FACTS)
     listed = "".join(f"\n  {line}" for line in [*lines[:_LISTED_FACTS], *more])
     return ValueError(report(user_site(), f"{cause}:{listed}", fix))
+
+
+def joined() -> job.Job | None:
+    """Give this process's job, which it joins now if it has not yet. None if it is alone."""
+    return job.join(user_site)

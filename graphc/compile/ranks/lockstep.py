@@ -10,7 +10,6 @@ from weakref import WeakSet
 
 from ...core.control.bodies import Run, averages, nodes_within
 from ...core.encoded import is_encoded
-from ...core.ops.averaging import joined
 from ...core.shared import SharedVariable
 from ...core.sites import user_site
 from ...core.variable import Variable
@@ -22,7 +21,8 @@ from ...rehearsal import hooks
 from ...runtime import job
 from ...runtime.device import Cell
 from ...runtime.launchers import launcher
-from .comparing import digest, require_alike, require_equal
+from ..observer import Observer
+from .comparing import digest, joined, require_alike, require_equal
 from .weights import PER_RANK, Weights, weights_of
 
 if TYPE_CHECKING:
@@ -49,7 +49,9 @@ def _operations(prepared: Sequence[Variable]) -> dict[str, str]:
     return {f"{name} operations": str(count) for name, count in counts.items()}
 
 
-class Lockstep:
+class Lockstep(Observer):
+    """Makes each call a step of the job, and compares the ranks' weights now and again."""
+
     def __init__(self, ranks: job.Job, name: str, operations: dict[str, str], weights: Weights) -> None:
         self._job, self._name, self._operations, self._weights = ranks, name, operations, weights
         variables = dict.fromkeys([*weights.at_start, *weights.after_steps])
@@ -73,7 +75,7 @@ class Lockstep:
             raise RuntimeError(report(user_site(), "a rehearsal cannot run on several ranks", fix))
         return Lockstep(ranks, name or "a function", operations, weights_of(definition))
 
-    def around(self, run: Run) -> Run:
+    def wrap_call(self, run: Run) -> Run:
         return functools.partial(self._run, run)
 
     def _run(self, run: Run, arguments: Sequence[Any]) -> list[Any]:

@@ -107,4 +107,5 @@ SETTINGS = (
         unsupported="pdb",
     ),
     Setting("profile", False, _switch, "True or False"),
+    Setting("print_passes", False, _switch, "True or False"),
 )

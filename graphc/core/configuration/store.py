@@ -36,6 +36,7 @@ class Config:
     memory_budget: int | None
     compute_test_value: str
     profile: bool
+    print_passes: bool
 
     _origins: dict[str, str]
     _inert: dict[str, object]  # Values that nothing in graphc reads.

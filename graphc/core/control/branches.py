@@ -1,29 +1,28 @@
-"""`ifelse`, and the pass that moves into each branch what only that branch needs.
+"""Branches: `IfElse` as users write it, and `Cond`, which holds what only each branch needs.
 
 In the user's graph both branches are ordinary inputs, so that `grad` and `givens` reach into them.
 """
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from ...errors import report
 from ...runtime.extents import Extent, Shape
-from ..encoded import is_encoded
+from ..encoded import EncodedType, is_encoded
 from ..op import Extents, Op, ShapeGuards, Shapes
-from ..ops.elemwise import cast
-from ..ops.views import rebroadcast
 from ..shapes import Inferred
 from ..sites import user_site
 from ..types import TensorType
-from ..variable import Apply, Constant, Variable, as_variable
-from ..walk import leaves, rebuild, toposort
+from ..variable import Apply, Constant, Variable
+from ..walk import toposort
 from .bodies import (
     SIZE_ERRORS,
     BodyChange,
@@ -32,7 +31,6 @@ from .bodies import (
     NeedsHost,
     Run,
     read_under,
-    replace_together,
     sizes_last,
     zeros_for,
 )
@@ -73,39 +71,6 @@ class IfElse(Op):
 def side_of(node: Apply, taken: bool) -> list[Variable]:
     """An `IfElse`'s results for one value of its condition."""
     return node.inputs[1 : 1 + len(node.outputs)] if taken else node.inputs[1 + len(node.outputs) :]
-
-
-def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
-    """One of two results. What only the other needs is not computed, and cannot fail.
-
-    Args:
-        condition: A scalar, which is true unless it is 0.
-        then_branch: A variable, or a list or tuple of them.
-        else_branch: As many, with the same dtypes and ranks. Shapes may differ.
-        name: The name of the result, if there is just one.
-
-    Example:
-        first = ifelse(x.shape[0] > 0, x[0], np.float64(0))
-    """
-    test = as_variable(condition)
-    if test.ndim:
-        cause = f"ifelse: the condition must be a scalar, but it is {test.ndim}-d"
-        raise TypeError(report(user_site(), cause, "use T.switch to choose element by element"))
-    first, second = (
-        [as_variable(x) for x in (side if isinstance(side, list | tuple) else [side])]
-        for side in (then_branch, else_branch)
-    )
-    if len(first) != len(second) or not first:
-        cause = f"ifelse: one branch has {len(first)} results, and the other has {len(second)}"
-        raise ValueError(report(user_site(), cause, "give both the same number, of one or more"))
-    patterns = [type.broadcastable for type in IfElse().types(test, *first, *second)]
-    sides = map(rebroadcast, first + second, patterns * 2)
-    results = IfElse().make_node(cast(test, "bool"), *sides).outputs
-    if len(results) == 1:
-        results[0].name = name
-    if isinstance(then_branch, list | tuple):
-        return tuple(results) if isinstance(then_branch, tuple) else list(results)
-    return results[0]
 
 
 def common_path(paths: Sequence[Path]) -> Path:
@@ -202,7 +167,7 @@ class Cond(Enclosing):
 
     def with_bodies(self, node: Apply, change: BodyChange) -> Sequence[Variable]:
         given = dict(zip(self.inputs, node.inputs[1:], strict=True))
-        return _cond(node.inputs[0], given, change(self.then, given), change(self.otherwise, given))
+        return cond(node.inputs[0], given, change(self.then, given), change(self.otherwise, given))
 
     def live_inputs(self, node: Apply, read: Collection[int]) -> list[Variable]:
         live = read_under([branch[k] for branch in (self.then, self.otherwise) for k in read])
@@ -221,7 +186,7 @@ class Cond(Enclosing):
         return run
 
 
-def _cond(
+def cond(
     test: Variable, given: Mapping[Variable, Variable], then: list[Variable], otherwise: list[Variable]
 ) -> list[Variable]:
     inputs, size_count = sizes_last(given, then + otherwise)
@@ -229,22 +194,23 @@ def _cond(
     return op.make_node(test, *(given[x] for x in inputs)).outputs
 
 
-def enclose_branches(outputs: Sequence[Variable]) -> list[Variable]:
-    """Turns each `IfElse` into a `Cond`. Those with one condition are joined, so that they share work."""
-    if not any(isinstance(node.op, IfElse) for node in toposort(outputs)):
-        return list(outputs)
-    certain = always_needed(outputs)
-    outside = {x for node in certain for x in node.outputs}
+def placeholder_for(x: Variable) -> Variable:
+    """Give a value of the type of x, for where x is not computed."""
+    if isinstance(x.type, EncodedType):
+        return x.type.zeros([Constant(np.int64(0))] * 2)
+    return Constant(np.zeros([int(one) for one in x.broadcastable], x.dtype), None, x.broadcastable)
 
-    def condition_of(node: Apply) -> Variable | None:
-        return node.inputs[0] if isinstance(node.op, IfElse) and node in certain else None
 
-    def enclose(nodes: list[Apply], current: Callable[[Variable], Variable]) -> list[Variable]:
-        sides = [[x for node in nodes for x in side_of(node, taken)] for taken in (True, False)]
-        inner = {
-            x: x.type(x.name) for x in leaves(sides[0] + sides[1], outside) if not isinstance(x, Constant)
-        }
-        then, otherwise = (enclose_branches(rebuild(side, inner)) for side in sides)
-        return _cond(current(nodes[0].inputs[0]), {inner[x]: current(x) for x in inner}, then, otherwise)
+def where_needed(
+    values: Sequence[Variable], paths: Iterable[Path], otherwise: Sequence[Variable]
+) -> list[Variable]:
+    """Give the values at the end of each of the paths, and `otherwise` in all other branches."""
 
-    return replace_together(outputs, condition_of, enclose)
+    def on_path(rest: Sequence[Variable], path: Path) -> Sequence[Variable]:
+        found = values
+        for condition, taken in reversed(path):
+            sides = (*found, *rest) if taken else (*rest, *found)
+            found = IfElse().make_node(condition, *sides).outputs
+        return found
+
+    return list(functools.reduce(on_path, paths, otherwise))

@@ -5,7 +5,7 @@ As a slice, `i` would be a size, and a size that depends on data ends a plan.
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from ..ops.gathering import Gather, Scatter
 from ..ops.slicing import SetSlice, Slice, key_of, take_slice
@@ -38,12 +38,14 @@ def _as_lookup(node: Apply, op: Slice | SetSlice, known: Container[Variable]) ->
     return SetSlice(block.owner.op.layout, accumulate=False)(x, written, *block.owner.inputs[1:])
 
 
-def index_by_data(outputs: Sequence[Variable], given: Iterable[Variable]) -> list[Variable]:
-    """`given` are the inputs whose values a plan knows before it runs, if they are integer scalars."""
-    known = set(filter(is_count, [*given, *(x for x in leaves(outputs) if isinstance(x, Constant))]))
+def index_by_data(outputs: Sequence[Variable], given: Container[Variable] | None = None) -> list[Variable]:
+    """Make those gathers. A plan knows the integers in `given`, by default all inputs, before it runs."""
+    known = {
+        x for x in leaves(outputs) if is_count(x) and (given is None or x in given or isinstance(x, Constant))
+    }
 
     def in_body(results: Sequence[Variable], fixed: Mapping[Variable, Variable]) -> list[Variable]:
-        return index_by_data(results, [inner for inner, outer in fixed.items() if outer in known])
+        return index_by_data(results, {inner for inner, outer in fixed.items() if outer in known})
 
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, Enclosing):

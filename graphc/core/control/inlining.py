@@ -1,4 +1,4 @@
-"""The first pass over a function's graph, which leaves only operations that can run."""
+"""Operations that stand for a graph, and the pass that puts that graph in their place."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
-import graphc
 
 from ...errors import report
 from ..encoded import EncodedType, is_encoded
@@ -38,7 +36,7 @@ class Inlined(Op):
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         inputs = [x.type() for x in node.inputs]
-        return Interpreter(inputs, graphc.passes.pipeline.prepare(with_inputs(node, inputs).outputs))(values)
+        return Interpreter(inputs, inline(with_inputs(node, inputs).outputs))(values)
 
 
 def _require_arrays(node: Apply) -> None:
@@ -56,6 +54,8 @@ def _require_arrays(node: Apply) -> None:
 
 
 def inline(outputs: Sequence[Variable]) -> list[Variable]:
+    """Replace each such operation by its graph, and the lengths of a sparse matrix by its own."""
+
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, Dim) and isinstance(type := node.inputs[0].type, EncodedType):
             return [type.lengths(node.inputs[0])[node.op.axis]]

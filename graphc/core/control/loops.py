@@ -175,7 +175,7 @@ class Scan(Enclosing):
     def _run_no_steps(self, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
         shapes, count = [value.shape for value in values], len(self.carry)
         sizes = [int(value) for value in values[-1 - self.size_count :]]
-        results = index_by_data(self.results, self.constants)
+        results = index_by_data(self.results, set(self.constants))
         op = replace(
             self, following=tuple(results[:count]), stacked=tuple(results[count:][: len(self.stacked)])
         )

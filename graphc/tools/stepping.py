@@ -11,7 +11,7 @@ from ..core.interpreter import Evaluate, Interpreter, evaluate_node
 from ..core.variable import Apply, Variable
 
 
-class Observer:
+class Stepper:
     """`interpreter` stands wherever the class `Interpreter` would. `plain` runs the nodes with no bodies."""
 
     def __init__(self, plain: Evaluate = evaluate_node) -> None:
