@@ -1,5 +1,6 @@
 """graphc: a compiler for tensor graphs, with Theano's API. `docs/api.md` lists what is public."""
 
+# ruff: noqa: E402
 import importlib as _importlib
 import sys as _sys
 import typing as _typing
@@ -10,26 +11,22 @@ _checkout = _Path(__file__).parent.parent
 if not _Path(__file__).with_name("codegen").exists():
     __path__.append(str(_checkout))
 
-from . import gradient, ifelse, tensor  # noqa: E402
-from .compile import In, Out, clone, function, shared  # noqa: E402
-from .core.configuration import config  # noqa: E402
-from .gradient import grad  # noqa: E402
-from .loops.arguments import until  # noqa: E402
-from .loops.interface import foldl, foldr, map, reduce, scan  # noqa: E402
-
-# isort: split
-from . import compat, errors, printing, random, sparse, storage  # noqa: E402
-from .compat import install_as_theano  # noqa: E402
-from .compile.nan_guard import NanGuardMode  # noqa: E402
-from .core.variable import Apply  # noqa: E402
-from .export import export_onnx  # noqa: E402
-from .extending import Op, OpFromGraph, as_op  # noqa: E402
-from .loops.checkpoints import scan_checkpoints  # noqa: E402
-from .printing import pp  # noqa: E402
-from .printing.explanation import explain  # noqa: E402
-from .storage.checkpoints import load, save  # noqa: E402
-
-__version__ = "0.1.0"
+from . import compat, errors, gradient, ifelse, printing, random, sparse, storage, tensor
+from .compat import install_as_theano
+from .compile import In, Out, clone, function, shared
+from .compile.nan_guard import NanGuardMode
+from .core import __version__ as __version__
+from .core.configuration import config
+from .core.variable import Apply
+from .export import export_onnx
+from .extending import Op, OpFromGraph, as_op
+from .gradient import grad
+from .loops.arguments import until
+from .loops.checkpoints import scan_checkpoints
+from .loops.interface import foldl, foldr, map, reduce, scan
+from .printing import pp
+from .printing.explanation import explain
+from .storage.checkpoints import load, save
 
 __all__ = [
     "function", "In", "Out", "shared", "grad", "clone", "config", "install_as_theano",

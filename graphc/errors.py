@@ -46,7 +46,7 @@ class ExportError(ValueError):
 
 
 def report(site: Site | None, cause: str, fix: str) -> str:
-    """The text of an error, e.g. `raise TypeError(report(user_site(), cause, fix))`."""
+    """Give the text of an error at a line of the user's. `core.sites.blame` finds the present line."""
     where = f"{site.file}:{site.line}: {linecache.getline(*site).strip()}\n" if site else ""
     return f"{where}{cause}.\nFix: {fix}."
 

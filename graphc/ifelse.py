@@ -7,9 +7,8 @@ from typing import Any
 from .core.control.branches import IfElse
 from .core.ops.elemwise import cast
 from .core.ops.views import rebroadcast
-from .core.sites import user_site
+from .core.sites import blame
 from .core.variable import as_variable
-from .errors import report
 
 __all__ = ["ifelse"]
 
@@ -29,14 +28,14 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     test = as_variable(condition)
     if test.ndim:
         cause = f"ifelse: the condition must be a scalar, but it is {test.ndim}-d"
-        raise TypeError(report(user_site(), cause, "use T.switch to choose element by element"))
+        raise TypeError(blame(cause, "use T.switch to choose element by element"))
     first, second = (
         [as_variable(x) for x in (side if isinstance(side, list | tuple) else [side])]
         for side in (then_branch, else_branch)
     )
     if len(first) != len(second) or not first:
         cause = f"ifelse: one branch has {len(first)} results, and the other has {len(second)}"
-        raise ValueError(report(user_site(), cause, "give both the same number, of one or more"))
+        raise ValueError(blame(cause, "give both the same number, of one or more"))
     patterns = [type.broadcastable for type in IfElse().types(test, *first, *second)]
     sides = map(rebroadcast, first + second, patterns * 2)
     results = IfElse().make_node(cast(test, "bool"), *sides).outputs

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphc.core.control.bodies import Enclosing
-from graphc.core.control.branches import IfElse, enclose_branches
+from graphc.core.control.branches import IfElse
 from graphc.core.control.loops import Scan
 from graphc.core.interpreter import evaluate_node
 from graphc.core.ops.composite import LogSumExp, Softmax
@@ -17,6 +17,7 @@ from graphc.core.ops.elemwise import Elemwise
 from graphc.core.variable import Constant
 from graphc.core.walk import toposort
 from graphc.errors import ShapeError
+from graphc.passes.branches import enclose_branches
 
 TOLERANCES = {"float32": 3e-5, "float64": 1e-12}
 MARGIN = 10  # Between the drift that is seen and the tolerance.

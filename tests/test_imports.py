@@ -1,4 +1,4 @@
-"""Imports go one way, graphc -> codegen -> runtime, and bring in nothing optional."""
+"""Importing graphc brings in nothing optional. `make lint` holds the layers."""
 
 import ast
 import subprocess
@@ -23,14 +23,14 @@ def nodes_run_on_import(tree):
             pending.extend(ast.iter_child_nodes(node))
 
 
-def imports(folder, walk=ast.walk):
+def imports(folder):
     """The place and the absolute dotted name of everything imported under a folder."""
     paths = sorted((ROOT / folder).rglob("*.py"))
     assert paths
     for path in paths:
         top, *inner = path.parent.relative_to(ROOT).parts
         package = ".".join([PACKAGES[top], *inner])
-        for node in walk(ast.parse(path.read_bytes())):
+        for node in nodes_run_on_import(ast.parse(path.read_bytes())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 prefix = ""
                 if isinstance(node, ast.ImportFrom):
@@ -43,23 +43,10 @@ def within(name, *packages):
     return any(f"{name}.".startswith(f"{package}.") for package in packages)
 
 
-@pytest.mark.parametrize(
-    ("folder", "allowed"),
-    [
-        ("runtime", ["graphc.runtime"]),
-        ("codegen", ["graphc.codegen", "graphc.runtime"]),
-        ("graphc/core/configuration", ["graphc.core.configuration"]),
-    ],
-)
-def test_lower_layers_know_nothing_of_higher_ones(folder, allowed):
-    ours = [(place, name) for place, name in imports(folder) if within(name, *PACKAGES)]
-    assert [(place, name) for place, name in ours if not within(name, *allowed)] == []
-
-
 @pytest.mark.parametrize("folder", PACKAGES)
 def test_modules_load_with_the_required_dependencies_alone(folder):
     allowed = ["graphc", "numpy", "networkx", *sys.stdlib_module_names]
-    found = imports(folder, nodes_run_on_import)
+    found = imports(folder)
     assert [(place, name) for place, name in found if not within(name, *allowed)] == []
 
 

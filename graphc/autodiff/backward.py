@@ -8,7 +8,7 @@ from functools import cached_property
 from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
 from ..core.encoded import as_tensor, is_encoded
 from ..core.ops.markers import Identity
-from ..core.ops.views import filled_like, rebroadcast
+from ..core.ops.views import rebroadcast, zeros_like
 from ..core.sites import on_behalf_of
 from ..core.types import FLOATS, dtype_name
 from ..core.variable import Apply, Variable
@@ -22,7 +22,7 @@ from .placeholders import NullType
 
 def zero_gradient(x: Variable) -> Variable:
     dtype = x.dtype if x.dtype in FLOATS else dtype_name(None)
-    return x.zeros_like(dtype) if is_encoded(x) else rebroadcast(filled_like(x, 0, dtype), x.broadcastable)
+    return x.zeros_like(dtype) if is_encoded(x) else zeros_like(x, dtype)
 
 
 def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:

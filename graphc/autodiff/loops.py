@@ -18,7 +18,7 @@ from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.slicing import WHOLE, SetSlice, take_slice
-from ..core.ops.views import Reshape, as_size, dims, filled_like, rebroadcast
+from ..core.ops.views import Reshape, as_size, dims, zeros_like
 from ..core.types import FLOATS, upcast
 from ..core.variable import Apply, Constant, Variable
 from .residuals import with_residuals
@@ -31,10 +31,6 @@ def _of_last_row(g: Variable) -> Variable | None:
             if index.data == -1 and is_zeros(zeros) and all(part == WHOLE for part in rest):
                 return row if row.broadcastable == g.broadcastable[1:] else None
     return None
-
-
-def _zeros(x: Variable, dtype: str) -> Variable:
-    return rebroadcast(filled_like(x, 0, dtype), x.broadcastable)
 
 
 def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[tuple[Variable, Variable]]]:
@@ -71,7 +67,7 @@ def _backward_loop(
         for k, carry in enumerate(loop.carries)
         if k in reached and carry.inner.dtype in FLOATS and any(wanted[j] for j in op.connected(node, k))
     ]
-    starts = [finals.get(carry.inner, _zeros(carry.initial, dtype)) for carry in active]
+    starts = [finals.get(carry.inner, zeros_like(carry.initial, dtype)) for carry in active]
     starts = [cast(g, upcast(g.dtype, c.inner.dtype)) for g, c in zip(starts, active, strict=True)]
     flowing = [g.type() for g in starts]
     rows = [element_of(g) for _, g in stacks]
@@ -83,7 +79,7 @@ def _backward_loop(
     backward.sequences = loop.sequences | {row: g for row, (_, g) in zip(rows, stacks, strict=True)}
     holders = {}
     for carry, start, inner, term in zip(active, starts, flowing, terms, strict=False):
-        following = _zeros(inner, inner.dtype) if term is None else cast(term, inner.dtype)
+        following = zeros_like(inner, inner.dtype) if term is None else cast(term, inner.dtype)
         backward.carries.append(Carry(inner, start, following))
         holders[carry.inner] = inner
     for x, term in zip(others, terms[len(active) :], strict=True):
@@ -140,7 +136,7 @@ def loop_gradient(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         if not is_partial:
             return g
         layout = ((True, True, False), *[WHOLE] * x.ndim)
-        return SetSlice(layout, accumulate=True)(_zeros(whole, g.dtype), g, start, end)
+        return SetSlice(layout, accumulate=True)(zeros_like(whole, g.dtype), g, start, end)
 
     assert isinstance(node.op, Scan)
     results: list[Variable | None] = []

@@ -5,14 +5,15 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import TensorType
 from ..core.variable import Apply, Variable
 from ..errors import NullTypeGradError, report
 
 
 @dataclass(frozen=True)
-class _Placeholder:
+class _Placeholder(metaclass=Public):
     def __call__(self, name: str | None = None) -> Variable:
         return Variable(cast(TensorType, self), name)
 
@@ -23,7 +24,7 @@ class _Placeholder:
         if name not in ("dtype", "ndim", "broadcastable"):
             raise AttributeError(name)
         cause = f"a gradient of {self} has no value to compute with"
-        raise TypeError(report(user_site(), cause, f"test for it with isinstance(gradient.type, {self})"))
+        raise TypeError(blame(cause, f"test for it with isinstance(gradient.type, {self})"))
 
 
 class DisconnectedType(_Placeholder):

@@ -11,9 +11,8 @@ from importlib.util import module_from_spec
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..core.sites import user_site
-from ..errors import report
-from ..storage.names import public_modules
+from ..core.sites import blame
+from ..storage.names import public_modules, publish_member
 from .paths import API_VERSION, HIDDEN, NAMES, SHARED
 
 Origins = dict[str, tuple[str, str]]  # For each name, the module that has it, and its name there.
@@ -29,10 +28,7 @@ def install_as_theano() -> None:
             f"another Theano is already imported ({present!r}), and its variables cannot mix with graphc's"
         )
         fix = "call graphc.install_as_theano() before anything imports theano, or start with `graphc run`"
-        raise RuntimeError(report(user_site(), cause, fix))
-    from .members import add_members
-
-    add_members()
+        raise RuntimeError(blame(cause, fix))
     _publish_own_names()
     importer = _Importer()
     sys.meta_path.insert(0, importer)
@@ -116,7 +112,7 @@ def _exported(module: ModuleType) -> list[str]:
 @functools.cache
 def own_names() -> dict[str, str]:
     """The private module that holds each thing that the alias takes from one."""
-    public = {__package__, *_public_paths()}
+    public = {__package__, *(module.__name__ for module in public_modules(import_module("graphc")))}
     private = [
         {source: row[source] for source in row.keys() - public if source.startswith("graphc.")}
         for row in NAMES.values()
@@ -124,17 +120,11 @@ def own_names() -> dict[str, str]:
     return {member: source for row in private for source, member in _origins(row).values()}
 
 
-def _public_paths() -> set[str]:
-    return {module.__name__ for module in public_modules(import_module("graphc"))}
-
-
 def _publish_own_names() -> None:
-    """Pickles then name this package, and no private file."""
-    public = _public_paths()
+    """Make pickles name this package, and no private file."""
     for name, source in own_names().items():
-        member = vars(import_module(source)).get(name)
-        if isinstance(member, FunctionType | type) and member.__module__ not in public:
-            member.__module__ = str(__package__)
+        if isinstance(member := vars(import_module(source)).get(name), FunctionType | type):
+            publish_member(member, str(__package__), name)
 
 
 def _lacks(name: str) -> str:

@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.variable import Variable, as_variable
-from ..errors import report
 from ..tensor.nnet import abstract_conv, bn
 from ..tensor.signal.pool import pool_2d, pool_3d
 
@@ -25,7 +24,7 @@ def as_gpuarray_variable(x: Any, context_name: str | None = None) -> Variable:
 
 def _flips(conv_mode: str) -> bool:
     if conv_mode not in ("conv", "cross"):
-        raise ValueError(report(user_site(), f"conv_mode is {conv_mode!r}", "use 'conv' or 'cross'"))
+        raise ValueError(blame(f"conv_mode is {conv_mode!r}", "use 'conv' or 'cross'"))
     return conv_mode == "conv"
 
 

@@ -6,13 +6,13 @@ from typing import Any, Self
 
 from ..compile.nan_guard import NanGuardMode
 from ..core.configuration import config
-from ..core.sites import user_site
-from ..errors import report
+from ..core.public import Public
+from ..core.sites import blame
 
 _LINKERS = ("py", "c", "c|py", "c|py_nogc", "cvm", "cvm_nogc", "vm", "vm_nogc")
 
 
-class Mode(str):
+class Mode(str, metaclass=Public):
     """The linker "py" gives the interpreter, and any other compiled code. Rewrites cannot be chosen."""
 
     linker: str
@@ -21,7 +21,7 @@ class Mode(str):
     def __new__(cls, linker: str | None = None, optimizer: str | None = "default") -> Self:
         if linker not in (None, *_LINKERS) or not isinstance(optimizer, str | None):
             cause = f"graphc has no mode with linker={linker!r} and optimizer={optimizer!r}"
-            raise ValueError(report(user_site(), cause, "give their names, such as 'cvm' and 'fast_run'"))
+            raise ValueError(blame(cause, "give their names, such as 'cvm' and 'fast_run'"))
         mode = super().__new__(cls, "FAST_COMPILE" if linker == "py" else "FAST_RUN")
         mode.linker, mode.optimizer = linker or "cvm", optimizer
         return mode
@@ -49,7 +49,7 @@ def get_mode(orig_string: Any) -> Any:
         return NanGuardMode()
     if name not in predefined_modes:
         fix = "use 'FAST_RUN', 'FAST_COMPILE' or 'NanGuardMode'"
-        raise ValueError(report(user_site(), f"mode={name!r} is not supported", fix))
+        raise ValueError(blame(f"mode={name!r} is not supported", fix))
     return predefined_modes[name]
 
 

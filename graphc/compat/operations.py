@@ -5,7 +5,7 @@ There is one only where graphc's node has the inputs that Theano's has, since th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,17 +15,17 @@ from ..core.op import Extents, Grads, Op, ShapeGuards, Shapes
 from ..core.ops import composite, views
 from ..core.ops.reduction import sum_like
 from ..core.ops.scalar import ADD
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import TensorType
 from ..core.variable import Apply, Variable, as_variable
-from ..errors import report
 from ..gradient import DisconnectedType
 from ..runtime.extents import Shape
 from ..tensor import nnet
 from .scalars import ScalarOp
 
 
-class _Recognises(type):
+class _Recognises(Public):
     """A class whose own `recognises` says which of graphc's operations are its instances."""
 
     def __instancecheck__(cls, op: Any) -> bool:
@@ -57,12 +57,11 @@ class Elemwise(composite.Composite, metaclass=_Recognises):
     """An operation of `theano.scalar`, on tensors. A subclass may define its gradient, as an `Op` does."""
 
     recognises = staticmethod(lambda op: isinstance(op, Op) and hasattr(op, "scalar_op"))
-    grad: Callable[..., Sequence[Variable]]
 
     def __init__(self, scalar_op: ScalarOp, inplace_pattern: Any = None, name: str | None = None) -> None:
         if not isinstance(scalar_op, ScalarOp) or not hasattr(scalar_op, "primitive") or inplace_pattern:
             cause = "Elemwise takes only the operations of theano.scalar, and none in place"
-            raise NotImplementedError(report(user_site(), cause, "write it with T's functions, or as an Op"))
+            raise NotImplementedError(blame(cause, "write it with T's functions, or as an Op"))
         self.scalar_op = scalar_op
 
     def __call__(self, *inputs: Any) -> Variable:
@@ -71,7 +70,7 @@ class Elemwise(composite.Composite, metaclass=_Recognises):
             return result
         if not result.owner or result.owner.op != self.scalar_op.primitive:
             cause = f"{self.scalar_op} is not one operation in graphc, so Elemwise of it has no subclasses"
-            raise NotImplementedError(report(user_site(), cause, "write it as an Op or an OpFromGraph"))
+            raise NotImplementedError(blame(cause, "write it as an Op or an OpFromGraph"))
         return self.make_node(*result.owner.inputs).output
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -95,7 +94,7 @@ class Elemwise(composite.Composite, metaclass=_Recognises):
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         if hasattr(self, "L_op"):
             terms = self.L_op(node.inputs, node.outputs, grads)
-        elif getattr(type(self), "grad", None) is not getattr(Elemwise, "grad", None):
+        elif type(self).grad is not Op.grad:
             terms = self.grad(node.inputs, grads)
         else:
             return derivative(self.scalar_op.primitive.make_node(*node.inputs), grads, wanted)
@@ -111,13 +110,13 @@ class Elemwise(composite.Composite, metaclass=_Recognises):
         return inner.dissolve(result.owner) if isinstance(inner, composite.Composite) else result
 
 
-class ConvOp:
+class ConvOp(metaclass=Public):
     """Only its rule for sizes. `T.nnet.conv.conv2d` convolves."""
 
     @staticmethod
     def getOutputShape(inshp: Any, kshp: Any, stride: Any = (1, 1), mode: str = "valid") -> tuple[Any, ...]:
         if mode not in ("valid", "full"):
-            raise ValueError(report(user_site(), f"mode is {mode!r}", "use 'valid' or 'full'"))
+            raise ValueError(blame(f"mode is {mode!r}", "use 'valid' or 'full'"))
         sign = 1 if mode == "full" else -1
         return tuple(
             None if None in (length, width, step) else (length + sign * (width - 1) - 1) // step + 1

@@ -33,8 +33,7 @@ _OLD_TRANSFERS = """
 NAMES: dict[str, dict[str, str]] = {
     "theano": {
         **_GRAPH,
-        "graphc": f"function In Out Param=In shared grad clone config pp {_SCANS}",
-        "graphc.loops.checkpoints": "scan_checkpoints",
+        "graphc": f"function In Out Param=In shared grad clone config pp {_SCANS} scan_checkpoints",
         "graphc.extending": "Op OpFromGraph as_op",
         "graphc.gradient": "Lop Rop subgraph_grad",
         "graphc.printing": "pprint",
@@ -132,10 +131,7 @@ NAMES: dict[str, dict[str, str]] = {
         # The rules for dtypes that a pickled activation function names.
         _PICKLES: "same_out=Unread same_out_nobool=Unread upcast_out=Unread upgrade_to_float=Unread",
     },
-    "theano.scan_module": {
-        "graphc": f"{_SCANS} clone until",
-        "graphc.loops.checkpoints": "scan_checkpoints",
-    },
+    "theano.scan_module": {"graphc": f"{_SCANS} scan_checkpoints clone until"},
     "theano.scan_module.scan": {"graphc": "scan"},
     "theano.scan_module.scan_utils": {"graphc": "clone until", _WALKS: "equal_computations"},
     "theano.scan_module.scan_views": {"graphc": "map reduce foldl foldr"},

@@ -1,7 +1,7 @@
 """Opening what real Theano pickled: shared variables, inputs, constants and streams, but no computation.
 
 Such a pickle makes an empty object of one of Theano's classes, and hands it Theano's attributes. Under the
-alias that class is often graphc's own, whose pickles come here too, but with no attributes.
+alias that class is often graphc's own, whose `__setstate__` then comes here.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..compile import SharedVariable, shared
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import TensorType
 from ..core.variable import Constant, Variable
-from ..errors import report
 from ..random import MRG_RandomStreams, RandomStreams
 from .operations import Elemwise
 from .scalars import ScalarOp
@@ -24,19 +24,19 @@ from .scalars import ScalarOp
 _THEANOS_OWN = {"type", "name", "owner", "index", "tag", "auto_name", "container", "data", "cached"}
 
 
-class Container:
+class Container(metaclass=Public):
     """Held a shared variable's value, in `storage`."""
 
 
-class scratchpad(SimpleNamespace):
+class scratchpad(SimpleNamespace, metaclass=Public):
     """A tag."""
 
 
-class GpuArrayType:
+class GpuArrayType(metaclass=Public):
     """The type of a variable on a GPU. None of graphc's has it, since they all move by themselves."""
 
 
-class CudaNdarrayType:
+class CudaNdarrayType(metaclass=Public):
     """The same, before Theano 1.0."""
 
     dtype = "float32"
@@ -55,9 +55,9 @@ def host_array(array: np.ndarray, context_name: str | None = None) -> np.ndarray
     return array
 
 
-def restore_variable(variable: Variable, state: dict[str, Any] | None) -> None:
-    if not state or "type" not in state:
-        vars(variable).update(state or {})
+def restore_variable(variable: Variable, state: dict[str, Any]) -> None:
+    if "type" not in state:
+        vars(variable).update(state)
         return
     old_type, name = state["type"], state["name"]
     if isinstance(old_type, Unread) or not vars(old_type):  # Of no tensor, or inside a loop of references.
@@ -77,21 +77,7 @@ def restore_variable(variable: Variable, state: dict[str, Any] | None) -> None:
     vars(variable.tag).update({key: note for key, note in vars(state["tag"]).items() if key != "trace"})
 
 
-def restore_streams(streams: RandomStreams, state: dict[str, Any] | None) -> None:
-    """Theano's streams start again from their seed, since graphc's draw other numbers."""
-    if state and state.keys() & {"rstate", "gen_seedgen"}:
-        type(streams).__init__(streams, state["default_instance_seed"])
-    else:
-        vars(streams).update(state or {})
-
-
-def refuse_node(node: object, state: Any) -> NoReturn:
-    cause = "this pickle holds a computation of Theano's own, which graphc cannot read"
-    fix = "open the rest of it with theano.misc.pkl_utils.CompatUnpickler(file).load()"
-    raise pickle.UnpicklingError(report(user_site(), cause, fix))
-
-
-class Unread:
+class Unread(metaclass=Public):
     """Stands for a part of Theano's machinery, such as a node or a compiled function."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -108,7 +94,7 @@ class Unread:
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         cause = f"this stands for something of Theano's own ({type(self).__name__}), which graphc cannot run"
-        raise TypeError(report(user_site(), cause, "build it again from the model's shared variables"))
+        raise TypeError(blame(cause, "build it again from the model's shared variables"))
 
 
 _READABLE = (
@@ -117,7 +103,7 @@ _READABLE = (
 )
 
 
-class CompatUnpickler(pickle.Unpickler):
+class CompatUnpickler(pickle.Unpickler, metaclass=Public):
     """Opens a pickle that also holds Theano's computations, and leaves those out."""
 
     def find_class(self, module: str, name: str) -> Any:

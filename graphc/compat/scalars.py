@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 from ..core.op import Op
 from ..core.ops import elemwise, markers
 from ..core.ops.scalar import BY_NAME
+from ..core.public import Public
 from ..core.types import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
 from ..tensor import inv, sqr
 
 
-class Scalar(NamedTuple):
+@dataclass(frozen=True)
+class Scalar(metaclass=Public):
     dtype: str
 
 
@@ -20,7 +23,7 @@ all_types, float_types, int_types, uint_types, integer_types = (
 )
 
 
-class ScalarOp:
+class ScalarOp(metaclass=Public):
     """A class for each operation, as in Theano, whose instances are all equal."""
 
     name: ClassVar[str]
@@ -39,7 +42,8 @@ class ScalarOp:
         return self.name
 
 
-class Cast(NamedTuple):
+@dataclass(frozen=True)
+class Cast(metaclass=Public):
     o_type: Scalar
 
 

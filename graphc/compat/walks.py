@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import copy
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..compile import clone as replaced
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.variable import Apply, Constant, Variable
 from ..core.walk import toposort, variables_under
-from ..errors import report
 
 Variables = Iterable[Variable]
 
@@ -21,7 +20,7 @@ def stack_search(
 ) -> Any:
     """All that `expand` leads to from `start`. With `build_inv`, also what led to each."""
     if mode not in ("bfs", "dfs"):
-        raise ValueError(report(user_site(), f"mode is {mode!r}", "use 'bfs' or 'dfs'"))
+        raise ValueError(blame(f"mode is {mode!r}", "use 'bfs' or 'dfs'"))
     pending = deque(start)
     found: dict[int, Any] = {}
     led_from: dict[Any, list[Any]] = {}
@@ -139,18 +138,12 @@ def clone_get_equiv(
     given = set(inputs)
     for variable in (*given, *orphans(given, outputs)):
         copied = copy_inputs if variable in given else copy_orphans
-        memo.setdefault(variable, unowned_copy(variable) if copied else variable)
+        memo.setdefault(variable, variable.clone() if copied else variable)
     for node in toposort(outputs, given):
-        twin = Apply(node.op, [memo[v] for v in node.inputs], list(map(unowned_copy, node.outputs)))
+        twin = Apply(node.op, [memo[v] for v in node.inputs], list(map(Variable.clone, node.outputs)))
         for old, new in zip((node, *node.outputs), (twin, *twin.outputs), strict=True):
             memo.setdefault(old, new)
     return memo
-
-
-def unowned_copy(variable: Variable) -> Variable:
-    twin = copy.copy(variable)
-    twin.owner, twin.index = None, 0
-    return twin
 
 
 def clone(
@@ -195,7 +188,7 @@ def is_same_graph(var1: Variable, var2: Variable, givens: Any = None, debug: boo
     return equal_computations([first], [second])
 
 
-class FunctionGraph:
+class FunctionGraph(metaclass=Public):
     """The graph between some inputs and outputs, to read. Nothing can be replaced in it."""
 
     def __init__(

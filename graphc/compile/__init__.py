@@ -2,9 +2,10 @@
 
 from ..core.shared import SharedVariable, shared
 from ..core.substitution import clone
-from . import devices
+from . import devices as devices
+from . import eager as eager
 from .evaluation import evaluate
 from .functions import Function, function
 from .parameters import In, Out
 
-__all__ = ["Function", "In", "Out", "SharedVariable", "clone", "devices", "evaluate", "function", "shared"]
+__all__ = ["Function", "In", "Out", "SharedVariable", "clone", "evaluate", "function", "shared"]

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.encoded import decoded, is_encoded
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame, complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
-from ..core.values import convert, refuse
+from ..core.values import convert, refuse, require_choice
 from ..core.variable import Constant, Variable
 from ..core.walk import leaves
-from ..errors import MissingInputError, UnusedInputError, report
+from ..errors import MissingInputError, UnusedInputError
 from ..runtime.device import Cell
 from .parameters import In, Out, describe
 
@@ -31,6 +30,29 @@ class Definition:
     @property
     def roots(self) -> list[Variable]:
         return [*self.outputs, *(value for _, value in self.updates)]
+
+    @property
+    def shared(self) -> list[SharedVariable]:
+        """The shared variables that are read or updated, each once."""
+        found = (*leaves(self.roots), *(target for target, _ in self.updates))
+        return [variable for variable in dict.fromkeys(found) if isinstance(variable, SharedVariable)]
+
+    def swapped(self, swap: Mapping[Any, Any], keeps_updates: bool) -> Definition:
+        """Give the same computation over other shared variables."""
+        used = set(self.shared)
+        for old, new in swap.items():
+            if old not in used:
+                cause = f"swap names {old}, which is not a shared variable of this function"
+                raise ValueError(blame(cause, "pick from its get_shared()"))
+            if not isinstance(new, SharedVariable) or new.type != old.type:
+                refuse(f"swap replaces {old} by {new}", f"give a shared variable that is a {old.type}")
+        met = dict(swap)
+        updates = [
+            (swap.get(x, x), substitute([value], met)[0]) for x, value in self.updates if keeps_updates
+        ]
+        if len({target.cell for target, _ in updates}) < len(updates):
+            raise ValueError(blame("swap gives one variable two updates", "swap in another"))
+        return replace(self, outputs=substitute(self.outputs, met), updates=updates)
 
 
 def define(
@@ -69,23 +91,19 @@ def define(
 
 
 def check_inputs(definition: Definition, on_unused_input: str) -> None:
-    if on_unused_input not in ("raise", "warn", "ignore"):
-        cause = f"on_unused_input is {on_unused_input!r}"
-        raise ValueError(report(user_site(), cause, "use 'raise', 'warn' or 'ignore'"))
+    require_choice("on_unused_input", on_unused_input, "raise", "warn", "ignore")
     needed = dict.fromkeys(leaves(definition.roots))
     given = {entry.variable for entry in definition.inputs}
     for leaf in needed:
         if leaf not in given and not isinstance(leaf, Constant | SharedVariable):
             origin = f" (made at {leaf.site.file}:{leaf.site.line})" if leaf.site else ""
             cause = f"the function needs {leaf}{origin}, which is not one of its inputs"
-            raise MissingInputError(report(user_site(), cause, "add it to the inputs, or to givens"))
+            raise MissingInputError(blame(cause, "add it to the inputs, or to givens"))
     for position, entry in enumerate(definition.inputs):
         if entry.variable not in needed and on_unused_input != "ignore":
             cause = f"no output or update depends on {describe(definition.inputs, position)}"
-            message = report(user_site(), cause, "remove it, or pass on_unused_input='ignore'")
-            if on_unused_input == "raise":
-                raise UnusedInputError(message)
-            warnings.warn(message, stacklevel=3)
+            message = blame(cause, "remove it, or pass on_unused_input='ignore'")
+            complain(on_unused_input, UnusedInputError, message, stacklevel=3)
 
 
 def _as_leaf(variable: Variable) -> Variable:
@@ -105,7 +123,7 @@ def _read_inputs(inputs: Any, allow_downcast: bool | None) -> list[In]:
         if not isinstance(variable, Variable) or isinstance(variable, Constant):
             refuse(f"input {number} is {variable!r}", "give a symbolic variable, such as T.matrix()")
         if variable in entries:
-            raise UnusedInputError(report(user_site(), f"{variable} is an input twice", "list it once"))
+            raise UnusedInputError(blame(f"{variable} is an input twice", "list it once"))
         if entry.name is None and entry.autoname:
             entry.name = variable.name
         if entry.allow_downcast is None:
@@ -141,7 +159,7 @@ def _read_updates(updates: Pairs) -> dict[Cell, tuple[SharedVariable, Variable]]
             fix = "update a variable made by graphc.shared; for part of one, use T.set_subtensor"
             refuse(f"{target} is updated, but is not a shared variable", fix)
         if target.cell in result:
-            raise ValueError(report(user_site(), f"{target} has two updates", "combine them into one"))
+            raise ValueError(blame(f"{target} has two updates", "combine them into one"))
         result[target.cell] = (target, as_stand_in(value, target, f"the update of {target}"))
     return result
 
@@ -168,10 +186,23 @@ def _resolve(
     for old, new in givens.items():
         if old in arguments:
             cause = f"{old} is an input, and is also replaced by givens"
-            raise RuntimeError(report(user_site(), cause, "remove it from one of the two"))
+            raise RuntimeError(blame(cause, "remove it from one of the two"))
         if old in met:
             cause = f"givens replaces {old}, which an earlier replacement is computed from"
             fix = f"list {old} first, or use graphc.clone to make all the replacements at once"
-            raise ValueError(report(user_site(), cause, fix))
+            raise ValueError(blame(cause, fix))
         [met[old]] = substitute([new], met)
     return {old: met[old] for old in givens}
+
+
+class Computation(NamedTuple):
+    """A prepared graph, as a back end takes it. `stored` are the inputs whose values live in cells."""
+
+    arguments: Sequence[Variable]
+    stored: Mapping[Variable, Cell]
+    outputs: Sequence[Variable]
+    updates: Mapping[Variable, Variable]  # New values for some of `stored`.
+
+    @property
+    def results(self) -> list[Variable]:
+        return [*self.outputs, *self.updates.values()]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import warnings
 from collections.abc import Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -18,23 +17,16 @@ from ..core.encoded import decoded, is_encoded
 from ..core.interpreter import Interpreter, evaluate_node
 from ..core.ops.host import HostOp
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame, complain
 from ..core.values import convert
 from ..core.variable import Apply, Constant, Variable, as_variable
-from ..errors import report
 from ..passes.pipeline import prepare
 
-# Nodes are also built while a graph is compiled, run, loaded or shown. Looking at who is building tells
-# these apart at no cost to a program that has test values off.
+# Nodes are also built while a graph is defined, run, loaded or shown. Looking at who is building tells these
+# apart at no cost to a program that has test values off.
 _NOT_EAGER = (
-    *(
-        "graphc.compile.definition",
-        "graphc.compile.functions",
-        "graphc.compile.eager",
-        "graphc.passes.pipeline",
-    ),
-    *("graphc.core.interpreter"),
-    *("graphc.storage", "graphc.tools", "graphc.printing"),
+    *("graphc.compile.definition", "graphc.compile.functions", "graphc.compile.eager"),
+    *("graphc.core.interpreter", "graphc.storage", "graphc.tools", "graphc.printing"),
 )
 
 
@@ -70,7 +62,7 @@ def _missing(x: Variable, where: str = "") -> str:
     fix = "set its .tag.test_value to an example"
     if x.owner:
         fix = "turn compute_test_value on, and set each input's .tag.test_value, before that line"
-    return report(user_site(), f"{where}{x}{made} has no test value", fix)
+    return blame(f"{where}{x}{made} has no test value", fix)
 
 
 def _evaluate(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -93,10 +85,7 @@ def attach_test_values(node: Apply) -> None:
             values.append(value)
             continue
         if config.compute_test_value != "ignore" and not _may_use_placeholders(modules):
-            message = _missing(x, f"{node.op.name}: ")
-            if config.compute_test_value == "raise":
-                raise ValueError(message)
-            warnings.warn(message, stacklevel=1)
+            complain(config.compute_test_value, ValueError, _missing(x, f"{node.op.name}: "), stacklevel=1)
         return
     for output, result in zip(node.outputs, _evaluate(node, values), strict=True):
         # A view would follow a shared variable's later updates.
@@ -134,9 +123,6 @@ def get_debug_values(*args: Any) -> list[Any]:
     try:
         values = tuple(map(get_test_value, args))
     except AttributeError as error:
-        if config.compute_test_value == "raise":
-            raise
-        if config.compute_test_value == "warn":
-            warnings.warn(str(error), stacklevel=2)
+        complain(config.compute_test_value, AttributeError, str(error), stacklevel=2)
         return []
     return list(values) if len(values) == 1 else [values]

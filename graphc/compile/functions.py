@@ -16,11 +16,12 @@ from ..core.control.bodies import Run, nodes_within
 from ..core.encoded import decoded, is_encoded
 from ..core.limits import LIMITS, limits_explained, retold
 from ..core.ops.random import RandomBits
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.shared import SharedVariable
+from ..core.sites import blame
 from ..core.substitution import Pairs
 from ..core.variable import Variable
 from ..core.walk import toposort
-from ..errors import report
 from ..passes.pipeline import prepare
 from ..rehearsal import hooks
 from ..runtime import job
@@ -30,7 +31,7 @@ from .devices import is_gpu, open_device
 from .nan_guard import NanGuardMode
 from .observer import Observer
 from .options import Options
-from .parameters import In, Parameters
+from .parameters import In, Out, Parameters
 from .programs import build_program
 from .ranks.lockstep import Lockstep
 
@@ -47,7 +48,7 @@ def _require_gil() -> None:
         )
 
 
-class Function:
+class Function(metaclass=Public):
     """A compiled graph. It keeps the settings that it was made with, and so do its copies."""
 
     # Users' own attributes go in `__dict__`, and are stored with the function.
@@ -140,6 +141,29 @@ class Function:
         vars(twin).update(deepcopy(vars(self), memo))
         return twin
 
+    def copy(
+        self,
+        share_memory: bool = False,
+        swap: Mapping[Any, Any] | None = None,
+        delete_updates: bool = False,
+        name: str | None = None,
+        profile: Any = None,
+    ) -> Function:
+        """Make another function, which uses the shared variables in `swap` in place of their keys."""
+        definition = self.definition.swapped(dict(swap or {}), keeps_updates=not delete_updates)
+        name = name or (self.name and f"{self.name} copy")
+        return Function(definition, self.mode, name, profile, self.compile_options)
+
+    def get_shared(self) -> list[SharedVariable]:
+        """Give the shared variables that the function reads or updates."""
+        return self.definition.shared
+
+    def free(self) -> None:
+        """Do nothing, since a function keeps no intermediate values: all share the device's arena."""
+
+    outputs = property(lambda self: list(map(Out, self.definition.outputs)))
+    maker = property(bindings.maker_of)
+
     def _repr_svg_(self) -> str | None:
         return bindings.notebook_view(self)
 
@@ -208,7 +232,7 @@ def function(
     """
     if not isinstance(no_default_updates, bool | list | tuple | set):
         cause = f"no_default_updates is {no_default_updates!r}"
-        raise TypeError(report(user_site(), cause, "give True, False or a list of shared variables"))
+        raise TypeError(blame(cause, "give True, False or a list of shared variables"))
     definition = define(
         inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast
     )

@@ -6,10 +6,11 @@ from dataclasses import InitVar, dataclass, fields
 from typing import Self
 
 from ..core.configuration.store import config
+from ..core.public import Public
 
 
 @dataclass(frozen=True)
-class NanGuardMode:
+class NanGuardMode(metaclass=Public):
     """A `mode` whose calls raise AssertionError at the first bad number, and then change no shared variable.
 
     The function runs on the NumPy interpreter, whatever the device.

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 
 from ..core.configuration import config
-from ..core.sites import user_site
-from ..errors import report
+from ..core.sites import blame
 from ..runtime.job import Job, current
 from .nan_guard import NanGuardMode
 
@@ -43,7 +42,7 @@ def _read_mode(mode: str | NanGuardMode | None) -> str | NanGuardMode:
         if mode == "FAST_COMPILE" and config.device not in ("cpu", "auto"):
             cause = f"device={config.device} is set, but so is mode=FAST_COMPILE, which runs on the CPU"
             fix = "remove one of them: `graphc doctor` shows where each is set"
-            raise ValueError(report(user_site(), cause, fix))
+            raise ValueError(blame(cause, fix))
     if isinstance(mode, NanGuardMode) or mode in ("FAST_RUN", "FAST_COMPILE"):
         return mode
     if mode == "Mode":
@@ -51,4 +50,4 @@ def _read_mode(mode: str | NanGuardMode | None) -> str | NanGuardMode:
     if mode == "NanGuardMode":
         return NanGuardMode()
     fix = "use 'FAST_RUN' (compiled), 'FAST_COMPILE' (the NumPy interpreter) or 'NanGuardMode'"
-    raise ValueError(report(user_site(), f"mode={mode!r} is not supported", fix))
+    raise ValueError(blame(f"mode={mode!r} is not supported", fix))

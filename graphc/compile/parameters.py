@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ..core.public import Public
 from ..core.values import check_gpu_array, convert, is_on_gpu, refuse
 from ..core.variable import Variable
 
 
 @dataclass(eq=False)
-class In:
+class In(metaclass=Public):
     """An input of a function, with options.
 
     Args:
@@ -34,7 +35,7 @@ class In:
 
 
 @dataclass(eq=False)
-class Out:
+class Out(metaclass=Public):
     """An output of a function. `borrow` permits reusing the result's memory, which graphc never does."""
 
     variable: Variable

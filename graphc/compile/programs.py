@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, Protocol
 
@@ -10,15 +10,14 @@ import numpy as np
 
 from ..core.control.bodies import Compiler
 from ..core.interpreter import Interpreter
-from ..core.shared import SharedVariable
 from ..core.variable import Variable
-from ..core.walk import leaves, rebuild
+from ..core.walk import rebuild
 from ..passes.pipeline import prepare, run_passes
-from ..runtime.device import Cell, Device, value_in
+from ..runtime.device import Device, value_in
 from ..runtime.headroom import require_memory
 from ..runtime.snapshots import replace_together
 from ..runtime.turns import Turn
-from .definition import Definition
+from .definition import Computation, Definition
 from .native import NativeProgram
 from .observer import Observer, pass_settings
 from .options import Options
@@ -33,20 +32,11 @@ class Program(Protocol):
 
 
 class InterpretedProgram:
-    def __init__(
-        self,
-        arguments: Sequence[Variable],
-        shared: Sequence[Variable],
-        cells: Sequence[Cell],
-        outputs: Sequence[Variable],
-        updates: Mapping[Variable, Variable],
-        interpreter: Compiler,
-    ) -> None:
-        self._interpreter = interpreter([*arguments, *shared], [*outputs, *updates.values()])
-        self._slots, self._output_count = [cell.slot for cell in cells], len(outputs)
-        cell_of = dict(zip(shared, cells, strict=True))
-        self._updated = [cell_of[target] for target in updates]
-        self._turn = Turn(cells if updates else ())
+    def __init__(self, work: Computation, interpreter: Compiler) -> None:
+        self._interpreter = interpreter([*work.arguments, *work.stored], work.results)
+        self._slots, self._output_count = [cell.slot for cell in work.stored.values()], len(work.outputs)
+        self._updated = [work.stored[target] for target in work.updates]
+        self._turn = Turn(list(work.stored.values()) if work.updates else ())
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
         return None  # Checking the arguments costs less than interpreting one node.
@@ -66,23 +56,17 @@ def build_program(
     definition: Definition, options: Options, device: Device | None, observers: Sequence[Observer]
 ) -> Program:
     """Run the passes that every back end shares, and build for `device`, or else for the interpreter."""
-    roots, targets = definition.roots, [target for target, _ in definition.updates]
-    variables = [v for v in (*leaves(roots), *targets) if isinstance(v, SharedVariable)]
-    by_cell = {variable.cell: variable for variable in reversed(variables)}
-    cells = list(dict.fromkeys(variable.cell for variable in variables))
-    settings = pass_settings(options, observers)
-    roots = prepare(rebuild(roots, {variable: by_cell[variable.cell] for variable in variables}), settings)
-    roots = run_passes("adapt", roots, settings)
-
-    arguments = [entry.variable for entry in definition.inputs]
-    shared = [by_cell[cell] for cell in cells]
-    outputs, values = roots[: len(definition.outputs)], roots[len(definition.outputs) :]
-    updates: dict[Variable, Variable] = {
-        by_cell[target.cell]: value for target, value in zip(targets, values, strict=True)
-    }
+    shared = definition.shared  # Copies of one have one cell, and the first stands for all.
+    first = {x.cell: x for x in reversed(shared)}
+    same: dict[Variable, Variable] = {x: first[x.cell] for x in shared}
+    settings, count = pass_settings(options, observers), len(definition.outputs)
+    roots = run_passes("adapt", prepare(rebuild(definition.roots, same), settings), settings)
+    updates = {same[x]: value for (x, _), value in zip(definition.updates, roots[count:], strict=True)}
+    stored = {same[x]: x.cell for x in shared}
+    work = Computation([entry.variable for entry in definition.inputs], stored, roots[:count], updates)
     if device:
-        return NativeProgram(arguments, shared, cells, outputs, updates, device, options, observers)
+        return NativeProgram(work, device, options, observers)
     interpreter: Compiler = Interpreter
     for observer in observers:
         interpreter = observer.wrap_interpreter(interpreter)
-    return InterpretedProgram(arguments, shared, cells, outputs, updates, interpreter)
+    return InterpretedProgram(work, interpreter)

@@ -1,1 +1,3 @@
-"""The graph: typed variables, the immutable nodes that make them, and walks over both."""
+"""The graph: typed variables, the primitives that make them, walks, the interpreter and the settings."""
+
+__version__ = "0.1.0"

@@ -1,21 +1,22 @@
-"""A variable's operators and methods, each a way to call a function of `graphc.tensor`.
+"""The one file that points upwards: what a variable, a node or a function offers that higher layers define.
 
-That package is built on this one, so its functions are looked up when they are called.
+That is a variable's operators and methods, `eval`, pickling, test values, tools, and a few of Theano's
+members. Each is looked up when it is called, by which time every layer has loaded.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
 import graphc
 
-from ..errors import report
 from .encoded import EncodedType
 from .identity import IdentityTest
-from .sites import user_site
+from .sites import blame
 
 if TYPE_CHECKING:
     import graphc.core.ops.markers
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
     import graphc.core.ops.views
 
     from ..compile import Function
+    from ..compile.devices import Gpu
     from ..compile.observer import Observer
-    from .variable import Variable
+    from .shared import SharedVariable
+    from .variable import Apply, Variable
 
 
 def _method(function: str) -> Callable[..., Variable]:
@@ -119,18 +122,18 @@ class TensorMethods:
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         fix = "write x = T.set_subtensor(x[...], y), or T.inc_subtensor to add"
-        raise TypeError(report(user_site(), f"{self} is symbolic, and cannot be changed", fix))
+        raise TypeError(blame(f"{self} is symbolic, and cannot be changed", fix))
 
     def __iter__(self: Any) -> Iterator[Variable]:
         return graphc.tensor.indexing.iterate(self)
 
     def __len__(self) -> NoReturn:
-        raise TypeError(report(user_site(), f"{self} is symbolic, and has no len()", "use x.shape[0]"))
+        raise TypeError(blame(f"{self} is symbolic, and has no len()", "use x.shape[0]"))
 
     def __bool__(self: Any) -> bool:
         if self.owner and self.owner.op.name in ("lt", "le", "gt", "ge"):
             cause = "a symbolic comparison is neither true nor false until a function is called"
-            raise TypeError(report(user_site(), cause, "use T.switch for `if`, and & or | to combine them"))
+            raise TypeError(blame(cause, "use T.switch for `if`, and & or | to combine them"))
         return True
 
     @property
@@ -190,8 +193,54 @@ class TensorMethods:
         value: np.ndarray = graphc.compile.evaluate(self, inputs_to_values)
         return value
 
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return graphc.storage.reduce_variable(self)
+
+    def __setstate__(self: Any, state: Any) -> None:
+        """Only Theano's pickles bring a state. graphc's own have filled the variable in already."""
+        if state:
+            from ..compat.pickles import restore_variable
+
+            restore_variable(self, state)
+
 
 _TENSOR_LIKE = (TensorMethods, int, float, list, tuple, np.ndarray, np.generic)
+
+
+class OpMethods:
+    def grad(self: Any, inputs: list[Variable], output_grads: Any) -> Any:
+        """Give the gradient for each input, from one for each output."""
+        own = [x.copy() for x in inputs]  # So that one input's gradient never flows on to another.
+        outputs = self.make_node(*own).outputs
+        known = dict(zip(outputs, output_grads, strict=True))
+        return graphc.grad(None, own, known_grads=known, disconnected_inputs="ignore")
+
+
+class HasScalarOp:
+    @property
+    def scalar_op(self) -> Any:
+        """Theano's object for this elementwise operation."""
+        from ..compat.scalars import scalar_of
+
+        return scalar_of(self)
+
+
+def attach_test_values(node: Apply) -> None:
+    graphc.compile.eager.attach_test_values(node)
+
+
+def configured_gpu() -> Gpu | None:
+    return graphc.compile.devices.configured_gpu()
+
+
+def sparse_shared(*arguments: Any) -> SharedVariable:
+    return graphc.sparse.shared(*arguments)
+
+
+def maker_of(function: Function) -> SimpleNamespace:
+    from ..compat.maker import maker_of
+
+    return maker_of(function)
 
 
 def observers_for(function: Function, profile: Any) -> list[Observer]:

@@ -8,8 +8,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import report
-from .sites import user_site
+from .sites import blame
 
 
 def _operator(operation: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
@@ -69,7 +68,7 @@ class IdentityTest:
         """Raise the error for using this as a tensor."""
         cause = "== and != on a variable test whether it is the same object, and do not compare its elements"
         fix = "write T.eq(x, y) or T.neq(x, y) for a mask, and `x is y` for a Python bool"
-        raise TypeError(report(user_site(), cause, fix))
+        raise TypeError(blame(cause, fix))
 
     __truediv__ = __rtruediv__ = __neg__ = __invert__ = __getitem__ = __float__ = refuse
     astype = sum = mean = any = all = nonzero = dimshuffle = reshape = flatten = eval = refuse

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ShapeError, report
 from ..runtime.extents import Extent, Shape, Sizes, equal
+from .bindings import OpMethods
 from .traits import Trait
 from .types import TensorType
 from .variable import Apply, Variable, as_variable
@@ -45,7 +46,7 @@ class ShapeGuards:
         return tuple(map(self.value, shape))
 
 
-class Op:
+class Op(OpMethods):
     """A primitive. Subclasses are frozen dataclasses of plain data, so that equal ones merge and store.
 
     Inputs after the first `arrays` are sizes: int64 scalars, whose values decide the result's shape.

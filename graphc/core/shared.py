@@ -7,13 +7,24 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
 from ..runtime.device import Cell, DeviceArray, aligned_copy
 from ..runtime.snapshots import assign, whole_copy
+from . import bindings
 from .types import TensorType
 from .values import as_numbers, check_gpu_array, convert, gpu_layout, is_on_gpu, refuse
 from .variable import Variable
+
+
+class _Container:
+    """Theano's view of a shared variable's storage."""
+
+    def __init__(self, variable: SharedVariable) -> None:
+        self._variable, self.type, self.name = variable, variable.type, variable.name
+
+    value = data = property(
+        lambda self: self._variable.get_value(borrow=True, return_internal_type=True),
+        lambda self, value: self._variable.set_value(value, borrow=True),
+    )
 
 
 class SharedVariable(Variable):
@@ -49,9 +60,14 @@ class SharedVariable(Variable):
         """Replace the value, with one of any shape. With `borrow`, the array may become the storage."""
         assign([self.cell], [self._storage_for(new_value, borrow)])
 
+    container = property(_Container)
+
+    def zero(self, borrow: bool = False) -> None:
+        self.set_value(np.zeros(self.cell.shape, self.dtype), borrow=True)
+
     def _storage_for(self, value: Any, borrow: bool) -> np.ndarray | DeviceArray:
         what = "the value of " + ("a shared variable" if self.name is None else str(self.name))
-        if is_on_gpu(value) and (gpu := graphc.compile.devices.configured_gpu()):
+        if is_on_gpu(value) and (gpu := bindings.configured_gpu()):
             check_gpu_array(value, self.type, what)
             return gpu.adopt(value, not borrow)
         array = convert(value, self.type, what, self.strict, self.allow_downcast)
@@ -77,8 +93,8 @@ def shared(
     if hasattr(value, "tocsr"):
         if broadcastable is not None and any(broadcastable):
             refuse("a sparse matrix has no broadcastable axis", "leave broadcastable out")
-        return graphc.sparse.shared(value, name, strict, allow_downcast)
-    if is_on_gpu(value) and graphc.compile.devices.configured_gpu():
+        return bindings.sparse_shared(value, name, strict, allow_downcast)
+    if is_on_gpu(value) and bindings.configured_gpu():
         dtype, shape = gpu_layout(value)
     else:
         value = as_numbers(value, "the value of a shared variable")

@@ -6,11 +6,13 @@ import functools
 import os
 import sys
 import sysconfig
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
+from ..errors import report
 from ..runtime.plan import Site
 
 _PACKAGE = __name__.partition(".")[0]
@@ -49,3 +51,16 @@ def on_behalf_of(site: Site | None) -> Iterator[None]:
         yield
     finally:
         _inherited.reset(token)
+
+
+def blame(cause: str, fix: str) -> str:
+    """Give the text of an error that names the user's present line, the cause and the fix."""
+    return report(user_site(), cause, fix)
+
+
+def complain(action: str, error: type[Exception], message: str, stacklevel: int) -> None:
+    """Raise, warn or do nothing, as an argument such as `on_unused_input` says."""
+    if action == "raise":
+        raise error(message)
+    if action == "warn":
+        warnings.warn(message, stacklevel=stacklevel + 1)

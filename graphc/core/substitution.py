@@ -6,7 +6,6 @@ import copy
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from ..errors import report
 from .encoded import EncodedType, is_encoded
 from .ops.contraction import Contract, contract
 from .ops.elemwise import Cast, Elemwise, cast
@@ -15,7 +14,7 @@ from .ops.joining import Concatenate, concatenate
 from .ops.markers import Ensure
 from .ops.slicing import SetSlice
 from .ops.views import Dim, rebroadcast
-from .sites import on_behalf_of, user_site
+from .sites import blame, on_behalf_of
 from .traits import Trait
 from .types import FLOATS, INTEGERS, upcast
 from .values import convert, refuse
@@ -50,7 +49,7 @@ def read_replacements(pairs: Pairs, what: str, strict: bool) -> dict[Variable, V
     replacements: dict[Variable, Variable] = {}
     for old, value in as_pairs(pairs, what):
         if old in replacements:
-            raise ValueError(report(user_site(), f"{what} names {old} twice", "keep one of the two"))
+            raise ValueError(blame(f"{what} names {old} twice", "keep one of the two"))
         new = as_stand_in(value, old, f"the replacement for {old}")
         if (is_encoded(old) or is_encoded(new)) and new.type != old.type:
             cause = f"{what} replaces {old}, which is {old.type}, by {new}, which is {new.type}"

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..errors import report
 from .configuration.pinning import default_float
-from .sites import user_site
+from .public import Public
+from .sites import blame
 
 if TYPE_CHECKING:
-    from .variable import Variable
+    from .variable import Constant, Variable
 
 SIGNED = ("int8", "int16", "int32", "int64")
 UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
@@ -32,7 +32,7 @@ def dtype_name(dtype: Any) -> str:
     except TypeError:
         name = repr(dtype)
     if name not in DTYPES:
-        raise TypeError(report(user_site(), f"{name} is not a supported dtype", f"use {', '.join(DTYPES)}"))
+        raise TypeError(blame(f"{name} is not a supported dtype", f"use {', '.join(DTYPES)}"))
     return str(name)
 
 
@@ -59,7 +59,7 @@ def literal_dtype(number: int | float) -> str:
 
 
 @dataclass(frozen=True, init=False)
-class TensorType:
+class TensorType(metaclass=Public):
     """Calling a type makes a new input variable of it."""
 
     dtype: str
@@ -72,7 +72,7 @@ class TensorType:
         )
         if len(self.broadcastable) > MAX_RANK:
             cause = f"a tensor would have {self.ndim} axes, and NumPy allows {MAX_RANK}"
-            raise ValueError(report(user_site(), cause, "merge some axes with reshape"))
+            raise ValueError(blame(cause, "merge some axes with reshape"))
 
     @property
     def ndim(self) -> int:
@@ -85,3 +85,53 @@ class TensorType:
 
     def __repr__(self) -> str:
         return f"TensorType({self.dtype}, {self.broadcastable})"
+
+    # The rest is for programs that use a type as Theano documents it.
+
+    numpy_dtype = property(lambda self: np.dtype(self.dtype))
+
+    def make_variable(self, name: str | None = None) -> Variable:
+        return self(name)
+
+    def clone(self, dtype: Any = None, broadcastable: Any = None) -> TensorType:
+        pattern = self.broadcastable if broadcastable is None else broadcastable
+        return TensorType(self.dtype if dtype is None else dtype, pattern, self.name)
+
+    def filter(self, data: Any, strict: bool = False, allow_downcast: bool | None = None) -> np.ndarray:
+        from .values import convert
+
+        return convert(data, self, "the value", strict, allow_downcast)
+
+    def filter_variable(self, other: Any, allow_convert: bool = True) -> Variable:
+        from .substitution import as_stand_in, read_replacements
+
+        slot = self()
+        if not allow_convert and (given := as_stand_in(other, slot, "the value")).type != self:
+            raise TypeError(blame(f"{given} is a {given.type}", f"give a {self}"))
+        return read_replacements([(slot, other)], "filter_variable", strict=True)[slot]
+
+    def make_constant(self, value: Any, name: str | None = None) -> Constant:
+        from .variable import Constant
+
+        return Constant(self.filter(value), name, self.broadcastable)
+
+    def is_valid_value(self, a: Any) -> bool:
+        try:
+            self.filter(a, strict=True)
+        except TypeError:
+            return False
+        return True
+
+    def value_zeros(self, shape: Any) -> np.ndarray:
+        return np.zeros(shape, self.dtype)
+
+    @staticmethod
+    def values_eq(a: Any, b: Any, force_same_dtype: bool = True) -> bool:
+        return (a.dtype == b.dtype or not force_same_dtype) and np.array_equal(a, b, equal_nan=True)
+
+    @staticmethod
+    def values_eq_approx(a: Any, b: Any, *, rtol: float | None = None, atol: float | None = None) -> bool:
+        if (a.shape, a.dtype) != (b.shape, b.dtype) or a.dtype.name not in FLOATS:
+            return TensorType.values_eq(a, b)
+        usual_atol = 1e-8 if a.dtype == "float64" else 1e-5
+        return np.allclose(a, b, 1e-5 if rtol is None else rtol, usual_atol if atol is None else atol, True)

@@ -7,10 +7,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..errors import report
 from .configuration import config
 from .encoded import EncodedType
-from .sites import user_site
+from .sites import blame
 from .types import TensorType
 from .variable import holds_variables
 
@@ -25,7 +24,7 @@ def _is_our_storage(value: Any) -> bool:
 
 
 def refuse(cause: str, fix: str) -> NoReturn:
-    raise TypeError(report(user_site(), cause, fix))
+    raise TypeError(blame(cause, fix))
 
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
@@ -112,3 +111,10 @@ def check_gpu_array(value: Any, type: TensorType, what: str) -> None:
     if dtype != type.dtype:
         cause = f"{what} must be {type.dtype}, but is a GPU array of {dtype}"
         refuse(cause, f"convert it to {type.dtype} with the library that made it")
+
+
+def require_choice(name: str, value: Any, *choices: str) -> None:
+    """Raise unless the argument of this name has one of these values."""
+    if value not in choices:
+        fix = f"use one of {', '.join(map(repr, choices))}"
+        raise ValueError(blame(f"{name} cannot be {value!r}", fix))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
+import pickle
 from collections.abc import Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from ..errors import report
-from .bindings import TensorMethods
+from . import bindings
 from .configuration.pinning import wants_test_values
 from .identity import IdentityTest
-from .sites import user_site
+from .public import Public
+from .sites import blame, user_site
 from .traits import Trait
 from .types import DTYPES, TensorType, literal_dtype
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
     from .op import Op
 
 
-class Variable(TensorMethods):
+class Variable(bindings.TensorMethods, metaclass=Public):
     """A symbolic tensor: output `index` of the node `owner`, or an input if it has none."""
 
     __match_args__ = ("owner",)
@@ -51,11 +53,6 @@ class Variable(TensorMethods):
     def broadcastable(self) -> tuple[bool, ...]:
         return self.type.broadcastable
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        from ..storage import reduce_variable
-
-        return reduce_variable(self)
-
     def __copy__(self) -> Variable:
         """Another variable with the same value: a shared one keeps its storage."""
         twin = object.__new__(type(self))
@@ -71,6 +68,15 @@ class Variable(TensorMethods):
         if self.name is not None:
             return str(self.name)
         return f"{self.owner.op.name}.{self.index}" if self.owner else f"<{self.type}>"
+
+    def clone(self) -> Variable:
+        """Make a copy that no node computes."""
+        twin = copy.copy(self)
+        twin.owner, twin.index = None, 0
+        return twin
+
+    def get_parents(self) -> list[Apply]:
+        return [self.owner] if self.owner else []
 
 
 class Constant(Variable):
@@ -89,8 +95,14 @@ class Constant(Variable):
     def __repr__(self) -> str:
         return super().__repr__() if self.name or self.data.size > 1 else f"Constant({self.data.tolist()})"
 
+    def signature(self) -> tuple[Any, ...]:
+        return self.type, self.data.shape, self.data.tobytes()
 
-class Apply:
+    def equals(self, other: Any) -> bool:
+        return isinstance(other, Constant) and self.signature() == other.signature()
+
+
+class Apply(metaclass=Public):
     """One use of an operation."""
 
     __match_args__ = ("op", "inputs")
@@ -105,9 +117,7 @@ class Apply:
         for index, output in enumerate(self.outputs):
             output.owner, output.index = self, index
         if wants_test_values():
-            from ..compile.eager import attach_test_values
-
-            attach_test_values(self)
+            bindings.attach_test_values(self)
 
     @property
     def output(self) -> Variable:
@@ -121,6 +131,42 @@ class Apply:
     def __repr__(self) -> str:
         return f"{self.op.name}({', '.join(map(repr, self.inputs))})"
 
+    # The rest is for programs that inspect a graph as Theano documents it.
+
+    nin = property(lambda self: len(self.inputs))
+    nout = property(lambda self: len(self.outputs))
+    out = property(lambda self: self.default_output())
+
+    @cached_property
+    def tag(self) -> SimpleNamespace:
+        return SimpleNamespace()
+
+    def default_output(self) -> Any:
+        index = getattr(self.op, "default_output", None)
+        if index is None and len(self.outputs) != 1:
+            cause = f"{self.op.name} has {len(self.outputs)} outputs, and no default one"
+            raise AttributeError(blame(cause, "take one from node.outputs"))
+        return self.outputs[index or 0]
+
+    def get_parents(self) -> list[Variable]:
+        return list(self.inputs)
+
+    def clone(self) -> Apply:
+        return Apply(self.op, self.inputs, list(map(Variable.clone, self.outputs)))
+
+    def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Any:
+        from .substitution import read_replacements, substitute
+
+        # Fresh leaves, since a node may read one variable twice.
+        node = Apply(self.op, [old.type() for old in self.inputs], list(map(Variable.clone, self.outputs)))
+        new = read_replacements(list(zip(node.inputs, inputs, strict=True)), "inputs", strict)
+        return substitute(node.outputs, new)[0].owner
+
+    def __setstate__(self, state: Any) -> NoReturn:
+        cause = "this pickle holds a computation of Theano's own, which graphc cannot read"
+        fix = "open the rest of it with theano.misc.pkl_utils.CompatUnpickler(file).load()"
+        raise pickle.UnpicklingError(blame(cause, fix))
+
 
 def as_array(value: Any) -> np.ndarray:
     """A number, a nested list or an array, with the dtype that it has in a graph."""
@@ -131,7 +177,7 @@ def as_array(value: Any) -> np.ndarray:
         if array.size and isinstance(test := array.flat[0], IdentityTest):
             test.refuse()
         cause = f"cannot make a tensor from a {type(value).__name__} of dtype {array.dtype}"
-        raise TypeError(report(user_site(), cause, f"give a variable, or numbers of {', '.join(DTYPES)}"))
+        raise TypeError(blame(cause, f"give a variable, or numbers of {', '.join(DTYPES)}"))
     return array.astype(array.dtype.name, copy=False)
 
 

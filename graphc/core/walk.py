@@ -69,3 +69,20 @@ def rebuild(
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
+
+
+def under(x: Variable, *kinds: type) -> Variable:
+    """Look through operations of these classes, by their first inputs, and give what lies under them."""
+    while x.owner and isinstance(x.owner.op, kinds):
+        x = x.owner.inputs[0]
+    return x
+
+
+def reached_from(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[frozenset[int]]:
+    """Give for each output the positions of the inputs whose values, and not just sizes, reach it."""
+    reach = {x: frozenset([position]) for position, x in enumerate(inputs)}
+    for node in toposort(outputs):
+        for x in node.outputs:
+            sources = (reach.get(node.inputs[k], ()) for k in node.op.connected(node, x.index))
+            reach[x] = frozenset().union(*sources)
+    return [reach.get(x, frozenset()) for x in outputs]

@@ -6,6 +6,7 @@ from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
 from ..core.ops.views import DimShuffle
 from ..core.variable import Apply, Variable
+from ..core.walk import under
 from . import functions
 from .scope import Scope
 from .values import Value, apply, only_element
@@ -54,8 +55,7 @@ def _relu(scope: Scope, node: Apply) -> Value | None:
 
 def _as_written(x: Variable) -> Variable:
     """Without the casts and axes that an operand is given."""
-    while x.owner and isinstance(x.owner.op, Cast | DimShuffle):
-        x = x.owner.inputs[0]
+    x = under(x, Cast, DimShuffle)
     return x
 
 

@@ -23,9 +23,7 @@ def _seen_from(scope: Scope, extent: Extent) -> Extent | None:
     return None if scope.formulas.evaluate(extent) is None else extent
 
 
-def translate_cond(scope: Scope, node: Apply, read: Sequence[int]) -> None:
-    op = node.op
-    assert isinstance(op, Cond)
+def translate_cond(op: Cond, scope: Scope, node: Apply, read: Sequence[int]) -> None:
     test = scope.values[node.inputs[0]]
     sides = [[side[k] for k in read] for side in (op.then, op.otherwise)]
     if (known := only_element(test)) is not None:  # The other side may be dropout, in a phase that is off.
@@ -79,9 +77,7 @@ def _with_lengths(scope: Scope, stack: Value, rows: Value, shape: Shape) -> Valu
     return reshape(stack, [rows, *(length_of(stack, k) if n is None else n for k, n in enumerate(sizes, 1))])
 
 
-def translate_scan(scope: Scope, node: Apply, read: Sequence[int]) -> None:
-    op = node.op
-    assert isinstance(op, Scan)
+def translate_scan(op: Scan, scope: Scope, node: Apply, read: Sequence[int]) -> None:
     outer = dict(zip(op.inputs, node.inputs, strict=False))
     steps, count = scope.values[node.inputs[-1]], len(op.carry)
     stacked = [k for k in read if count <= k < count + len(op.stacked)]

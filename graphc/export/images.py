@@ -29,9 +29,7 @@ def as_pads(margins: Sequence[tuple[Any, Any]]) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in margins]
 
 
-def translate_convolution(scope: Scope, node: Apply, a: Value, b: Value, *_: Value) -> Value:
-    op = node.op
-    assert isinstance(op, Convolution)
+def translate_convolution(op: Convolution, scope: Scope, node: Apply, a: Value, b: Value, *_: Value) -> Value:
     if op.role == "filters" or a.dtype != "float32":
         return dissolved(scope, node, is_for_dtype=op.role != "filters")
     x, filters = (a, b) if op.role == "output" else (b, a)

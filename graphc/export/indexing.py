@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.constants import is_zeros
+from ..core.op import Op
 from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.slicing import SetSlice, Slice, key_of
 from ..core.ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
@@ -96,18 +97,16 @@ def _written(x: Value, places: Value, new: Value, accumulate: bool, distinct: bo
     return convert(reshape(result, shape_of(x)), x.dtype)
 
 
-def translate_slice(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
-    assert isinstance(node.op, Slice)
-    return _sliced(x, key_of(node.op.layout, scope.sizes(node)), scope.lengths(node.inputs[0]))
+def translate_slice(op: Slice, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    return _sliced(x, key_of(op.layout, scope.sizes(node)), scope.lengths(node.inputs[0]))
 
 
-def translate_set_slice(scope: Scope, node: Apply, x: Value, new: Value, *_: Value) -> Value:
-    assert isinstance(node.op, SetSlice)
-    key, lengths = key_of(node.op.layout, scope.sizes(node)), scope.lengths(node.inputs[0])
+def translate_set_slice(op: SetSlice, scope: Scope, node: Apply, x: Value, new: Value, *_: Value) -> Value:
+    key, lengths = key_of(op.layout, scope.sizes(node)), scope.lengths(node.inputs[0])
     is_block = all(isinstance(part, slice) and part.step is None for part in key)
     if key and is_block and is_zeros(node.inputs[0]) and not any(node.inputs[1].broadcastable):
         return pad(new, list(map(_margins, key, lengths, scope.lengths(node.inputs[1]))))  # Theano's padding.
-    return _written(x, _sliced(numbered(x), key, lengths), new, node.op.accumulate, distinct=True)
+    return _written(x, _sliced(numbered(x), key, lengths), new, op.accumulate, distinct=True)
 
 
 def _margins(part: slice, total: Size, length: Size) -> tuple[Size, Size]:
@@ -119,44 +118,34 @@ def _margins(part: slice, total: Size, length: Size) -> tuple[Size, Size]:
     return before, total - before - length
 
 
-def translate_gather(scope: Scope, node: Apply, x: Value, *indices: Value) -> Value:
-    assert isinstance(node.op, Gather)
-    return _gathered(x, node.op.axis, indices, scope.lengths(node.inputs[0]))
+def translate_gather(op: Gather, scope: Scope, node: Apply, x: Value, *indices: Value) -> Value:
+    return _gathered(x, op.axis, indices, scope.lengths(node.inputs[0]))
 
 
-def translate_scatter(scope: Scope, node: Apply, x: Value, new: Value, *indices: Value) -> Value:
-    assert isinstance(node.op, Scatter)
-    places = _gathered(numbered(x), node.op.axis, indices, scope.lengths(node.inputs[0]))
-    wide = accumulating(x, None) if node.op.accumulate else x
-    return convert(_written(wide, places, new, node.op.accumulate, distinct=False), x.dtype)
+def translate_scatter(op: Scatter, scope: Scope, node: Apply, x: Value, new: Value, *indices: Value) -> Value:
+    places = _gathered(numbered(x), op.axis, indices, scope.lengths(node.inputs[0]))
+    wide = accumulating(x, None) if op.accumulate else x
+    return convert(_written(wide, places, new, op.accumulate, distinct=False), x.dtype)
 
 
-def translate_nonzero(scope: Scope, node: Apply, mask: Value, count: Value) -> Value:
+def translate_nonzero(op: Op, scope: Scope, node: Apply, mask: Value, count: Value) -> Value:
     return squeeze(emit("NonZero", mask, dtype="int64"), [0])
 
 
-def translate_windows(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
-    assert isinstance(node.op, Windows)
-    return _windowed(x, node.op.first, slidings(scope.sizes(node)))
+def translate_windows(op: Windows, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    return _windowed(x, op.first, slidings(scope.sizes(node)))
 
 
-def translate_overlap_add(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
-    assert isinstance(node.op, OverlapAdd)
-    first, rank, sizes, lengths = (
-        node.op.first,
-        node.op.rank,
-        scope.sizes(node),
-        scope.lengths(node.inputs[0]),
-    )
+def translate_overlap_add(op: OverlapAdd, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    first, rank, sizes, lengths = op.first, op.rank, scope.sizes(node), scope.lengths(node.inputs[0])
     zeros = filled(0, x.dtype, vector([*lengths[:first], *sizes[:rank], *lengths[first + 2 * rank :]]))
     places = _windowed(numbered(zeros), first, slidings(sizes[rank:]))
     return _written(zeros, places, x, accumulate=True, distinct=False)
 
 
-def translate_pad(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
-    assert isinstance(node.op, Pad)
-    filler, lengths = node.op.filler(x.dtype), scope.lengths(node.inputs[0])
-    axes = dict(enumerate(placings(scope.sizes(node)), node.op.first))
+def translate_pad(op: Pad, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    filler, lengths = op.filler(x.dtype), scope.lengths(node.inputs[0])
+    axes = dict(enumerate(placings(scope.sizes(node)), op.first))
     if all(axis.step == 1 for axis in axes.values()):
         margins = {k: (axis.before, axis.total - axis.before - lengths[k]) for k, axis in axes.items()}
         return pad(x, [margins.get(k, (0, 0)) for k in range(len(lengths))], filler)

@@ -13,11 +13,11 @@ from ..compile.functions import Function
 from ..core.configuration.pinning import pinned
 from ..core.encoded import is_encoded
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.values import refuse
 from ..core.variable import Variable
 from ..core.walk import leaves
-from ..errors import ExportError, os_error, report
+from ..errors import ExportError, os_error
 from ..passes.pipeline import prepare, run_passes
 from ..runtime.device import Cell
 from ..runtime.extents import Extent
@@ -51,7 +51,7 @@ def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bo
         refuse(f"export_onnx is given a {type(path).__name__} as the path", "give a file's name")
     if find_spec("onnx") is None:
         fix = "run `pip install onnx`, or install graphc with its [onnx] extra"
-        raise ImportError(report(user_site(), "export_onnx needs the onnx package", fix))
+        raise ImportError(blame("export_onnx needs the onnx package", fix))
     cells = [x.cell for x in leaves(function.definition.roots) if isinstance(x, SharedVariable)]
     # Another thread may be training.
     with Snapshot(cells) as snapshot, pinned(function.compile_options.floatX):
@@ -71,7 +71,7 @@ def _write(model: Model, path: str | os.PathLike[str]) -> None:
     except OSError as error:
         cause = f"{path} cannot be written: {error.strerror}. Any earlier file there is unchanged"
         fix = "name a file in a folder that exists, that you can write and that has room"
-        raise os_error(error.errno, report(user_site(), cause, fix)) from None
+        raise os_error(error.errno, blame(cause, fix)) from None
 
 
 def _is_generator(x: SharedVariable) -> bool:
@@ -84,7 +84,7 @@ def _check(definition: Definition) -> None:
         if not _is_generator(target):
             raise refusals.of_update(target, value)
     if not definition.outputs:
-        raise ExportError(report(user_site(), "the function has no outputs to export", "give it one"))
+        raise ExportError(blame("the function has no outputs to export", "give it one"))
     for x in (*(entry.variable for entry in definition.inputs), *definition.outputs):
         if is_encoded(x):
             raise refusals.of_sparse(x)

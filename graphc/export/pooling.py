@@ -21,9 +21,8 @@ from .values import Body, Size, Value, apply, as_value, convert, emit, emit_many
 _NEVER_NEGATIVE = ("Relu", "HardSigmoid", "Softplus")
 
 
-def translate_pool(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
-    op, sizes = node.op, [size for size in scope.sizes(node) if isinstance(size, int)]
-    assert isinstance(op, Pool)
+def translate_pool(op: Pool, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+    sizes = [size for size in scope.sizes(node) if isinstance(size, int)]
     if op.role != "output" or len(sizes) < 3 * op.rank:
         return dissolved(scope, node, is_for_dtype=False)
     if x.dtype not in (("float32", "float64") if op.mode == "max" else ("float32",)):

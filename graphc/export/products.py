@@ -40,9 +40,7 @@ def _gemm(a: Value, b: Value) -> Value:
     return apply("Gemm", *operands, **flags)
 
 
-def translate_contract(scope: Scope, node: Apply, a: Value, b: Value) -> Value:
-    op = node.op
-    assert isinstance(op, Contract)
+def translate_contract(op: Contract, scope: Scope, node: Apply, a: Value, b: Value) -> Value:
     lengths = op.by_label(*map(scope.lengths, node.inputs))
     extents = op.by_label(*(scope.shapes[x] for x in node.inputs))
     batch = [[label] for label in op.result if label in op.left and label in op.right]

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
+from ..core import __version__
 from .names import Names
 from .values import Body, Dims, Node, Value
 
@@ -114,6 +113,6 @@ def as_message(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
         opset_imports=[writer.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="graphc",
-        producer_version=graphc.__version__,
+        producer_version=__version__,
     )
     return message, writer.arrays

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..core.op import Op
 from ..core.ops.composite import LogSoftmax
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
 from ..core.types import FLOATS
@@ -66,9 +67,8 @@ def _exact_total(kind: str, x: Value, axes: Sequence[int], lengths: list[Size]) 
     return x
 
 
-def translate_reduce(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, Reduce)
-    kind, axes = node.op.kind, node.op.axes
+def translate_reduce(op: Reduce, scope: Scope, node: Apply, x: Value) -> Value:
+    kind, axes = op.kind, op.axes
     if not axes:
         return x
     if x.dtype == "bool":
@@ -84,28 +84,25 @@ def translate_reduce(scope: Scope, node: Apply, x: Value) -> Value:
     return convert(_over("ReduceSum", accumulating(x, terms), axes), x.dtype)
 
 
-def translate_cumulative(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, Cumulative)
-    kind, axis, lengths = node.op.kind, node.op.axis, scope.lengths(node.inputs[0])
+def translate_cumulative(op: Cumulative, scope: Scope, node: Apply, x: Value) -> Value:
+    kind, axis, lengths = op.kind, op.axis, scope.lengths(node.inputs[0])
     return convert(
         _running(kind, accumulating(x, lengths[axis] if kind == "sum" else None), axis, lengths), x.dtype
     )
 
 
-def translate_arg_extreme(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, ArgExtreme)
-    axis = node.op.axis
+def translate_arg_extreme(op: ArgExtreme, scope: Scope, node: Apply, x: Value) -> Value:
+    axis = op.axis
 
     def place(op: str, keys: Value) -> Value:
         return emit(op, _comparable(keys), dtype="int64", axis=axis, keepdims=0)
 
-    found = place("ArgMax" if node.op.kind == "max" else "ArgMin", x)
+    found = place("ArgMax" if op.kind == "max" else "ArgMin", x)
     return where(_any(is_nan(x), [axis]), place("ArgMax", is_nan(x)), found) if x.dtype in FLOATS else found
 
 
-def translate_argsort(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, ArgSort)
-    axis = node.op.axis
+def translate_argsort(op: ArgSort, scope: Scope, node: Apply, x: Value) -> Value:
+    axis = op.axis
 
     def order(keys: Value) -> Value:
         count = crop(shape_of(keys), [axis], [axis + 1], [0])
@@ -119,10 +116,10 @@ def translate_argsort(scope: Scope, node: Apply, x: Value) -> Value:
     return emit("GatherElements", first, second, axis=axis)
 
 
-def translate_softmax(scope: Scope, node: Apply, x: Value) -> Value:
-    return apply("LogSoftmax" if isinstance(node.op, LogSoftmax) else "Softmax", x, axis=-1)
+def translate_softmax(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
+    return apply("LogSoftmax" if isinstance(op, LogSoftmax) else "Softmax", x, axis=-1)
 
 
-def translate_log_sum_exp(scope: Scope, node: Apply, x: Value) -> Value:
+def translate_log_sum_exp(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
     """ONNX's own operator overflows in some engines."""
     return scope.dissolved(node)

@@ -8,7 +8,7 @@ from ..core.encoded import is_encoded
 from ..core.op import label
 from ..core.ops.random import RandomBits, Sample
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.variable import Apply, Variable
 from ..errors import ExportError, report
 from ..extending.ops import Op as UsersOp
@@ -54,7 +54,7 @@ def of_update(target: SharedVariable, value: Variable) -> ExportError:
     fix = "export a function without updates, which takes any state as an input and returns its next value"
     if getattr(target, "default_update", None) is not None:
         fix += "; no_default_updates=True leaves out a default_update"
-    return ExportError(report(user_site(), cause, fix))
+    return ExportError(blame(cause, fix))
 
 
 def of_sparse(x: Variable) -> ExportError:

@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..core.op import Op
 from ..core.ops import scalar
 from ..core.types import FLOATS, INTEGERS
 from ..core.variable import Apply
@@ -107,18 +108,18 @@ _FLOAT32: Table = {
 _TABLES = {"bool": _BOOL, "float32": _FLOAT32, "float64": _FLOAT64, **dict.fromkeys(INTEGERS, _INTEGER)}
 
 
-def translate_elemwise(scope: Scope, node: Apply, *operands: Value) -> Value:
-    if node.op is scalar.SELECT and (test := only_element(operands[0])) is not None:
+def translate_elemwise(op: Op, scope: Scope, node: Apply, *operands: Value) -> Value:
+    if op is scalar.SELECT and (test := only_element(operands[0])) is not None:
         chosen = 1 if test else 2  # The other side may be dropout, behind a flag that is off.
         if node.inputs[chosen].type == node.output.type:
             return operands[chosen]
     if (activation := as_activation(scope, node)) is not None:
         return activation
-    function = _TABLES[operands[-1].dtype].get(node.op.name)
+    function = _TABLES[operands[-1].dtype].get(op.name)
     return function(*operands) if function else scope.refuse(node)[0]
 
 
-def translate_cast(scope: Scope, node: Apply, x: Value) -> Value:
+def translate_cast(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
     dtype = scope.dtype(node.output.dtype)
     if x.dtype in FLOATS and np.dtype(dtype).kind in "iu":
         return integers.saturated(x, dtype)

@@ -28,8 +28,8 @@ from .arrays import length_of
 from .formulas import Formulas
 from .values import Dims, Size, Value, as_value, constant, convert, only_element, refused
 
-# From the scope, the node and its inputs' values: its output's value. The rule of a loop or a branch is
-# given the positions of the outputs that are read instead, and binds those itself.
+# From the operation, the scope, the node and its inputs' values: its output's value. The rule of a loop or a
+# branch is given the positions of the outputs that are read instead, and binds those itself.
 Rule: TypeAlias = Callable[..., Value | None]
 
 _LARGEST_FOLD = 1024  # Elements. More would swell the file, and engines fold constants themselves.
@@ -174,7 +174,9 @@ class Scope:
         for node in nodes:
             with on_behalf_of(node.site):
                 if isinstance(node.op, Enclosing):
-                    self.rules[type(node.op)](self, node, [x.index for x in node.outputs if x in read])
+                    self.rules[type(node.op)](
+                        node.op, self, node, [x.index for x in node.outputs if x in read]
+                    )
                 elif type(node.op) in self.rules:
                     self._add(node)
                 else:
@@ -203,7 +205,7 @@ class Scope:
         if isinstance(known := self._integers.get(x), int):
             value = as_value(known)
         if value is None:
-            value = self.rules[type(node.op)](self, node, *operands)
+            value = self.rules[type(node.op)](node.op, self, node, *operands)
         assert value is not None
         if value.node and value.name is None and x.name is not None:
             value.name = str(x.name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..core.op import Op
 from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Ensure, Require
 from ..core.ops.reduction import reduce
@@ -14,7 +15,7 @@ from .scope import Scope
 from .values import Value, as_value, convert, emit, equal
 
 
-def translate_identity(scope: Scope, node: Apply, x: Value) -> Value:
+def translate_identity(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
     return x
 
 
@@ -22,38 +23,34 @@ def _unless(x: Value, failed: Value, cause: str) -> Value:
     return after(x, [assertion(convert(failed, "int64"), cause)])
 
 
-def translate_require(scope: Scope, node: Apply, x: Value, *flags: Value) -> Value:
-    assert isinstance(node.op, Require)
-    for flag in () if node.op.kind == "shape" else scope.sizes(node):
+def translate_require(op: Require, scope: Scope, node: Apply, x: Value, *flags: Value) -> Value:
+    for flag in () if op.kind == "shape" else scope.sizes(node):
         if not isinstance(flag, int) or flag == 0:
-            x = _unless(x, equal(as_value(flag), 0), node.op.cause)
+            x = _unless(x, equal(as_value(flag), 0), op.cause)
     return x
 
 
-def translate_ensure(scope: Scope, node: Apply, x: Value, ok: Value, *shown: Value) -> Value:
-    assert isinstance(node.op, Ensure)
+def translate_ensure(op: Ensure, scope: Scope, node: Apply, x: Value, ok: Value, *shown: Value) -> Value:
     [holds] = scope.translate([reduce("all", node.inputs[1], range(node.inputs[1].ndim))])
-    return _unless(x, ~holds, node.op.cause.format("given", "its") if shown else node.op.cause)
+    return _unless(x, ~holds, op.cause.format("given", "its") if shown else op.cause)
 
 
-def translate_dim(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, Dim)
-    return as_value(scope.lengths(node.inputs[0])[node.op.axis])
+def translate_dim(op: Dim, scope: Scope, node: Apply, x: Value) -> Value:
+    return as_value(scope.lengths(node.inputs[0])[op.axis])
 
 
-def translate_iota(scope: Scope, node: Apply, length: Value) -> Value:
+def translate_iota(op: Op, scope: Scope, node: Apply, length: Value) -> Value:
     return iota(length)
 
 
-def translate_dimshuffle(scope: Scope, node: Apply, x: Value) -> Value:
-    assert isinstance(node.op, DimShuffle)
-    kept = node.op.kept
+def translate_dimshuffle(op: DimShuffle, scope: Scope, node: Apply, x: Value) -> Value:
+    kept = op.kept
     x = squeeze(x, [axis for axis in range(node.inputs[0].ndim) if axis not in kept])
     x = transpose(x, [sorted(kept).index(axis) for axis in kept])
-    return unsqueeze(x, [place for place, axis in enumerate(node.op.order) if axis == "x"])
+    return unsqueeze(x, [place for place, axis in enumerate(op.order) if axis == "x"])
 
 
-def translate_reshape(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_reshape(op: Op, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     sizes = scope.sizes(node)
     old, new = scope.shapes[node.inputs[0]], tuple(map(scope.integer, node.inputs[1:]))
     if old and new in ((old[0], -1), (old[0], product(old[1:]))):
@@ -65,12 +62,11 @@ def translate_reshape(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     return reshape(x, sizes)
 
 
-def translate_broadcast(scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_broadcast(op: Op, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     if tuple(map(scope.integer, node.inputs[1:])) == scope.shapes[node.inputs[0]]:
         return x
     return emit("Expand", x, vector(scope.sizes(node)))
 
 
-def translate_concatenate(scope: Scope, node: Apply, *parts: Value) -> Value:
-    assert isinstance(node.op, Concatenate)
-    return emit("Concat", *parts, axis=node.op.axis)
+def translate_concatenate(op: Concatenate, scope: Scope, node: Apply, *parts: Value) -> Value:
+    return emit("Concat", *parts, axis=op.axis)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from typing import Any
-
-import graphc
 
 from ..core.values import refuse
 from ..core.variable import Apply
@@ -33,12 +30,6 @@ class FromFunctionOp(Op):
     def perform(self, node: Apply, inputs: list[Any], output_storage: list[list[Any]]) -> None:
         results = self.function(*inputs)
         output_storage[:] = [[x] for x in results] if isinstance(results, list | tuple) else [[results]]
-
-    def __reduce__(self) -> Any:
-        """As a decorator, the operation has taken the name under which pickle would find the function."""
-        if getattr(sys.modules.get(self.__module__), self.name, None) is self:
-            return self.name
-        return graphc.storage.records.record("as_op", self.function, self.itypes, self.otypes)
 
 
 def as_op(

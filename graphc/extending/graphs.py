@@ -11,11 +11,11 @@ from ..autodiff.forward import push_forward
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type
 from ..core.control.inlining import Inlined
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.values import refuse
 from ..core.variable import Apply, Constant, Variable, as_variable
-from ..core.walk import leaves, rebuild, toposort
-from ..errors import MissingInputError, NullTypeGradError, report
+from ..core.walk import leaves, reached_from, rebuild
+from ..errors import MissingInputError, NullTypeGradError
 from .ops import Op
 
 _COMPILING_OPTIONS = {"on_unused_input", "mode", "accept_inplace", "profile", "allow_input_downcast"}
@@ -36,7 +36,7 @@ def _apply(rule: Any, arguments: Sequence[list[Variable]], count: int) -> list[A
     results = list(results) if isinstance(results, list | tuple) else [results]
     if len(results) != count:
         cause = f"an override of OpFromGraph gave {len(results)} results"
-        raise ValueError(report(user_site(), cause, f"give {count}"))
+        raise ValueError(blame(cause, f"give {count}"))
     return results
 
 
@@ -49,7 +49,7 @@ def _overridden(rules: Any, arguments: Sequence[list[Variable]], count: int) -> 
 
 def _check_rules(name: str, rules: Any, count: int) -> None:
     if isinstance(rules, list | tuple) and len(rules) != count:
-        raise ValueError(report(user_site(), f"{name} has {len(rules)} entries", f"give {count}"))
+        raise ValueError(blame(f"{name} has {len(rules)} entries", f"give {count}"))
     for rule in rules if isinstance(rules, list | tuple) else [rules]:
         is_placeholder = isinstance(rule, Variable) and isinstance(rule.type, NullType | DisconnectedType)
         if not (_is_default(rule) or is_placeholder or callable(rule)):
@@ -89,9 +89,7 @@ class OpFromGraph(Inlined, Op):
         if unknown := sorted(set(kwargs) - _COMPILING_OPTIONS):
             refuse(f"OpFromGraph does not take {unknown[0]}", "leave it out")
         if not _is_default(lop_overrides) and not _is_default(grad_overrides):
-            raise ValueError(
-                report(user_site(), "both lop_overrides and grad_overrides are given", "keep one")
-            )
+            raise ValueError(blame("both lop_overrides and grad_overrides are given", "keep one"))
         _check_rules("lop_overrides", lop_overrides, len(inputs))
         _check_rules("grad_overrides", grad_overrides, len(inputs))
         _check_rules("rop_overrides", rop_overrides, len(outputs))
@@ -102,7 +100,7 @@ class OpFromGraph(Inlined, Op):
         for x in self.shared_inputs:
             if not isinstance(x, SharedVariable):
                 cause = f"OpFromGraph needs {x}, which is not one of its inputs"
-                raise MissingInputError(report(user_site(), cause, "add it to the inputs"))
+                raise MissingInputError(blame(cause, "add it to the inputs"))
         outer = [*inputs, *self.shared_inputs]
         self.local_inputs = [x.type(x.name) for x in outer]
         self.local_outputs = rebuild(outputs, dict(zip(outer, self.local_inputs, strict=True)))
@@ -127,12 +125,8 @@ class OpFromGraph(Inlined, Op):
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         """An input whose gradient is overridden is taken to reach every output."""
-        reach = {x: {k} for k, x in enumerate(self.local_inputs)}
-        for inner in toposort(self.local_outputs):
-            for x in inner.outputs:
-                sources = (reach.get(inner.inputs[k], ()) for k in inner.op.connected(inner, x.index))
-                reach[x] = set().union(*sources)
-        pattern = [[k in reach.get(x, ()) for x in self.local_outputs] for k in range(len(self.local_inputs))]
+        reach = reached_from(self.local_inputs, self.local_outputs)
+        pattern = [[k in sources for sources in reach] for k in range(len(self.local_inputs))]
         for rules in self._rules[:2]:
             for k, rule in enumerate(rules if isinstance(rules, list | tuple) else [rules] * self._count):
                 if not _is_default(rule):

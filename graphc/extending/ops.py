@@ -11,7 +11,8 @@ from ..core.control.inlining import Inlined
 from ..core.op import Grads
 from ..core.ops.host import HostOp
 from ..core.ops.views import rebroadcast
-from ..core.sites import on_behalf_of, user_site
+from ..core.public import Public
+from ..core.sites import blame, on_behalf_of, user_site
 from ..core.substitution import as_stand_in
 from ..core.types import FLOATS, dtype_name
 from ..core.values import refuse
@@ -27,7 +28,7 @@ def _require_free(owner: type, name: str) -> None:
         refuse(f"{owner.__name__} defines `{name}`, which graphc uses on every operation", "rename it")
 
 
-class Op(HostOp, HasTangents):
+class Op(HostOp, HasTangents, metaclass=Public):
     """An operation of your own, which runs in Python on every device. `docs/extending.md` describes it.
 
     Example:
@@ -87,7 +88,7 @@ class Op(HostOp, HasTangents):
         """The output, or a list if there are several and no `default_output`."""
         if not isinstance(self, Inlined) and getattr(self.perform, "__func__", None) is Op.perform:
             fix = "write perform: graphc uses neither c_code nor make_thunk"
-            raise NotImplementedError(report(user_site(), f"{self} has no perform method", fix))
+            raise NotImplementedError(blame(f"{self} has no perform method", fix))
         with on_behalf_of(user_site()):
             node = self.make_node(*inputs, **options)
         if not isinstance(node, Apply) or not all(isinstance(x, Variable) for x in node.inputs):
@@ -100,10 +101,10 @@ class Op(HostOp, HasTangents):
         """By default, from `itypes` and `otypes`."""
         if self.itypes is None or self.otypes is None:
             cause = f"{self} does not say what it takes and gives"
-            raise NotImplementedError(report(user_site(), cause, "write make_node, or set itypes and otypes"))
+            raise NotImplementedError(blame(cause, "write make_node, or set itypes and otypes"))
         if len(inputs) != len(self.itypes):
             cause = f"{self} was given {len(inputs)} inputs"
-            raise ValueError(report(user_site(), cause, f"give it {len(self.itypes)}"))
+            raise ValueError(blame(cause, f"give it {len(self.itypes)}"))
         pairs = enumerate(zip(inputs, self.itypes, strict=True))
         operands = [_as_operand(x, make(), f"input {k + 1} of {self}") for k, (x, make) in pairs]
         return Apply(self, operands, [make() for make in self.otypes])
@@ -112,7 +113,7 @@ class Op(HostOp, HasTangents):
         """Leaves output k in `output_storage[k][0]`. The inputs are its own copies."""
         raise NotImplementedError("there is no perform method")
 
-    def grad(self, inputs: list[Variable], output_gradients: list[Variable]) -> Sequence[Any]:
+    def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> Sequence[Any]:
         """The symbolic gradient for each input."""
         return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
 

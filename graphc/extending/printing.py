@@ -9,12 +9,13 @@ import numpy as np
 
 from ..core.op import Grads
 from ..core.ops.host import HostOp
+from ..core.public import Public
 from ..core.types import TensorType
 from ..core.values import refuse
 from ..core.variable import Apply, Variable
 
 
-class Print(HostOp):
+class Print(HostOp, metaclass=Public):
     """Call an instance on a variable, and use the result in its place. The gradient passes through.
 
     Args:

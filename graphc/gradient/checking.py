@@ -7,19 +7,18 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
-from ..core.sites import user_site
+from ..compile import function
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import TensorType
 from ..core.variable import Variable
-from ..errors import report
 from .interface import grad
 
 _STEPS = {"float16": 1e-1, "float32": 3e-3, "float64": 1e-6}
 _TOLERANCES = {"float16": 5e-2, "float32": 1e-2, "float64": 1e-4}
 
 
-class GradientError(Exception):
+class GradientError(Exception, metaclass=Public):
     """A symbolic gradient disagrees with finite differences."""
 
 
@@ -28,11 +27,11 @@ def _float_arrays(points: Sequence[Any]) -> list[np.ndarray]:
     for position, array in enumerate(arrays):
         if array.dtype.name not in _STEPS:
             cause = f"point {position} is {array.dtype}, which has no finite differences"
-            raise TypeError(report(user_site(), cause, "give floats, and close over the other inputs"))
+            raise TypeError(blame(cause, "give floats, and close over the other inputs"))
     return arrays
 
 
-class numeric_grad:
+class numeric_grad(metaclass=Public):
     """`gf` is the gradient of the scalar function `f` at `pt`, an array or a list, by central differences."""
 
     def __init__(
@@ -64,7 +63,7 @@ class numeric_grad:
         for position, (g, slopes) in enumerate(zip(g_pt, self._slopes, strict=True)):
             if g.shape != slopes.shape:
                 cause = f"the gradient for input {position} is {g.shape}, but the input is {slopes.shape}"
-                raise ValueError(report(user_site(), cause, "give a gradient the shape of its input"))
+                raise ValueError(blame(cause, "give a gradient the shape of its input"))
         return list(map(self.abs_rel_err, g_pt, self._slopes))
 
     def max_err(self, g_pt: Sequence[Any], abs_tol: float, rel_tol: float) -> tuple[int, int, float, float]:
@@ -104,7 +103,7 @@ def verify_grad(
         cast_to_output_type: Give the weights the output's dtype, and not float64.
     """
     if not isinstance(pt, list | tuple):
-        raise TypeError(report(user_site(), "verify_grad: pt is not a list", "give one array for each input"))
+        raise TypeError(blame("verify_grad: pt is not a list", "give one array for each input"))
     points, rng = _float_arrays(pt), rng or np.random.default_rng(0)
     tolerance = max(_TOLERANCES[point.dtype.name] for point in points)
     abs_tol, rel_tol = (tolerance if given is None else given for given in (abs_tol, rel_tol))
@@ -112,11 +111,11 @@ def verify_grad(
     output = fun(*inputs)
     if not isinstance(output, Variable):
         cause = f"verify_grad: the function gives a {type(output).__name__}"
-        raise TypeError(report(user_site(), cause, "return one variable, and check each output in turn"))
+        raise TypeError(blame(cause, "return one variable, and check each output in turn"))
     weights = TensorType(output.dtype if cast_to_output_type else "float64", output.broadcastable)()
     slopes = grad((output * weights).sum(), inputs, disconnected_inputs="ignore")
-    forward = graphc.function(inputs, output, mode=mode, on_unused_input="ignore")
-    backward = graphc.function([weights, *inputs], slopes, mode=mode, on_unused_input="ignore")
+    forward = function(inputs, output, mode=mode, on_unused_input="ignore")
+    backward = function([weights, *inputs], slopes, mode=mode, on_unused_input="ignore")
 
     def weighted_by(values: np.ndarray) -> Callable[..., Any]:
         return lambda *arrays: np.sum(forward(*arrays) * values, dtype="float64")
@@ -132,7 +131,7 @@ def verify_grad(
             cause = f"the gradient for element {at} of input {position} is {symbolic[position].flat[at]:g}, "
             cause += f"but finite differences give {numeric.gf[position].flat[at]:g}"
             fix = "correct the gradient, or check at a smooth point and in float64"
-            raise GradientError(report(user_site(), cause, fix))
+            raise GradientError(blame(cause, fix))
 
 
 vars(verify_grad)["E_grad"] = GradientError  # Theano's name for it.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -15,17 +14,12 @@ from ..core.limits import limits_explained
 from ..core.ops.markers import Identity
 from ..core.ops.views import broadcast, dims, rebroadcast
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame, complain
 from ..core.substitution import as_stand_in
 from ..core.types import FLOATS, dtype_name
+from ..core.values import require_choice
 from ..core.variable import Constant, Variable, as_variable
-from ..errors import DisconnectedInputError, NullTypeGradError, report
-
-
-def require_choice(name: str, value: Any, *choices: str) -> None:
-    if value not in choices:
-        fix = f"use one of {', '.join(map(repr, choices))}"
-        raise ValueError(report(user_site(), f"{name} cannot be {value!r}", fix))
+from ..errors import DisconnectedInputError, NullTypeGradError
 
 
 def read_variables(name: str, given: Any) -> list[Variable]:
@@ -33,7 +27,7 @@ def read_variables(name: str, given: Any) -> list[Variable]:
     for item in items:
         if not isinstance(item, Variable):
             cause = f"{name} holds a {type(item).__name__}, which is not a symbolic variable"
-            raise TypeError(report(user_site(), cause, "give variables that the cost was built from"))
+            raise TypeError(blame(cause, "give variables that the cost was built from"))
     return items
 
 
@@ -52,7 +46,7 @@ def _seed(cost: Any) -> tuple[Variable, Variable]:
     if not isinstance(cost, Variable) or cost.ndim:
         kind = f"{cost.ndim}-d" if isinstance(cost, Variable) else f"a {type(cost).__name__}"
         cause = f"grad: the cost must be a symbolic scalar, but it is {kind}"
-        raise TypeError(report(user_site(), cause, "reduce it to one number, with .sum() or .mean()"))
+        raise TypeError(blame(cause, "reduce it to one number, with .sum() or .mean()"))
     return cost, Constant(np.ones((), _float_dtype(cost)))
 
 
@@ -60,20 +54,9 @@ def as_gradient(x: Variable, given: Any, name: str) -> Variable:
     g = as_stand_in(given, x, name) if is_encoded(x) else as_tensor(as_variable(given))
     if g.ndim != x.ndim:
         cause = f"{name} gives a {g.ndim}-d gradient for {x}, which is {x.ndim}-d"
-        raise ValueError(report(user_site(), cause, "give it the shape of its variable"))
+        raise ValueError(blame(cause, "give it the shape of its variable"))
     g = g if g.dtype in FLOATS else g.astype(_float_dtype(x))
     return g if g.broadcastable == x.broadcastable else rebroadcast(broadcast(g, dims(x)), x.broadcastable)
-
-
-def _report_disconnected(x: Variable, action: str) -> None:
-    cause = f"grad: the cost does not depend on the values of {x}"
-    message = report(
-        user_site(), cause, "leave it out of wrt, or pass disconnected_inputs='ignore' for zeros"
-    )
-    if action == "raise":
-        raise DisconnectedInputError(message)
-    if action == "warn":
-        warnings.warn(message, stacklevel=3)
 
 
 def grad(
@@ -127,7 +110,9 @@ def grad(
             results.append(NullType(str(error))())
             continue
         if g is None:
-            _report_disconnected(x, disconnected_inputs)
+            cause = f"grad: the cost does not depend on the values of {x}"
+            fix = "leave it out of wrt, or pass disconnected_inputs='ignore' for zeros"
+            complain(disconnected_inputs, DisconnectedInputError, blame(cause, fix), stacklevel=2)
             if return_disconnected != "zero":
                 results.append(disconnected_type() if return_disconnected == "Disconnected" else None)
                 continue
@@ -142,10 +127,10 @@ def grad(
 def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
     """x itself, whose gradient is clipped to the bounds on its way back."""
     if isinstance(lower_bound, Variable) or isinstance(upper_bound, Variable):
-        raise TypeError(report(user_site(), "grad_clip: a bound is symbolic", "give two numbers"))
+        raise TypeError(blame("grad_clip: a bound is symbolic", "give two numbers"))
     if not lower_bound <= upper_bound:
         cause = f"grad_clip: nothing lies between {lower_bound} and {upper_bound}"
-        raise ValueError(report(user_site(), cause, "give the lower bound first"))
+        raise ValueError(blame(cause, "give the lower bound first"))
     return Identity("clip", (float(lower_bound), float(upper_bound)))(x)
 
 

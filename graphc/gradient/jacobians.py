@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
-
-import graphc
 
 from ..autodiff.backward import zero_gradient
 from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
 from ..core.control.bodies import downstream
 from ..core.ops.views import Dim, iota
-from ..core.sites import user_site
+from ..core.sites import blame, complain
 from ..core.types import TensorType
+from ..core.values import require_choice
 from ..core.variable import Variable, as_variable
 from ..core.walk import leaves, rebuild, variables_under
-from ..errors import DisconnectedInputError, report
-from .interface import as_gradient, grad, in_form_of, read_variables, require_choice
+from ..errors import DisconnectedInputError
+from ..loops.interface import scan
+from .interface import as_gradient, grad, in_form_of, read_variables
 
 
 def _paired(name: str, variables: Any, points: Any) -> list[tuple[Variable, Variable]]:
@@ -26,7 +25,7 @@ def _paired(name: str, variables: Any, points: Any) -> list[tuple[Variable, Vari
     values = list(points) if isinstance(points, list | tuple) else [points]
     if len(xs) != len(values):
         cause = f"{name}: there are {len(values)} eval_points for {len(xs)} variables"
-        raise ValueError(report(user_site(), cause, "give one for each"))
+        raise ValueError(blame(cause, "give one for each"))
     return [(x, as_gradient(x, value, "eval_points")) for x, value in zip(xs, values, strict=True)]
 
 
@@ -56,11 +55,8 @@ def Rop(
         if changes[position] is not None:
             continue
         fix = "leave it out, or pass disconnected_outputs='ignore' for zeros"
-        message = report(user_site(), f"Rop: {x} does not depend on the values of wrt", fix)
-        if disconnected_outputs == "raise":
-            raise DisconnectedInputError(message)
-        if disconnected_outputs == "warn":
-            warnings.warn(message, stacklevel=2)
+        message = blame(f"Rop: {x} does not depend on the values of wrt", fix)
+        complain(disconnected_outputs, DisconnectedInputError, message, stacklevel=2)
         changes[position] = zero_gradient(x) if return_disconnected == "zero" else None
     return in_form_of(f, changes)
 
@@ -83,12 +79,12 @@ def jacobian(
         return grad(expression, wrt, consider_constant, disconnected_inputs)
     if expression.ndim > 1:
         cause = f"jacobian: the expression is {expression.ndim}-d"
-        raise ValueError(report(user_site(), cause, "make it a vector, with .flatten()"))
+        raise ValueError(blame(cause, "make it a vector, with .flatten()"))
     index = TensorType("int64", ())()
     rows = grad(expression[index], read_variables("wrt", wrt), consider_constant, disconnected_inputs)
     # Whatever is the same for every row stays outside the loop, so that a random draw is made only once.
     fixed = set(variables_under(rows)) - downstream([index], rows)
-    stacks, _ = graphc.scan(
+    stacks, _ = scan(
         lambda row, *_: rebuild(rows, {index: row}),
         sequences=iota(Dim(0)(expression)),
         non_sequences=[x for x in leaves(rows, fixed) if x is not index],
@@ -103,7 +99,7 @@ def hessian(cost: Any, wrt: Any, consider_constant: Any = None, disconnected_inp
     for x in read_variables("wrt", wrt):
         if x.ndim != 1:
             cause = f"hessian: {x} is {x.ndim}-d"
-            raise ValueError(report(user_site(), cause, "build the cost from a vector, and reshape that"))
+            raise ValueError(blame(cause, "build the cost from a vector, and reshape that"))
         slope = grad(cost, x, consider_constant, disconnected_inputs)
         results.append(jacobian(slope, x, consider_constant, "ignore"))
     return in_form_of(wrt, results)
@@ -121,7 +117,7 @@ def subgraph_grad(
     With `details`, also the parts of the gradients for `wrt` that come from `start` and from `cost`.
     """
     if cost is None and not start:
-        raise ValueError(report(user_site(), "subgraph_grad has no cost and no start", "give one or both"))
+        raise ValueError(blame("subgraph_grad has no cost and no start", "give one or both"))
     targets = [*wrt, *end]
     from_start = grad(None, targets, end, "ignore", known_grads=start) if start else None
     from_cost = None if cost is None else grad(cost, targets, end, "ignore")

@@ -8,21 +8,21 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from ..core.ops.elemwise import cast
+from ..core.public import Public
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.substitution import as_pairs, as_stand_in
 from ..core.variable import Variable, as_variable
-from ..errors import report
 
 
-class until:  # Theano's name.
+class until(metaclass=Public):  # Theano's name.
     """Returned last by a step, it ends the loop after the first step at which `condition` is true."""
 
     def __init__(self, condition: Any) -> None:
         self.condition = as_variable(condition)
         if self.condition.ndim:
             cause = f"until: the condition must be a scalar, but it is {self.condition.ndim}-d"
-            raise TypeError(report(user_site(), cause, "reduce it with .any() or .all()"))
+            raise TypeError(blame(cause, "reduce it with .any() or .all()"))
 
 
 class Tapped(NamedTuple):
@@ -39,7 +39,7 @@ class Step(NamedTuple):
 
 
 def refuse(cause: str, fix: str) -> NoReturn:
-    raise ValueError(report(user_site(), f"scan: {cause}", fix))
+    raise ValueError(blame(f"scan: {cause}", fix))
 
 
 def as_list(value: Any) -> list[Any]:

@@ -16,11 +16,11 @@ from ..core.ops.scalar import MAXIMUM, MINIMUM
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, as_size, rebroadcast
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.substitution import Pairs, as_pairs, as_stand_in
 from ..core.variable import Apply, Constant, Variable, as_variable
 from ..core.walk import leaves, variables_under
-from ..errors import MissingInputError, report
+from ..errors import MissingInputError
 from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, refuse
 
 _LEAP = np.uint64(0xD1342543DE82EF95)  # Odd, so that no two states leap to the same place.
@@ -32,7 +32,7 @@ class Updates(dict[Variable, Variable]):
     def __add__(self, other: Pairs) -> Updates:
         pairs = as_pairs(other, "the updates")
         if twice := [x for x, _ in pairs if x in self]:
-            raise ValueError(report(user_site(), f"{twice[0]} has two updates", "combine them into one"))
+            raise ValueError(blame(f"{twice[0]} has two updates", "combine them into one"))
         return Updates([*self.items(), *pairs])
 
     __radd__ = __add__
@@ -114,7 +114,7 @@ def _require_listed(loop: Loop, fixed: Collection[Variable], updates: Updates) -
     for x in leaves(loop.results, fixed):
         if isinstance(x, SharedVariable) and x not in fixed and x not in updates:
             cause = f"scan: strict is set, and the step uses the shared variable {x}, which it is not given"
-            raise MissingInputError(report(user_site(), cause, "add it to non_sequences"))
+            raise MissingInputError(blame(cause, "add it to non_sequences"))
 
 
 def scan(

@@ -110,9 +110,8 @@ def skip_exact_cast(node: Apply) -> Variable | None:
     match node.inputs[0]:
         case Variable(Apply(Cast(middle), [x])) if _is_exact(x.dtype, middle):
             target = node.output.dtype
-            saturates = (
-                x.dtype in INTEGERS and middle in FLOATS and target in INTEGERS
-            )  # Integers would wrap.
+            # Integers would wrap.
+            saturates = x.dtype in INTEGERS and middle in FLOATS and target in INTEGERS
             if not saturates or _is_exact(x.dtype, target):
                 return cast(x, target)
     return None

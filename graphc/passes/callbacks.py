@@ -9,8 +9,9 @@ from ..core.control.bodies import downstream, host_calls
 from ..core.control.branches import IfElse, paths_to, placeholder_for, where_needed
 from ..core.control.loops import Scan
 from ..core.rewriting import Rules, rewrite
+from ..core.substitution import substitute
 from ..core.variable import Apply, Constant, Variable
-from ..core.walk import rebuild, toposort, variables_under, with_inputs
+from ..core.walk import rebuild, toposort
 from .loop_merging import group_of, merge_loops
 
 
@@ -58,21 +59,14 @@ def lift_callbacks(outputs: Sequence[Variable]) -> tuple[list[Variable], list[Va
     paths, lifted = paths_to(outputs), []
     new: dict[Variable, Variable] = {}
 
-    def current(variables: Sequence[Variable]) -> list[Variable]:
-        for x in variables_under(variables, new):
-            if x not in new:
-                node = x.owner and with_inputs(x.owner, [new[source] for source in x.owner.inputs])
-                new.update(zip(x.owner.outputs, node.outputs, strict=True) if x.owner and node else {x: x})
-        return [new[x] for x in variables]
-
     for node in callbacks:
         # A condition that follows from a callback cannot decide whether to run it.
         later = downstream(
             [x for other in callbacks[callbacks.index(node) :] for x in other.outputs], outputs
         )
         early = [path for path in paths[node] if later.isdisjoint(condition for condition, _ in path)]
-        usable = [tuple((current([c])[0], taken) for c, taken in path) for path in early]
-        results = current(node.outputs)
+        usable = [tuple((substitute([c], new)[0], taken) for c, taken in path) for path in early]
+        results = substitute(node.outputs, new)
         has_run, *kept = where_needed(
             [Constant(True), *results], usable, [Constant(False), *map(placeholder_for, results)]
         )

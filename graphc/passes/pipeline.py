@@ -28,7 +28,7 @@ from .loop_merging import merge_loops
 from .loop_motion import move_work_out_of_loops, use_final_carries
 from .precision import round_to_precision
 from .ranks import adapt_to_rank
-from .simplify import dissolve_composites, expand_scalars, simplify
+from .simplify import dissolve_composites, expand_markers, simplify
 from .sums import factor_sums
 
 # "prepare"   Settles what the graph means. Test values and ONNX models start from the result.
@@ -85,7 +85,7 @@ PASSES = [
     Pass("prepare", inline),
     Pass("prepare", stabilize),  # Before anything dissolves, which would hide its patterns.
     Pass("prepare", factor_sums),  # It needs the strong products that the next pass spells out.
-    Pass("prepare", expand_scalars),
+    Pass("prepare", expand_markers),
     Pass("prepare", merge_callbacks),  # Before branches set equal ones apart.
     Pass("prepare", prepare_loop_bodies),
     Pass("prepare", enclose_branches),

@@ -85,7 +85,7 @@ def simplify(outputs: Sequence[Variable]) -> list[Variable]:
     return rewrite(outputs, SIMPLIFY)
 
 
-def expand_scalars(outputs: Sequence[Variable]) -> list[Variable]:
+def expand_markers(outputs: Sequence[Variable]) -> list[Variable]:
     """Spell out the scalar operations that exist only for their derivatives."""
 
     def expand(node: Apply) -> Sequence[Variable]:

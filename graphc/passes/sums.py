@@ -15,15 +15,9 @@ from ..core.ops.reduction import Reduce, reduce, without
 from ..core.ops.scalar import ADD, DIV, MUL, NEG, STRONG_DIV, STRONG_MUL, SUB, like
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, broadcast, dims, dimshuffle, rebroadcast
 from ..core.variable import Apply, Variable
-from ..core.walk import rebuild
+from ..core.walk import rebuild, under
 
 _DEEPEST = 8
-
-
-def _unspread(x: Variable) -> Variable:
-    while x.owner and isinstance(x.owner.op, Broadcast | Rebroadcast):
-        x = x.owner.inputs[0]
-    return x
 
 
 def _counts(count: Variable, x: Variable, axes: tuple[int, ...]) -> bool:
@@ -64,7 +58,7 @@ def _terms(x: Variable, axes: tuple[int, ...], depth: int) -> list[Variable] | N
     """Give what adds up to the sum of x, or None if no factor comes out of every term."""
 
     def factor(y: Variable) -> Variable | None:
-        small = _unspread(y)
+        small = under(y, Broadcast, Rebroadcast)
         is_even = all(small.broadcastable[axis] for axis in axes)
         return dimshuffle(small, without(range(x.ndim), axes)) if is_even else None
 
@@ -90,10 +84,8 @@ def _terms(x: Variable, axes: tuple[int, ...], depth: int) -> list[Variable] | N
 def factor_sums(outputs: Sequence[Variable]) -> list[Variable]:
     def change(node: Apply) -> Sequence[Variable]:
         match node:
-            case Apply(Reduce("sum", axes), [x]) if x.dtype in (
-                "float32",
-                "float64",
-            ):  # A float16 sum may overflow.
+            # A float16 sum may overflow.
+            case Apply(Reduce("sum", axes), [x]) if x.dtype in ("float32", "float64"):
                 terms = _terms(x, axes, _DEEPEST)
                 if terms == []:
                     return [

@@ -13,10 +13,9 @@ from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
 from ..core.control.bodies import Enclosing, read_under
 from ..core.rewriting import recording
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.values import refuse
 from ..core.variable import Apply, Variable
-from ..errors import report
 from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
@@ -214,7 +213,7 @@ def _source(work: Sequence[Work], wanted: bool | int | None) -> Iterator[str]:
     if not isinstance(wanted, bool | None):
         if wanted not in launches:
             cause = f"source is {wanted!r}, which is not the number of a generated kernel"
-            raise ValueError(report(user_site(), cause, "give True, or a number from the table of kernels"))
+            raise ValueError(blame(cause, "give True, or a number from the table of kernels"))
         launches = {wanted: launches[wanted]}
     lines = []
     for number, step in launches.items():

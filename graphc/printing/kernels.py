@@ -22,10 +22,9 @@ from ..core.ops import reduction
 from ..core.ops.convolution import Convolution
 from ..core.ops.views import Dim
 from ..core.ops.windows import Windows
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.traits import Trait
 from ..core.variable import Apply
-from ..errors import report
 from ..runtime.extents import Extent, Shape, Sizes
 from ..runtime.plan import GridSchedule, Launch, LibraryCall, Plan, Site
 from ..tensor.lapack import LapackOp
@@ -55,7 +54,7 @@ def parts_of(function: Any, arguments: Sequence[Any] = ()) -> list[Part]:
     [first, *later] = stages = function.program.stages
     if arguments and later:
         cause = "the sizes in this function depend on data or on a host callback, so only a call gives them"
-        raise ValueError(report(user_site(), cause, "call it once, and leave out the arguments here"))
+        raise ValueError(blame(cause, "call it once, and leave out the arguments here"))
     if (
         isinstance(first, Stage)
         and not later

@@ -6,8 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import graphc
-
+from ..compile import Function
 from ..core.control.bodies import Enclosing
 from ..core.encoded import is_encoded
 from ..core.ops.contraction import Contract
@@ -20,7 +19,7 @@ from .text import one_line, shape_text
 
 
 def is_function(subject: Any) -> bool:
-    return isinstance(subject, graphc.compile.Function)
+    return isinstance(subject, Function)
 
 
 def roots_of(subject: Any) -> list[Variable]:

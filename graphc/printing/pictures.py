@@ -8,8 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from ..core.sites import user_site
-from ..errors import report
+from ..core.sites import blame
 from .drawing import Drawing
 
 _FORMATS = ("png", "svg", "pdf", "dot")
@@ -22,11 +21,11 @@ def _render(drawing: Drawing, format: str) -> bytes:
         return text
     if shutil.which("dot") is None:
         fix = "install Graphviz (`apt install graphviz` or `brew install graphviz`), or pass format='dot'"
-        raise RuntimeError(report(user_site(), "pictures need the program `dot`, which is not on PATH", fix))
+        raise RuntimeError(blame("pictures need the program `dot`, which is not on PATH", fix))
     done = subprocess.run(["dot", f"-T{format}"], input=text, capture_output=True)
     if done.returncode:
         cause = f"Graphviz failed: {done.stderr.decode(errors='replace').strip()}"
-        raise RuntimeError(report(user_site(), cause, "draw a part of the graph, or pass format='dot'"))
+        raise RuntimeError(blame(cause, "draw a part of the graph, or pass format='dot'"))
     return done.stdout
 
 
@@ -63,7 +62,7 @@ def pydotprint(
     suffix = Path(path).suffix[1:].lower()
     format = format or (suffix if suffix in _FORMATS else "png")
     if format not in _FORMATS:
-        raise ValueError(report(user_site(), f"format is {format!r}", f"use one of {', '.join(_FORMATS)}"))
+        raise ValueError(blame(f"format is {format!r}", f"use one of {', '.join(_FORMATS)}"))
     image = _render(Drawing(fct, max(max_label_size, 4), compact), format)
     if return_image:
         return image

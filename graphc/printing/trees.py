@@ -9,9 +9,8 @@ from typing import Any, Literal, TextIO
 from ..compile.native import NativeProgram
 from ..compile.observer import pass_settings
 from ..core.control.bodies import Enclosing
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.variable import Apply, Variable
-from ..errors import report
 from ..passes.pipeline import optimize, prepare, run_passes
 from .labels import is_function, leaf_label, op_label, roots_of
 from .text import emit, one_line, place
@@ -101,7 +100,7 @@ def debugprint(
         stop_on_name: Do not open operands that have a name.
     """
     if ids not in ("CHAR", "int", "id", ""):
-        raise ValueError(report(user_site(), f"ids is {ids!r}", "use 'CHAR', 'int', 'id' or ''"))
+        raise ValueError(blame(f"ids is {ids!r}", "use 'CHAR', 'int', 'id' or ''"))
     items = obj if isinstance(obj, list | tuple) else [obj]
     roots = [x for item in items for x in (graph_that_runs(item) if is_function(item) else roots_of(item))]
     tree = _Tree(depth, print_type, ids, stop_on_name)

@@ -9,7 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ..compile.native.budget import least_memory
+from ..compile.definition import Computation
+from ..compile.native.failures import least_memory
 from ..compile.native.stage import Stage
 from ..core.configuration.settings import parse_size
 from ..core.configuration.sizes import show_size
@@ -131,7 +132,7 @@ class Adviser:
         updates = {stage.inputs[position]: roots[result] for result, position in stage.replaces.items()}
         stored = dict(zip(stage.inputs[count:], stage.cells, strict=True))
         outputs = roots[: len(roots) - len(updates)]
-        twin = Stage(stage.inputs[:count], stored, outputs, updates, self.cpu, stage.options)
+        twin = Stage(Computation(stage.inputs[:count], stored, outputs, updates), self.cpu, stage.options)
         inputs = list(self.inputs)
         for position, (shape, _) in enumerate(inputs[:count]):
             own = min(axis, len(shape) - 1)  # Labels lack the axis of time.

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import graphc
-
+from .. import tensor
 from ..core.ops.views import Dim
 from ..core.types import upcast
 from ..core.values import refuse
@@ -107,7 +106,7 @@ def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variab
     rows = x if axis is None or as_axis(axis, 2) == 1 else x.T
     dtype = stored(x).sum().dtype
     product = structured_dot if sparse_grad else dot
-    sums = product(_copy(rows, dtype), graphc.tensor.ones((Dim(1)(rows),), dtype))
+    sums = product(_copy(rows, dtype), tensor.ones((Dim(1)(rows),), dtype))
     return sums.sum() if axis is None else sums
 
 

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import graphc
-
+from .. import sparse, tensor
 from ..autodiff.backward import backpropagate
 from ..core.control.inlining import Inlined
 from ..core.op import Grads
@@ -31,7 +30,7 @@ class OnStored(Inlined):
     is_full: bool = False  # The result needs its whole gradient: see `patterns.is_full`.
 
     def __call__(self, *inputs: Any) -> Variable:
-        is_full = self.is_dense_formula and graphc.sparse.patterns.is_full(inputs[0])
+        is_full = self.is_dense_formula and sparse.patterns.is_full(inputs[0])
         return replace(self, is_full=is_full).make_node(*inputs).output
 
     @property
@@ -49,7 +48,7 @@ class OnStored(Inlined):
             case "sampling_dot":
                 left, right = (with_length(y, 0, n) for y, n in zip(others, dims(x), strict=True))
                 return data * sampled_product(left, right.T, x)
-        module = graphc.tensor.nnet if self.function == "sigmoid" else graphc.tensor
+        module = tensor.nnet if self.function == "sigmoid" else tensor
         result: Variable = getattr(module, self.function)(data, *others)
         return result
 
@@ -62,7 +61,7 @@ class OnStored(Inlined):
         return [with_data(x, self._data(x, stored(x), *node.inputs[1:]))]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        x, patterns = node.inputs[0], graphc.sparse.patterns
+        x, patterns = node.inputs[0], sparse.patterns
         if self.is_dense_formula and wanted[0]:
             x = patterns.widened(x, None if self.is_full else patterns.support(x))
         x = distinct(x)

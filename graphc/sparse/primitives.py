@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
+from .. import sparse
 from ..core.encoded import as_tensor
 from ..core.op import Grads
 from ..core.ops.host import HostOp
@@ -277,7 +276,7 @@ class ToDense(SparseOp):
         x, g = node.inputs[0], grads[0]
         if not self.structured:
             return [in_format(g, type_of(x).format)]
-        pattern = graphc.sparse.patterns.pattern(x)
+        pattern = sparse.patterns.pattern(x)
         return [with_data(pattern, elements(g, *coordinates(pattern)))]
 
 
@@ -379,8 +378,8 @@ class Dot(SparseOp):
 
     def _term(self, operand: Variable, a: Variable, b: Variable) -> Variable:
         """The product of `a` and `b`, as the gradient for `operand`."""
-        if is_sparse(operand) and self.structured and not graphc.sparse.patterns.is_full(operand):
-            pattern = graphc.sparse.patterns.pattern(operand)
+        if is_sparse(operand) and self.structured and not sparse.patterns.is_full(operand):
+            pattern = sparse.patterns.pattern(operand)
             return with_data(pattern, sampled_product(a, b, pattern))
         format = type_of(operand).format if is_sparse(operand) and (self.format or self.structured) else None
         if is_sparse(a) or is_sparse(b):

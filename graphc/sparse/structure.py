@@ -7,11 +7,11 @@ from typing import Any
 
 from ..core.ops.scalar import EQ
 from ..core.ops.views import Dim, dims, filled_like, iota, with_rank
-from ..core.sites import user_site
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import INTEGERS, dtype_name, upcast
 from ..core.values import refuse
 from ..core.variable import Variable, as_variable
-from ..errors import report
 from ..tensor.arguments import describe, require
 from .patterns import is_full
 from .primitives import (
@@ -47,7 +47,7 @@ def dense_operand(value: Any, ndim: int, what: str, integers: bool = False) -> V
     return x
 
 
-class CSM:
+class CSM(metaclass=Public):
     """`CSM(format)(data, indices, indptr, shape)` is the matrix that SciPy would make of those vectors."""
 
     def __init__(self, format: str, kmap: None = None) -> None:
@@ -174,7 +174,7 @@ def construct_sparse_from_list(x: Any, values: Any, ilist: Any) -> Variable:
 
 def _stacked(blocks: Sequence[Any], axis: int, format: str | None, dtype: Any) -> Variable:
     if not (parts := list(map(as_sparse_variable, blocks))):
-        raise ValueError(report(user_site(), "there are no matrices to join", "give at least one"))
+        raise ValueError(blame("there are no matrices to join", "give at least one"))
     name = upcast(*(x.dtype for x in parts)) if dtype is None else dtype_name(dtype)
     return Stack(axis, format or "csc", name)(*parts)
 
@@ -197,7 +197,7 @@ def index(x: Variable, key: Any) -> Variable:
     integers = all(part.dtype in INTEGERS for part in parts if isinstance(part, Variable))
     if len(parts) > 2 or not integers or ranks not in ([], [1], [0, 0], [1, 1]):
         fix = "give slices, integer vectors, or two integers; for one row, write x[i : i + 1]"
-        raise IndexError(report(user_site(), f"a sparse matrix cannot be indexed by {key!r}", fix))
+        raise IndexError(blame(f"a sparse matrix cannot be indexed by {key!r}", fix))
     if len(ranks) == 2:
         found = Elements()(x, *(with_rank(part, 1) for part in parts))
         return found if ranks[0] else found[0]

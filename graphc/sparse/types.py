@@ -11,14 +11,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-import graphc
-
+from .. import sparse
 from ..core.encoded import EncodedType
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.types import INTEGERS
 from ..core.values import refuse
 from ..core.variable import Variable
-from ..errors import report
 
 FORMATS = ("csc", "csr")
 
@@ -47,14 +45,14 @@ class SparseType(EncodedType):
     def __init__(self, format: str, dtype: Any) -> None:
         if format not in FORMATS:
             cause = f"the sparse format {format!r} is not supported"
-            raise NotImplementedError(report(user_site(), cause, "use 'csr' or 'csc'"))
+            raise NotImplementedError(blame(cause, "use 'csr' or 'csc'"))
         super().__init__(dtype, (False, False))
         vars(self)["format"] = format
         if self.dtype not in self.dtype_set:
             refuse(f"a sparse matrix cannot be {self.dtype}", "use integers, float32 or float64")
 
     def __call__(self, name: str | None = None) -> Variable:
-        return graphc.sparse.SparseVariable(self, name)
+        return sparse.SparseVariable(self, name)
 
     def __repr__(self) -> str:
         return f"SparseType({self.format}, {self.dtype})"
@@ -104,19 +102,17 @@ class SparseType(EncodedType):
         return matrix_class(self.format)(tuple(parts), shape=(rows, columns))
 
     def constant(self, value: Any, what: str) -> Variable:
-        return graphc.sparse.SparseConstant(self, self.encode(value, what))
+        return sparse.SparseConstant(self, self.encode(value, what))
 
     def lengths(self, variable: Variable) -> list[Variable]:
-        return graphc.sparse.primitives.Lengths().make_node(variable).outputs
+        return sparse.primitives.Lengths().make_node(variable).outputs
 
     def as_tensor(self, variable: Variable) -> Variable:
-        return graphc.sparse.primitives.ToDense(structured=False)(variable)
+        return sparse.primitives.ToDense(structured=False)(variable)
 
     def zeros(self, lengths: list[Variable]) -> Variable:
         nowhere = np.zeros(0, "int64")
-        return graphc.sparse.primitives.Place(self.format)(
-            np.zeros(0, self.dtype), nowhere, nowhere, *lengths
-        )
+        return sparse.primitives.Place(self.format)(np.zeros(0, self.dtype), nowhere, nowhere, *lengths)
 
 
 def type_of(x: Variable) -> SparseType:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
+from .. import sparse
 from ..core.ops.views import dims
 from ..core.shared import SharedVariable
 from ..core.values import refuse
@@ -27,7 +26,7 @@ def _method(function: str, reflected: bool = False) -> Callable[..., Any]:
     """Calls a function of `graphc.sparse`, which is built on this module."""
 
     def method(*args: Any, **kwargs: Any) -> Any:
-        return getattr(graphc.sparse, function)(*(args[::-1] if reflected else args), **kwargs)
+        return getattr(sparse, function)(*(args[::-1] if reflected else args), **kwargs)
 
     return method
 
@@ -46,12 +45,12 @@ class SparseVariable(Variable):
         return type_of(self).format
 
     def __getitem__(self, key: Any) -> Variable:
-        return graphc.sparse.structure.index(self, key)
+        return sparse.structure.index(self, key)
 
     def transpose(self, *axes: Any) -> Variable:
         if axes:
             refuse("the transpose of a sparse matrix takes no axes", "write x.T")
-        return graphc.sparse.transpose(self)
+        return sparse.transpose(self)
 
     def zeros_like(self, dtype: Any = None) -> Variable:
         return SparseType(self.format, dtype or self.dtype).zeros(dims(self))

@@ -3,11 +3,12 @@
 Every pickle names `graphc.storage.load`, so that name can never move. Nothing else here is named by one.
 """
 
+from . import names
 from .reading import load
 from .variables import reduce_variable
 from .writing import register
 
 __all__ = ["load", "reduce_variable"]
 
-load.__module__ = __name__
+names.publish_member(load, __name__, "load")
 register()

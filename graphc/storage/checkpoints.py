@@ -12,8 +12,8 @@ import numpy as np
 
 from ..compile.ranks.lockstep import require_saved_alike
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
-from ..errors import CheckpointError, os_error, report
+from ..core.sites import blame
+from ..errors import CheckpointError, os_error
 from ..runtime import job
 from ..runtime.snapshots import Snapshot, assign
 from ..runtime.turns import InsideCall, between_calls
@@ -58,7 +58,7 @@ def _draft_of(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     except OSError as error:
         cause = f"{path} cannot be saved: {error.strerror}. Any earlier file there is unchanged"
         fix = "name a file that you may write, in a folder that exists, that you can write and that has room"
-        raise os_error(error.errno, report(user_site(), cause, fix)) from None
+        raise os_error(error.errno, blame(cause, fix)) from None
 
 
 class _Contents:
@@ -145,10 +145,10 @@ def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
             for key, variable in variables.items()
         ]
     except Unreadable as error:
-        raise CheckpointError(report(user_site(), f"{path} {error}. Nothing was loaded", error.fix)) from None
+        raise CheckpointError(blame(f"{path} {error}. Nothing was loaded", error.fix)) from None
     except OSError as error:
         cause, fix = f"{path} cannot be read: {error.strerror or error}", "name a file that graphc.save wrote"
-        raise os_error(error.errno, report(user_site(), cause, fix)) from None
+        raise os_error(error.errno, blame(cause, fix)) from None
     cells = [variable.cell for variable in variables.values()]
     try:
         with between_calls(cells):
@@ -156,7 +156,7 @@ def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
     except InsideCall:
         cause = "graphc.load is called in the middle of a call that uses these variables. Nothing was loaded"
         fix = "have the signal's handler or the callback set a flag, and load between calls"
-        raise RuntimeError(report(user_site(), cause, fix)) from None
+        raise RuntimeError(blame(cause, fix)) from None
 
 
 def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:

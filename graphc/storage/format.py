@@ -28,12 +28,11 @@ from ..core.ops import (
 )
 from ..core.ops.scalar import BY_NAME
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.variable import Constant, Variable
-from ..errors import report
 from ..extending import OpFromGraph
+from ..extending.printing import Print
 from ..gradient.scaling import GradScale
-from ..printing import Print
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseConstant, SparseSharedVariable, SparseVariable, primitives
 from ..sparse.elementwise import OnStored
@@ -158,7 +157,7 @@ OP_NAMES = {op_class: name for name, (op_class, _) in OPS.items()}
 
 def too_new(what: str) -> pickle.UnpicklingError:
     cause = f"this pickle was written by a newer graphc: it uses {what}, which this one does not know"
-    return pickle.UnpicklingError(report(user_site(), cause, "upgrade graphc"))
+    return pickle.UnpicklingError(blame(cause, "upgrade graphc"))
 
 
 def op_record(op: Op) -> tuple[Any, ...]:

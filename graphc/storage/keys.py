@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 from ..compile.functions import Function
 from ..core.shared import SharedVariable
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.values import refuse
 from ..core.walk import leaves
-from ..errors import report
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices
@@ -39,14 +38,14 @@ def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
         groups = _by_name(_as_list(state), left_out)
     if not groups:
         cause = "there is no shared variable to save or load"
-        raise ValueError(report(user_site(), cause, "give the training function, or the model's variables"))
+        raise ValueError(blame(cause, "give the training function, or the model's variables"))
     pairs = [pair for group in groups for pair in group.items()]
     parts = [part for key, variable in pairs if is_sparse(variable) for part in matrices.keys(key, variable)]
     require_distinct([*(key for key, _ in pairs), *parts])
     variables = dict(pairs)
     for key in variables:
         if key.encode(errors="replace").decode() != key:  # The format is UTF-8, so the file would not open.
-            raise ValueError(report(user_site(), f"the key {key!r} is not valid Unicode", "rename it"))
+            raise ValueError(blame(f"the key {key!r} is not valid Unicode", "rename it"))
     made = [sorted(group, key=lambda key: variables[key].cell.serial) for group in groups if len(group) > 1]
     return Keyed(variables, made)
 
@@ -54,7 +53,7 @@ def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
 def require_distinct(keys: Iterable[str]) -> None:
     [(key, count)] = Counter(keys).most_common(1)
     if count > 1:
-        raise ValueError(report(user_site(), f"two variables would have the key {key!r}", "rename one"))
+        raise ValueError(blame(f"two variables would have the key {key!r}", "rename one"))
 
 
 def by_order_of_making(here: Sequence[Sequence[str]], stored: Sequence[Sequence[str]]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Pickle stores a function or a class as a module and a name. This makes those the public ones."""
+"""The table of public names, by which pickles refer to graphc's functions, classes and constant objects."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
-_published: dict[int, str] = {}  # Each object's name, by its identity. Its module keeps it alive.
+from .records import record
+
+_published: dict[int, tuple[str, str]] = {}  # By identity. Each object's module keeps it alive.
 
 
 def public_modules(root: ModuleType) -> Iterator[ModuleType]:
@@ -20,26 +22,27 @@ def public_modules(root: ModuleType) -> Iterator[ModuleType]:
 
 
 def publish(root: ModuleType) -> None:
-    """Give each public object the first module that exports it as its own."""
+    """Enter each public object under the first module that exports it."""
     for module in public_modules(root):
         members = {name: getattr(module, name) for name in getattr(module, "__all__", ())}
         # Of two names for one thing, the one that it was defined with wins.
         for name in sorted(members, key=lambda name: getattr(members[name], "__name__", None) != name):
-            if id(members[name]) not in _published:
-                _move(members[name], module.__name__, name)
+            publish_member(members[name], module.__name__, name)
 
 
-def _move(member: Any, module: str, name: str) -> None:
+def publish_member(member: Any, module: str, name: str) -> None:
+    """Enter an object under this path, unless it has one, or is stored as a record as types are."""
     kind = type(member)
-    if isinstance(member, FunctionType | type):
+    if id(member) in _published or copyreg.dispatch_table.get(kind, _by_name) is not _by_name:
+        return
+    _published[id(member)] = module, name
+    if kind is FunctionType:  # Pickle has no hook for a function, and reads just these.
         member.__module__, member.__name__, member.__qualname__ = module, name, name
-    elif isinstance(member, ModuleType) or copyreg.dispatch_table.get(kind, _by_name) is not _by_name:
-        return  # Types and operations are stored as records.
-    else:  # Such as `T.matrix` or `config`, whose class is private.
-        vars(member)["__module__"] = module
+    elif kind not in (type, ModuleType):
         copyreg.pickle(kind, _by_name)
-    _published[id(member)] = name
 
 
-def _by_name(instance: Any) -> Any:
-    return _published.get(id(instance)) or instance.__reduce_ex__(2)
+def _by_name(member: Any) -> Any:
+    if id(member) in _published:
+        return record("name", *_published[id(member)])
+    return member.__qualname__ if isinstance(member, type) else member.__reduce_ex__(2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -77,6 +78,13 @@ def _input(options: dict[str, Any]) -> In:
     return In(**options)
 
 
+def _public(module: str, name: str) -> Any:
+    found = sys.modules.get(module) if module.partition(".")[0] == "graphc" else None
+    if not (hasattr(found, name) and (module == "graphc.compat" or name in getattr(found, "__all__", ()))):
+        raise too_new(f"the name {module}.{name}")
+    return getattr(found, name)
+
+
 _READERS: dict[str, Callable[..., Any]] = {
     "variable": _empty_variable,
     "graph": _fill_graph,
@@ -93,4 +101,5 @@ _READERS: dict[str, Callable[..., Any]] = {
     "fields": _fill_object,
     "in": _input,
     "out": Out,
+    "name": _public,
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from ..compile.functions import Function
 from ..compile.parameters import In, Out
 from ..core.types import TensorType
 from ..core.variable import Apply
+from ..extending.functions import FromFunctionOp
 from ..runtime.device import Cell
 from ..sparse import SparseType
 from .format import IN_OPTIONS, OBJECTS, OP_NAMES, op_record
@@ -38,6 +40,13 @@ def _reduce_object(name: str, instance: Any) -> Reduction:
     return (*record("object", name), Nested("fields", instance, name, fields, attributes))
 
 
+def _reduce_as_op(op: FromFunctionOp) -> Any:
+    """As a decorator, the operation has taken the name under which pickle would find the function."""
+    if getattr(sys.modules.get(op.__module__), op.name, None) is op:
+        return op.name
+    return record("as_op", op.function, op.itypes, op.otypes)
+
+
 def register() -> None:
     reducers: dict[type, Callable[[Any], Reduction]] = {
         Function: _reduce_function,
@@ -45,6 +54,7 @@ def register() -> None:
         TensorType: lambda type: record("type", type.dtype, type.broadcastable, type.name),
         SparseType: lambda type: record("sparse_type", type.format, type.dtype),
         Cell: reduce_cell,
+        FromFunctionOp: _reduce_as_op,
         In: lambda entry: record("in", {name: getattr(entry, name) for name in IN_OPTIONS}),
         Out: lambda entry: record("out", entry.variable, entry.borrow),
         **dict.fromkeys(OP_NAMES, lambda op: record("op", *op_record(op))),

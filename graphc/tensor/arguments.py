@@ -16,14 +16,8 @@ from ..core.ops.markers import Ensure, Require
 from ..core.ops.slicing import take_slice
 from ..core.ops.vectors import elements
 from ..core.shapes import follows_from, is_count
-from ..core.sites import user_site
+from ..core.sites import blame
 from ..core.variable import Constant, Variable, as_variable
-from ..errors import report
-
-
-def blame(cause: str, fix: str) -> str:
-    """The text of an error in the line that is building the graph."""
-    return report(user_site(), cause, fix)
 
 
 def describe(x: Variable) -> str:

@@ -13,8 +13,7 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
+from .. import tensor
 from ..core.op import Grads
 from ..core.variable import Apply, as_variable
 from .lapack import LapackOp, require_square
@@ -67,7 +66,7 @@ class CofactorChange(LapackOp):
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
         """The third derivative, which goes through the inverse and so raises at a singular matrix."""
-        (a, h), g, nlinalg = node.inputs, as_variable(grads[0]), graphc.tensor.nlinalg
+        (a, h), g, nlinalg = node.inputs, as_variable(grads[0]), tensor.nlinalg
         inverse = nlinalg.matrix_inverse(a)
         p, q = dot(inverse, h), dot(inverse, g)
         trace_p, trace_q, pq = nlinalg.trace(p), nlinalg.trace(q), dot(p, q)

@@ -10,9 +10,10 @@ import numpy as np
 from ..core.ops.elemwise import cast
 from ..core.ops.scalar import CEIL, EQ, SELECT
 from ..core.ops.views import Broadcast, Dim, broadcast, dims, dimshuffle, filled_like, iota, with_rank
+from ..core.sites import blame
 from ..core.types import FLOATS, SIGNED, TensorType, dtype_name, upcast
 from ..core.variable import Constant, Variable, as_array, as_variable, holds_variables
-from .arguments import as_size, as_sizes, blame, describe, is_literal
+from .arguments import as_size, as_sizes, describe, is_literal
 
 __all__ = [
     "tensor", "constant", "as_tensor_variable", "as_tensor", "alloc", "fill", "zeros", "ones", "zeros_like",

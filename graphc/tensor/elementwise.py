@@ -12,9 +12,10 @@ from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise, cast
 from ..core.ops.reduction import reduce
 from ..core.ops.views import filled_like
+from ..core.sites import blame
 from ..core.types import FLOATS, SIGNED, float_for, upcast
 from ..core.variable import Constant, Variable, as_variable
-from .arguments import blame, ensure
+from .arguments import ensure
 
 __all__ = [
     "cast", "add", "sub", "mul", "true_div", "int_div", "floor_div", "mod", "pow", "power", "neg", "abs_",

@@ -30,9 +30,10 @@ from ..core.ops.views import (
     positions_along,
     with_rank,
 )
+from ..core.sites import blame
 from ..core.types import FLOATS
 from ..core.variable import Apply, Constant, Variable, as_variable
-from .arguments import as_axes, as_axis, as_size, blame, describe, product, require, with_length
+from .arguments import as_axes, as_axis, as_size, describe, product, require, with_length
 from .creation import fill
 from .shapes import flatten
 

@@ -14,9 +14,10 @@ from ..core.ops.reduction import Cumulative, reduce, restore_axes
 from ..core.ops.scalar import MAXIMUM, SELECT
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, Reshape, broadcast, dims, is_one, rebroadcast, with_rank
+from ..core.sites import blame
 from ..core.types import FLOATS
 from ..core.variable import Variable, as_variable
-from .arguments import as_axis, as_size, as_sizes, blame, describe, with_length
+from .arguments import as_axis, as_size, as_sizes, describe, with_length
 from .shapes import flatten, reshape
 
 __all__ = [

@@ -13,10 +13,12 @@ from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.host import HostOp
 from ..core.ops.scalar import AND, EQ, ISNAN, SELECT
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import TensorType, upcast
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError
-from .arguments import blame, describe
+from .arguments import describe
 from .creation import identity_like, tril, triu
 
 
@@ -28,7 +30,7 @@ def as_matrix(value: Any, function: str, ranks: Sequence[int] = (2,)) -> Variabl
     return x
 
 
-class LapackOp(HostOp):
+class LapackOp(HostOp, metaclass=Public):
     """It computes in float32 or float64. By default it takes one matrix and gives one."""
 
     shapes_follow_data = False

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
+from .. import tensor
 from ..core.op import Grads, HasSignAndLog
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
 from ..core.ops.views import Dim, dims
+from ..core.sites import blame
 from ..core.types import FLOATS, TensorType
 from ..core.variable import Apply, Variable, as_variable
 from . import reductions
-from .arguments import as_axes, as_int, blame, product
+from .arguments import as_axes, as_int, product
 from .cofactors import Cofactors
 from .creation import identity_like, tril, triu, zeros_like
 from .indexing import diag as diag
@@ -214,7 +214,7 @@ class QR(LapackOp):
         moving = dot(q, tril(inner - inner.T, -1)) + _outside(q, for_q, along)
         # A column that depends on those before it leaves a zero on the diagonal, which matters if it is used.
         dependent = cast(EQ(diagonal(r), 0), r.dtype)
-        moving = graphc.tensor.slinalg.solve_upper_triangular(r[:, :k] + diag(dependent), moving.T).T
+        moving = tensor.slinalg.solve_upper_triangular(r[:, :k] + diag(dependent), moving.T).T
         return [concatenate([direct[:, :k] + STRONG_DIV(moving, 1 - dependent), direct[:, k:]], 1)]
 
 
@@ -346,5 +346,5 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Variable:
     last = [] if axes is None else as_axes(axes, a.ndim)
     a = a.dimshuffle([axis for axis in range(a.ndim) if axis not in last] + last)
     first, rest = dims(a)[: b.ndim], dims(a)[b.ndim :]
-    solution = graphc.tensor.slinalg.solve(a.reshape([product(first), product(rest)]), b.flatten())
+    solution = tensor.slinalg.solve(a.reshape([product(first), product(rest)]), b.flatten())
     return as_variable(solution).reshape(rest)

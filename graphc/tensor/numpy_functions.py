@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from ..core.ops import scalar
+from ..core.sites import blame
 from ..core.variable import Variable, as_variable
 from . import elementwise, joining, products, shapes
-from .arguments import as_axes, blame
+from .arguments import as_axes
 
 # NumPy calls these for `array * variable`. Each has its operator, and the variable's reflected method.
 _OPERATORS: dict[np.ufunc, tuple[Callable[[Any, Any], Any], str]] = {

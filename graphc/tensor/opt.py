@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.public import Public
 from ..core.variable import Variable, as_variable
 from .arguments import require
 
 __all__ = ["Assert", "assert_op"]
 
 
-class Assert:
+class Assert(metaclass=Public):
     """`Assert(msg)(value, *conditions)` is `value`, but a call that needs it checks the conditions."""
 
     def __init__(self, msg: str = "an assertion failed") -> None:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-import graphc
-
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import without
 from ..core.ops.scalar import ISNAN, NE, SELECT
 from ..core.ops.views import Dim, dims, filled_like, iota, rebroadcast, with_rank
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.types import FLOATS, INTEGERS, dtype_name
 from ..core.variable import Variable, as_variable
-from .arguments import as_size, blame, describe, require, with_length
+from ..loops.interface import scan
+from .arguments import as_size, describe, require, with_length
 from .indexing import flatnonzero, take
 from .joining import concatenate
 from .reductions import along, argsort, cumsum, take_along
@@ -91,14 +92,14 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
 def _lexical_order(rows: Variable) -> Variable:
     """Stable sorts, from the last column to the first."""
     start = iota(Dim(0)(rows))
-    orders, _ = graphc.scan(
+    orders, _ = scan(
         lambda column, order: order[argsort(column[order])], rows.T, outputs_info=start, go_backwards=True
     )
     last: Variable = orders[-1]
     return last
 
 
-class Unique:
+class Unique(metaclass=Public):
     """Calling it gives what `numpy.unique` does. The inverse is always a vector."""
 
     def __init__(

@@ -9,8 +9,9 @@ from ..core.ops.elemwise import cast
 from ..core.ops.reduction import without
 from ..core.ops.scalar import MAXIMUM, MUL
 from ..core.ops.views import Dim, with_rank
+from ..core.sites import blame
 from ..core.variable import Variable, as_variable
-from .arguments import as_axes, as_int, blame, describe, is_several
+from .arguments import as_axes, as_int, describe, is_several
 from .joining import concatenate
 from .reductions import widened
 from .shapes import flatten, squeeze

@@ -11,9 +11,10 @@ from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restor
 from ..core.ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
+from ..core.sites import blame
 from ..core.types import FLOATS, INTEGERS, UNSIGNED, dtype_name, upcast
 from ..core.variable import Variable, as_variable
-from .arguments import as_axes, as_axis, blame, product
+from .arguments import as_axes, as_axis, product
 from .shapes import flatten
 
 __all__ = [

@@ -12,10 +12,10 @@ from ..core.op import Grads
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import MAXIMUM
 from ..core.ops.views import Dim, dims, dimshuffle, with_rank
+from ..core.sites import blame
 from ..core.types import TensorType, upcast
 from ..core.variable import Apply, Variable, as_variable
 from ..errors import ShapeError
-from .arguments import blame
 from .creation import tril, zeros_like
 from .joining import concatenate
 from .lapack import LapackOp, as_matrix, check_on_error, folded, halved_diagonal, require_square, triangle

@@ -11,15 +11,17 @@ from ..core.ops.markers import Identity
 from ..core.ops.scalar import EQ
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dims
+from ..core.public import Public
+from ..core.sites import blame
 from ..core.traits import Trait
 from ..core.variable import Constant, Variable, as_variable
 from ..core.walk import toposort
-from .arguments import as_sizes, blame, describe, require
+from .arguments import as_sizes, describe, require
 
 __all__ = ["NotScalarConstantError", "get_scalar_constant_value", "get_vector_length", "specify_shape"]
 
 
-class NotScalarConstantError(Exception):
+class NotScalarConstantError(Exception, metaclass=Public):
     """A tensor is not known to hold one fixed number throughout."""
 
 

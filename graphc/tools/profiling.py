@@ -22,6 +22,7 @@ from ..compile.observer import Observer
 from ..core.control.bodies import Compiler, Run
 from ..core.interpreter import Evaluate, evaluate_node
 from ..core.ops.host import HostOp
+from ..core.public import Public
 from ..core.sites import user_site
 from ..core.variable import Apply
 from ..printing import kernels
@@ -70,7 +71,7 @@ def _report_at_exit() -> None:
         profile.summary()
 
 
-class Profile:
+class Profile(metaclass=Public):
     """The `profile` of a function. It takes the same room however many calls are made."""
 
     def __init__(self, name: object = None) -> None:

@@ -15,7 +15,7 @@ from graphc.codegen.gpu.packing import Pack
 from graphc.codegen.ir.expressions import in_order
 from graphc.codegen.ir.tasks import kernels_in
 from graphc.codegen.plan import budget, planning, recomputation
-from graphc.compile.native.budget import least_memory
+from graphc.compile.native.failures import least_memory
 from graphc.runtime.extents import Sizes
 from graphc.tensor.shared_randomstreams import RandomStreams
 from graphc.tensor.signal.pool import pool_2d

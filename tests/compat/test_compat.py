@@ -1,7 +1,9 @@
 """The `theano` alias, each case in a process of its own, and the names that pickles record."""
 
+import abc
 import copy
 import importlib
+import inspect
 import io
 import pickle
 import re
@@ -144,6 +146,35 @@ def test_every_public_name_pickles_by_its_public_path(module, protocol):
         if not isinstance(member, ModuleType):
             assert PublicUnpickler(io.BytesIO(pickle.dumps(member, protocol))).load() == member
             assert copy.deepcopy(member) == member
+
+
+@pytest.mark.parametrize("module", DOCUMENTED)
+def test_public_functions_and_classes_show_their_source(module):
+    module = importlib.import_module(module)
+    for member in (getattr(module, name) for name in module.__all__):
+        if inspect.isclass(member):
+            assert f"class {member.__name__}" in inspect.getsource(member)
+        elif inspect.isfunction(member):
+            assert inspect.getsource(member)
+
+
+class OwnOp(graphc.Op, abc.ABC):
+    pass
+
+
+def test_instances_and_subclasses_of_public_classes_name_nothing_private():
+    for value in (T.opt.Assert("text"), T.extra_ops.Unique(), graphc.gradient.GradientError("text")):
+        assert type(PublicUnpickler(io.BytesIO(pickle.dumps(value))).load()) is type(value)
+    assert pickle.loads(pickle.dumps(OwnOp)) is OwnOp
+    with pytest.raises(pickle.UnpicklingError, match="newer graphc"):
+        graphc.storage.load(1, "name", "graphc.core.variable", "as_array")
+
+
+def test_theanos_members_need_no_alias():
+    x, w = T.dvector("x"), graphc.shared(1.0)
+    f = graphc.function([x], x * w, mode="FAST_COMPILE")
+    assert f.copy(swap={w: graphc.shared(2.0)})([3]) == 6 and f.maker.fgraph.inputs == [x, w]
+    assert (x + 1).owner.nin == 2 and x.type.filter([1]).dtype == "float64" and "theano" not in sys.modules
 
 
 def test_the_shortest_path_and_the_first_name_win():

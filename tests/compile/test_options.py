@@ -9,11 +9,11 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc import config, function
-from graphc.compat.members import add_members
 from graphc.core.configuration.store import ProcessConfig
 from graphc.ifelse import ifelse
+from graphc.passes.pipeline import PASSES
 
-COPIES = {"copy": copy.copy, "deepcopy": copy.deepcopy, "Theano's copy": lambda f: add_members() or f.copy()}
+COPIES = {"copy": copy.copy, "deepcopy": copy.deepcopy, "Theano's copy": lambda f: f.copy()}
 
 
 def cut_at_its_first_call():
@@ -103,3 +103,30 @@ def test_eval_follows_the_settings_of_each_call():
         y.eval({x: value})
         with config.change_flags(memory_budget=1), pytest.raises(MemoryError):
             y.eval({x: value})
+
+
+def test_printing_and_export_rewrite_under_the_floatx_of_the_function(tmp_path, monkeypatch):
+    x = T.fvector()
+    with config.change_flags(floatX="float32"):
+        f = function([x], T.log(1 + T.exp(x)) * T.nnet.relu(x), mode="FAST_COMPILE")
+
+    def spy(self, name):
+        assert name != "floatX"
+        return object.__getattribute__(self, name)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ProcessConfig, "__getattribute__", spy)
+        graphc.printing.debugprint(f, file="str")
+        graphc.export_onnx(f, tmp_path / "model.onnx")
+
+
+def test_print_passes_shows_the_graph_after_each_pass(capsys):
+    x = T.dvector("x")
+    totals, _ = graphc.scan(lambda y, total: total + y, T.log(1 + T.exp(x)), T.zeros(()))
+    with config.change_flags(print_passes=True):
+        function([x], totals[-1], name="f")
+    titles, *sections = capsys.readouterr().err.split("== f after ")
+    assert not titles and [text.split()[0].rstrip(":") for text in sections] == [
+        p.run.__name__ for p in PASSES
+    ]
+    assert "softplus" not in sections[0] and "softplus" in sections[1] and "no change" in sections[2]

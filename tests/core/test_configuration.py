@@ -61,7 +61,7 @@ def test_theanorc_variable_lists_files_of_which_later_ones_win(home):
 
 
 def test_importing_graphc_reads_the_environment():
-    program = "from graphc.configuration import config; print(config.floatX)"
+    program = "from graphc import config; print(config.floatX)"
     environment = os.environ | {"GRAPHC_FLAGS": "floatX=float32"}
     assert subprocess.check_output([sys.executable, "-c", program], cwd=ROOT, env=environment) == b"float32\n"
 

@@ -12,6 +12,7 @@ from graphc.core.control.inlining import Inlined
 from graphc.core.op import Op
 from graphc.core.ops.composite import Composite
 from graphc.core.ops.host import HostOp
+from graphc.core.ops.views import Patterned
 from graphc.export import rules as export
 from graphc.lowering import pipeline as lowering
 from graphc.storage import format
@@ -22,6 +23,7 @@ def primitives():
     for module in pkgutil.walk_packages(graphc.core.__path__, "graphc.core."):
         for found in vars(importlib.import_module(module.name)).values():
             is_own = isinstance(found, type) and found.__module__ == module.name and issubclass(found, Op)
+            is_own = is_own and found is not Patterned
             if is_own and hasattr(found, "__dataclass_fields__") and not issubclass(found, HostOp | Inlined):
                 yield found
 

@@ -15,7 +15,7 @@ from graphc.compile.eager import get_debug_values, get_test_value
 from graphc.errors import ShapeError
 from graphc.ifelse import ifelse
 from graphc.printing import Print
-from graphc.tools.nonfinite import first_nonfinite_in_call
+from graphc.tools.nonfinite import first_nonfinite
 
 
 def here():
@@ -176,9 +176,8 @@ def test_a_nan_that_reaches_no_result_is_not_taken_for_the_origin():
     x = T.dvector("x")
     masked = T.switch(x > 0, T.log(x), 0)
     inverse, line = 1 / masked, sys._getframe().f_lineno
-    definition = graphc.function([x], inverse + 1, mode="FAST_COMPILE").definition
-    assert first_nonfinite_in_call(definition, [np.array([-1.0, 2])]).site.line == line
-    assert first_nonfinite_in_call(definition, [np.array([2.0])]) is None
+    assert first_nonfinite([x], [inverse + 1], [np.array([-1.0, 2])]).site.line == line
+    assert first_nonfinite([x], [inverse + 1], [np.array([2.0])]) is None
 
 
 def test_print_shows_values_at_each_call_and_passes_the_gradient(backend, capsys):

@@ -14,14 +14,14 @@ from ...core.control.bodies import Enclosing, Run, averages, host_calls
 from ...core.op import Op
 from ...core.ops.host import NeedsHost
 from ...core.shapes import follows_from, is_count
-from ...core.sites import user_site
+from ...core.sites import blame
 from ...core.values import is_on_gpu
 from ...core.variable import Apply, Constant, Variable
 from ...core.walk import leaves, rebuild, toposort
-from ...errors import report
 from ...passes.pipeline import run_passes
 from ...runtime.device import Cell, Device
 from ...runtime.turns import Turn
+from ..definition import Computation
 from ..devices import Gpu
 from ..observer import Observer, pass_settings
 from ..options import Options
@@ -72,22 +72,13 @@ class NativeProgram:
     """Values pass between stages in cells, so they stay on the device. Only the last stage updates."""
 
     def __init__(
-        self,
-        arguments: Sequence[Variable],
-        shared: Sequence[Variable],
-        cells: Sequence[Cell],
-        outputs: Sequence[Variable],
-        updates: Mapping[Variable, Variable],
-        device: Device,
-        options: Options,
-        observers: Sequence[Observer],
+        self, work: Computation, device: Device, options: Options, observers: Sequence[Observer]
     ) -> None:
-        self._arguments, self._device, self._options, self._observers = arguments, device, options, observers
-        self._stored = dict(zip(shared, cells, strict=True))
-        self._updated = list(updates)
-        self._results = run_passes("native", [*outputs, *updates.values()], pass_settings(options, observers))
+        self._arguments, self._stored, self._updated = work.arguments, work.stored, list(work.updates)
+        self._device, self._options, self._observers = device, options, observers
+        self._results = run_passes("native", work.results, pass_settings(options, observers))
         self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node, options)}
-        self._running = Turn(cells)
+        self._running = Turn(list(work.stored.values()))
         self._running_in: int | None = None  # A process.
         self._cut()
 
@@ -126,7 +117,8 @@ class NativeProgram:
 
     def _stage(self, outputs: Sequence[Variable], updates: Mapping[Variable, Variable]) -> Stage:
         cells = self._cells([*leaves([*outputs, *updates.values()]), *updates])
-        return Stage(self._arguments, cells, outputs, updates, self._device, self._options, self._observers)
+        work = Computation(self._arguments, cells, outputs, updates)
+        return Stage(work, self._device, self._options, self._observers)
 
     def _cells(self, variables: Sequence[Variable]) -> dict[Variable, Cell]:
         return {x: cell for x in variables if (cell := self._stored.get(x) or self._passed.get(x))}
@@ -143,10 +135,9 @@ class NativeProgram:
         return cast(Gpu, self._device).adopt(argument, False).to_host() if is_on_gpu(argument) else argument
 
     def _compile_body(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Run:
+        work = Computation(inputs, {}, outputs, {})
         with pinned(self._options.floatX):
-            return NativeProgram(
-                inputs, [], [], outputs, {}, self._device, self._options, self._observers
-            ).run
+            return NativeProgram(work, self._device, self._options, self._observers).run
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Whether a loop or a branch fits in a plan shows only when one is built, before any update."""
@@ -168,7 +159,7 @@ class NativeProgram:
         with self._running():
             if self._running_in == os.getpid():  # The two calls would share the cells between stages.
                 cause = "this function is called from inside one of its own calls"
-                raise RuntimeError(report(user_site(), cause, "call a second function, compiled alike"))
+                raise RuntimeError(blame(cause, "call a second function, compiled alike"))
             try:
                 self._running_in = os.getpid()
                 for stage in self.stages[:-1]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -12,48 +12,40 @@ from ...codegen.plan.planning import Program, build_plan
 from ...core.configuration.pinning import pinned
 from ...core.op import label
 from ...core.shapes import is_count
-from ...core.sites import user_site
+from ...core.sites import blame
 from ...core.values import is_on_gpu
 from ...core.variable import Variable
-from ...errors import ShapeError, report
+from ...errors import ShapeError
 from ...lowering.pipeline import lower
 from ...lowering.specialise import Seen, Specialiser
 from ...passes.pipeline import Optimised
 from ...rehearsal.hooks import Watching
-from ...runtime.device import ArraySpec, Cell, Device
+from ...runtime.device import ArraySpec, Device
 from ...runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
 from ...runtime.gpu.driver import BlockTooLarge
 from ...runtime.plan import Plan
 from ...runtime.target import GpuTarget, Target
 from ...runtime.turns import Turn
+from ..definition import Computation
 from ..devices import Gpu
 from ..observer import Observer, pass_settings
 from ..options import Options
-from .budget import budget_explained
-from .float64 import float64_explained
+from .failures import failures_explained
 
 
 class Stage:
-    """`stored` are the inputs whose values live in cells. Some of them get new values, from `updates`."""
+    """Compiles a plan for each kind of call when it first comes, and has its device's runner replay it."""
 
     def __init__(
-        self,
-        arguments: Sequence[Variable],
-        stored: Mapping[Variable, Cell],
-        outputs: Sequence[Variable],
-        updates: Mapping[Variable, Variable],
-        device: Device,
-        options: Options,
-        observers: Sequence[Observer] = (),
+        self, work: Computation, device: Device, options: Options, observers: Sequence[Observer] = ()
     ) -> None:
-        self.inputs = [*arguments, *stored]
-        self.cells = list(stored.values())
+        self.inputs, self.cells = [*work.arguments, *work.stored], list(work.stored.values())
         self.device, self.options = device, options
         self._judge = getattr(device, "judge", None) if options.autotune else None  # Only GPUs have one.
-        self.graph = Optimised([*outputs, *updates.values()], pass_settings(options, observers))
+        self.graph = Optimised(work.results, pass_settings(options, observers))
         positions = {x: position for position, x in enumerate(self.inputs)}
-        self.replaces = {len(outputs) + k: positions[old] for k, old in enumerate(updates)}
-        self.runner = device.runner([ArraySpec(x.dtype, x.ndim) for x in arguments], self.cells)
+        self.replaces = {len(work.outputs) + k: positions[old] for k, old in enumerate(work.updates)}
+        self.runner = device.runner([ArraySpec(x.dtype, x.ndim) for x in work.arguments], self.cells)
         self.plans: list[Plan] = []
         self.sizes: list[Sizes] = []  # Of the call that each plan was built for. They hold on to no array.
         self._seen: list[Seen] = []
@@ -78,8 +70,8 @@ class Stage:
             not -(2**63) <= program.sizes(e) < 2**63 for atom in atoms_in(program.guards) for e in atom.args
         ):
             fix = "check the integer arguments, and the arithmetic on them"
-            raise OverflowError(report(user_site(), "a length or an index does not fit in 64 bits", fix))
-        with budget_explained(), float64_explained():
+            raise OverflowError(blame("a length or an index does not fit in 64 bits", fix))
+        with failures_explained():
             plan = self._load(program, self.device.target)
         counts = [int(value) if is_count(x) else 0 for x, value in zip(self.inputs, inputs, strict=True)]
         self.sizes.append(Sizes([np.broadcast_to(n, x.shape) for n, x in zip(counts, inputs, strict=True)]))
@@ -120,5 +112,5 @@ class Stage:
                 cause = (
                     f"{label(x, 'an input')} is {guards.show(shape)}, but its axis {axis} is broadcastable"
                 )
-                raise ShapeError(report(user_site(), cause, "give that axis length 1"))
+                raise ShapeError(blame(cause, "give that axis length 1"))
         return guards.settle(x, tuple(shape))

@@ -10,9 +10,8 @@ import numpy as np
 
 from ...core.encoded import is_encoded
 from ...core.shared import SharedVariable
-from ...core.sites import user_site
+from ...core.sites import blame, user_site
 from ...core.types import FLOATS
-from ...errors import report
 from ...runtime import job
 from ...runtime.snapshots import Snapshot
 
@@ -73,7 +72,7 @@ def _is_close(value: np.ndarray, reference: np.ndarray) -> bool:
 def _error(cause: str, lines: Sequence[str], fix: str) -> ValueError:
     more = [f"and {len(lines) - _LISTED_FACTS} more"] * (len(lines) > _LISTED_FACTS)
     listed = "".join(f"\n  {line}" for line in [*lines[:_LISTED_FACTS], *more])
-    return ValueError(report(user_site(), f"{cause}:{listed}", fix))
+    return ValueError(blame(f"{cause}:{listed}", fix))
 
 
 def joined() -> job.Job | None:

@@ -11,10 +11,9 @@ from weakref import WeakSet
 from ...core.control.bodies import Run, averages, nodes_within
 from ...core.encoded import is_encoded
 from ...core.shared import SharedVariable
-from ...core.sites import user_site
+from ...core.sites import blame
 from ...core.variable import Variable
 from ...core.walk import toposort
-from ...errors import report
 from ...passes.pipeline import prepare
 from ...passes.ranks import is_arithmetic
 from ...rehearsal import hooks
@@ -72,7 +71,7 @@ class Lockstep(Observer):
             return None
         if hooks.ACTIVE:
             fix = "rehearse it without mpiexec or srun, with the batch of one rank"
-            raise RuntimeError(report(user_site(), "a rehearsal cannot run on several ranks", fix))
+            raise RuntimeError(blame("a rehearsal cannot run on several ranks", fix))
         return Lockstep(ranks, name or "a function", operations, weights_of(definition))
 
     def wrap_call(self, run: Run) -> Run:

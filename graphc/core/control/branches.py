@@ -14,12 +14,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...errors import report
 from ...runtime.extents import Extent, Shape
 from ..encoded import EncodedType, is_encoded
 from ..op import Extents, Op, ShapeGuards, Shapes
 from ..shapes import Inferred
-from ..sites import user_site
+from ..sites import blame
 from ..types import TensorType
 from ..variable import Apply, Constant, Variable
 from ..walk import toposort
@@ -51,12 +50,12 @@ class IfElse(Op):
         for first, second in zip(inputs[1 : 1 + half], inputs[1 + half :], strict=True):
             if (is_encoded(first) or is_encoded(second)) and first.type != second.type:
                 cause = f"ifelse: one branch is {first.type}, and the other is {second.type}"
-                raise TypeError(report(user_site(), cause, "convert one to the type of the other"))
+                raise TypeError(blame(cause, "convert one to the type of the other"))
             if (first.dtype, first.ndim) != (second.dtype, second.ndim):
                 cause = f"ifelse: one branch is {first.ndim}-d {first.dtype}, "
                 cause += f"and the other is {second.ndim}-d {second.dtype}"
                 fix = "give both the same number of axes, and the same dtype with T.cast"
-                raise TypeError(report(user_site(), cause, fix))
+                raise TypeError(blame(cause, fix))
         return [
             a.type
             if a.type == b.type

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import report
 from ...runtime.extents import Extent, Shape, less
 from ..encoded import is_encoded
 from ..op import Extents, Grads, ShapeGuards, Shapes, label, shape_error
@@ -17,10 +16,10 @@ from ..ops.host import HostOp
 from ..ops.slicing import take_slice
 from ..ops.views import Dim
 from ..shapes import Inferred
-from ..sites import user_site
+from ..sites import blame
 from ..types import TensorType
 from ..variable import Apply, Variable, as_variable
-from ..walk import leaves, rebuild, toposort
+from ..walk import leaves, reached_from, rebuild
 from .bodies import SIZE_ERRORS, BodyChange, Compiler, Enclosing, NeedsHost, Run, read_under, sizes_last
 from .indexing import index_by_data
 
@@ -78,19 +77,14 @@ class Scan(Enclosing):
         for inner, outer in zip(self.inputs, inputs, strict=False):
             if inner.dtype != outer.dtype:
                 cause = f"scan was built for {inner.dtype}, and a replacement gives it {outer.dtype}"
-                raise TypeError(report(user_site(), cause, f"use T.cast(replacement, '{inner.dtype}')"))
+                raise TypeError(blame(cause, f"use T.cast(replacement, '{inner.dtype}')"))
         stacks = [TensorType(x.dtype, (False, *x.broadcastable)) for x in self.stacked]
         return [x.type for x in self.carry] + stacks + [TensorType("int64", ())] * (self.stop is not None)
 
     @cached_property
     def _sources(self) -> list[frozenset[int]]:
         """For each result, the inputs whose values reach it in any number of steps."""
-        reach = {x: frozenset([position]) for position, x in enumerate(self.inputs)}
-        for node in toposort(self.results):
-            for x in node.outputs:
-                sources = (reach.get(node.inputs[k], ()) for k in node.op.connected(node, x.index))
-                reach[x] = frozenset().union(*sources)
-        direct = [reach.get(x, frozenset()) for x in self.following + self.stacked]
+        direct = reached_from(self.inputs, self.following + self.stacked)
         closed = []
         for position, first in enumerate(direct):
             found, pending = set(), [*first, *([position] if position < len(self.carry) else [])]

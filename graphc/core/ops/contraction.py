@@ -85,8 +85,7 @@ def contract(
     precision: str = "float32",
 ) -> Variable:
     dtype = upcast(a.dtype, b.dtype)
-    numbers = {
-        name: number for number, name in enumerate(dict.fromkeys([*left, *right]))
-    }  # So equal ones merge.
+    # Labels are numbered in order, so that equal products merge.
+    numbers = {name: number for number, name in enumerate(dict.fromkeys([*left, *right]))}
     left, right, result = (tuple(numbers[name] for name in names) for names in (left, right, result))
     return Contract(left, right, result, precision)(cast(a, dtype), cast(b, dtype))

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...errors import report
 from ...runtime.extents import Extent, Shape
+from ..bindings import HasScalarOp
 from ..op import Extents, Grads, Op, ShapeGuards, Shapes, fix_for_mismatch, label, shape_error
-from ..sites import user_site
+from ..sites import blame
 from ..traits import Trait
 from ..types import FLOATS, INTEGERS, TensorType, dtype_name
 from ..variable import Apply, Constant, Variable, as_array, as_variable, holds_variables
@@ -22,7 +23,7 @@ Signature = Callable[..., Sequence[str]]
 
 
 @dataclass(frozen=True, eq=False)
-class Elemwise(Op):
+class Elemwise(Op, HasScalarOp):
     """A scalar operation on tensors of one rank. Calling it adds the casts and axes that operands lack."""
 
     scalar_name: str  # Also its name in kernels and in stored graphs.
@@ -42,7 +43,7 @@ class Elemwise(Op):
     def __call__(self, *inputs: Any) -> Variable:
         if len(inputs) != self.arity:
             cause = f"{self.name} was given {len(inputs)} operands"
-            raise TypeError(report(user_site(), cause, f"give it {self.arity}"))
+            raise TypeError(blame(cause, f"give it {self.arity}"))
         with np.errstate(over="ignore"):
             values = [as_variable(value) if holds_variables(value) else as_array(value) for value in inputs]
         ndim = max(value.ndim for value in values)
@@ -115,7 +116,7 @@ def division_error(node: Apply) -> ZeroDivisionError:
 
 
 @dataclass(frozen=True)
-class Cast(Op):
+class Cast(Op, HasScalarOp):
     """Floats saturate at the ends of an integer range and NaN becomes 0, the same on every device."""
 
     dtype: str

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import report
 from ...runtime.extents import Shape
 from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
-from ..sites import user_site
+from ..sites import blame
 from ..traits import Trait
 from ..types import TensorType, upcast
 from ..variable import Apply, Variable
@@ -53,13 +52,12 @@ class Concatenate(Op):
 def concatenate(parts: Sequence[Variable], axis: int) -> Variable:
     if len({part.ndim for part in parts}) != 1:
         cause = f"cannot join tensors of ranks {[part.ndim for part in parts]}"
-        raise TypeError(report(user_site(), cause, "give one or more tensors with the same number of axes"))
+        raise TypeError(blame(cause, "give one or more tensors with the same number of axes"))
     dtype = upcast(*(part.dtype for part in parts))
     return Concatenate(axis)(*(cast(part, dtype) for part in parts))
 
 
 def stack(parts: Sequence[Variable], axis: int = 0) -> Variable:
     stacked = concatenate([restore_axes(part, [min(axis, part.ndim)]) for part in parts], axis)
-    return (
-        rebroadcast(stacked, [False]) if stacked.ndim == 1 else stacked
-    )  # As in Theano, even for one scalar.
+    # As in Theano, even for one scalar.
+    return rebroadcast(stacked, [False]) if stacked.ndim == 1 else stacked

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...errors import ShapeError, report
 from ...runtime.extents import Shape, equal
+from ..bindings import HasScalarOp
 from ..op import Extents, Op, ShapeGuards, Shapes, label
 from ..traits import Trait
 from ..variable import Apply
@@ -17,7 +18,7 @@ from .composite import Marker
 
 
 @dataclass(frozen=True)
-class Identity(Marker):
+class Identity(Marker, HasScalarOp):
     """`rule` says what becomes of the gradient. `bounds` are for "clip"."""
 
     rule: Literal["pass", "zero", "disconnected", "undefined", "clip"] = "pass"

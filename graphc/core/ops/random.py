@@ -11,10 +11,11 @@ import numpy as np
 
 from ...codegen.maths.philox import KEY_STEP, MULTIPLIER, ROUNDS
 from ...runtime.extents import Shape, less, product
-from ..op import Extents, Op, ShapeGuards, Shapes, shape_error
+from ..op import Extents, ShapeGuards, Shapes, shape_error
 from ..types import TensorType
 from ..variable import Apply, Variable
 from .composite import Marker
+from .views import Patterned
 
 WORD = 2**32
 
@@ -28,14 +29,13 @@ def philox_block(first: np.ndarray, second: np.ndarray, key: int) -> tuple[np.nd
 
 
 @dataclass(frozen=True)
-class RandomBits(Op):
+class RandomBits(Patterned):
     """A uint32 for each element of the size inputs' shape, from a uint64 scalar.
 
     It is the first word of Philox. The key is the state's high half, and the counter is the element's number
     in C order and the state's low half. So no element depends on another, nor on who computes it.
     """
 
-    pattern: tuple[bool, ...]
     arrays = 1
 
     @property
@@ -54,7 +54,7 @@ class RandomBits(Op):
         if guards.holds(less(WORD, product(sizes))):
             cause = f"{guards.show(sizes)} is more than 2**32 draws"
             raise shape_error(node, cause, "share them among several random variables")
-        return [tuple(1 if spreads else size for spreads, size in zip(self.pattern, sizes, strict=True))]
+        return [self.fitted(sizes)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         (key, counter), shape = divmod(int(values[0]), WORD), [int(size) for size in values[1:]]

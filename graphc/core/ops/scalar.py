@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import report
 from ..op import Grads
-from ..sites import user_site
+from ..sites import blame
 from ..types import FLOATS, dtype_name, float_for, upcast
 from ..variable import Apply, Constant, Variable
+from ..walk import under
 from .elemwise import Cast, Elemwise, Signature
 from .views import DimShuffle, Rebroadcast
 
@@ -29,9 +29,7 @@ def common(*dtypes: str) -> list[str]:
 
 def signed(*dtypes: str) -> list[str]:
     if upcast(*dtypes) == "bool":
-        raise TypeError(
-            report(user_site(), "booleans cannot be negated or subtracted", "use ~ or ^, or cast them")
-        )
+        raise TypeError(blame("booleans cannot be negated or subtracted", "use ~ or ^, or cast them"))
     return common(*dtypes)
 
 
@@ -54,9 +52,7 @@ def predicate(*dtypes: str) -> list[str]:
 def bitwise(*dtypes: str) -> list[str]:
     if upcast(*dtypes) in FLOATS:
         cause = f"bitwise operations need integers or booleans, not {' and '.join(dtypes)}"
-        raise TypeError(
-            report(user_site(), cause, "put each comparison in parentheses, as in (x > 0) & (y > 0)")
-        )
+        raise TypeError(blame(cause, "put each comparison in parentheses, as in (x > 0) & (y > 0)"))
     return common(*dtypes)
 
 
@@ -90,9 +86,7 @@ def smooth(
 
 def is_finite(x: Variable) -> bool:
     """Say whether x is sure to hold neither NaN nor an infinity, as constants and integers are."""
-    while x.owner and isinstance(x.owner.op, DimShuffle | Rebroadcast):
-        x = x.owner.inputs[0]
-    match x:
+    match x := under(x, DimShuffle, Rebroadcast):
         case Constant():
             return bool(np.isfinite(x.data).all())
         case Variable(Apply(Cast(), [source])) if x.dtype != "float16" and source.dtype not in FLOATS:
@@ -115,12 +109,10 @@ def _round_away(x: np.ndarray) -> Any:
 
 
 def _power(x: np.ndarray, y: np.ndarray) -> Any:
-    if (
-        x.dtype.kind == "f"
-    ):  # Dense operands, or NumPy takes x ** 0.5 as a square root, which differs at -inf.
-        return np.power(*(np.array(v).ravel() for v in np.broadcast_arrays(x, y))).reshape(
-            np.broadcast(x, y).shape
-        )
+    if x.dtype.kind == "f":
+        # Dense operands, or NumPy takes x ** 0.5 as a square root, which differs at -inf.
+        dense = [np.array(v).ravel() for v in np.broadcast_arrays(x, y)]
+        return np.power(*dense).reshape(np.broadcast(x, y).shape)
     return np.where(
         y < 0, np.where((x == 1) | (x == -1), np.power(x, y & 1), 0), np.power(x, np.maximum(y, 0))
     )

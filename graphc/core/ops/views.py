@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...errors import report
 from ...runtime.extents import Shape, exact_quotient, less, product
 from ..op import Extents, Op, ShapeGuards, Shapes, label, require_fit, shape_error
-from ..sites import user_site
+from ..sites import blame
 from ..traits import Trait
 from ..types import FLOATS, TensorType
 from ..variable import Apply, Constant, Variable, as_variable
@@ -61,6 +60,8 @@ class DimShuffle(Op):
     order: tuple[int | Literal["x"], ...]
     TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
+    new_order = property(lambda self: self.order)  # Theano's name.
+
     @property
     def kept(self) -> list[int]:
         return [axis for axis in self.order if axis != "x"]
@@ -80,14 +81,23 @@ class DimShuffle(Op):
 
 
 @dataclass(frozen=True)
-class Rebroadcast(Op):
-    """Declares which axes broadcast."""
+class Patterned(Op):
+    """An operation that declares which axes of its result broadcast."""
 
     pattern: tuple[bool, ...]
-    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def types(self, *inputs: Variable) -> list[TensorType]:
         return [TensorType(inputs[0].dtype, self.pattern)]
+
+    def fitted(self, lengths: Extents) -> Shape:
+        return tuple(1 if spreads else length for spreads, length in zip(self.pattern, lengths, strict=True))
+
+
+@dataclass(frozen=True)
+class Rebroadcast(Patterned):
+    """Declares which axes broadcast."""
+
+    TRAITS = Trait.STRIDED | Trait.NEVER_FAILS | Trait.FOLDABLE
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         for axis, extent in enumerate(shapes[0]):
@@ -95,24 +105,18 @@ class Rebroadcast(Op):
                 cause = f"{label(node.inputs[0], 'the tensor')} is {guards.show(shapes[0])}, "
                 cause += f"but axis {axis} is declared broadcastable"
                 raise shape_error(node, cause, "give that axis length 1, or do not declare it so")
-        return [
-            tuple(1 if spreads else extent for spreads, extent in zip(self.pattern, shapes[0], strict=True))
-        ]
+        return [self.fitted(shapes[0])]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0]]
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Patterned):
     """The same elements in C order, in the shape of the size inputs. One of them may be -1."""
 
-    pattern: tuple[bool, ...]
     arrays = 1
     TRAITS = Trait.REGROUPS | Trait.NEVER_FAILS | Trait.FOLDABLE
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [TensorType(inputs[0].dtype, self.pattern)]
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         total, shape = product(shapes[0]), list(sizes)
@@ -126,22 +130,18 @@ class Reshape(Op):
             cause += f"which cannot become {guards.show(sizes)}"
             fix = f"give a shape of {guards.value(total)} elements, with at most one length left as -1"
             raise shape_error(node, cause, fix)
-        return [tuple(1 if spreads else extent for spreads, extent in zip(self.pattern, shape, strict=True))]
+        return [self.fitted(shape)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [values[0].reshape([int(size) for size in values[1:]])]
 
 
 @dataclass(frozen=True)
-class Broadcast(Op):
+class Broadcast(Patterned):
     """Repeats a tensor along its broadcastable axes, to the shape of the size inputs."""
 
-    pattern: tuple[bool, ...]
     arrays = 1
     TRAITS = Trait.STRIDED | Trait.NEVER_FAILS  # Index arithmetic costs less than a stored array.
-
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [TensorType(inputs[0].dtype, self.pattern)]
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         if any(guards.holds(less(size, 0)) for size in sizes):
@@ -149,7 +149,7 @@ class Broadcast(Op):
                 node, f"the shape {guards.show(sizes)} is negative", "give lengths of 0 or more"
             )
         require_fit(node, node.inputs[0], shapes[0], tuple(sizes), guards)
-        return [tuple(1 if spreads else size for spreads, size in zip(self.pattern, sizes, strict=True))]
+        return [self.fitted(sizes)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return [np.broadcast_to(values[0], [int(size) for size in values[1:]])]
@@ -162,7 +162,7 @@ def as_size(value: Any) -> Variable:
     size = as_variable(value)
     if size.ndim or size.dtype in FLOATS:
         cause = f"a length or an index must be an integer scalar, but {size} is {size.ndim}-d {size.dtype}"
-        raise TypeError(report(user_site(), cause, "use // for division, or T.cast(x, 'int64')"))
+        raise TypeError(blame(cause, "use // for division, or T.cast(x, 'int64')"))
     from .elemwise import as_index  # That module is built on this one.
 
     return as_index(size)
@@ -188,20 +188,16 @@ def dimshuffle(x: Any, order: Sequence[Any]) -> Variable:
     x = as_variable(x)
     if not all(isinstance(axis, int | np.integer) or axis == "x" for axis in order):
         cause = f"dimshuffle: {order} is not an order of axes"
-        raise TypeError(report(user_site(), cause, "give Python integers, and 'x' for new axes"))
+        raise TypeError(blame(cause, "give Python integers, and 'x' for new axes"))
     op = DimShuffle(tuple("x" if axis == "x" else int(axis) for axis in order))
     if len(set(op.kept)) < len(op.kept) or not set(op.kept) <= set(range(x.ndim)):
         cause = f"dimshuffle: {op.order} does not fit {label(x, 'a tensor')} of {x.ndim} axes"
-        raise ValueError(
-            report(user_site(), cause, f"name each axis below {x.ndim} once, and 'x' for new ones")
-        )
+        raise ValueError(blame(cause, f"name each axis below {x.ndim} once, and 'x' for new ones"))
     for axis, spreads in enumerate(x.broadcastable):
         if not spreads and axis not in op.order:
             cause = f"dimshuffle: {op.order} drops axis {axis} of {label(x, 'a tensor')}, "
             cause += "which is not broadcastable"
-            raise ValueError(
-                report(user_site(), cause, f"keep it, or declare it with T.addbroadcast(x, {axis})")
-            )
+            raise ValueError(blame(cause, f"keep it, or declare it with T.addbroadcast(x, {axis})"))
     return x if op.order == tuple(range(x.ndim)) else op(x)
 
 
@@ -217,7 +213,7 @@ def rebroadcast(x: Any, pattern: Sequence[Any]) -> Variable:
     x, flags = as_variable(x), tuple(map(bool, pattern))
     if len(flags) != x.ndim:
         cause = f"the broadcast pattern {flags} does not fit {label(x, 'a tensor')} of {x.ndim} axes"
-        raise ValueError(report(user_site(), cause, "give one flag for each axis"))
+        raise ValueError(blame(cause, "give one flag for each axis"))
     return x if x.broadcastable == flags else Rebroadcast(flags)(x)
 
 
@@ -244,3 +240,7 @@ def positions_along(x: Variable, axis: int) -> Variable:
     """Each element's index on one axis, broadcastable on the others."""
     positions = dimshuffle(iota(Dim(axis)(x)), [0 if other == axis else "x" for other in range(x.ndim)])
     return rebroadcast(positions, [other != axis or x.broadcastable[axis] for other in range(x.ndim)])
+
+
+def zeros_like(x: Variable, dtype: str) -> Variable:
+    return rebroadcast(filled_like(x, 0, dtype), x.broadcastable)

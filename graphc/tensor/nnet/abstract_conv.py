@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import as_int, blame, describe, with_length
+from ..arguments import as_int, describe, with_length
 from .conv_classes import (
     AbstractConv1d,
     AbstractConv2d,

@@ -9,9 +9,10 @@ import numpy as np
 from ...core.ops.composite import LogSoftmax, Softmax
 from ...core.ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
 from ...core.ops.views import with_rank
+from ...core.sites import blame
 from ...core.types import FLOATS, dtype_name, upcast
 from ...core.variable import Variable, as_variable
-from ..arguments import blame, describe, is_literal
+from ..arguments import describe, is_literal
 from ..elementwise import as_float, clip
 
 sigmoid, softplus = SIGMOID, SOFTPLUS

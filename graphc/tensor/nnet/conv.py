@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core.sites import blame
 from ...core.variable import Variable
-from ..arguments import blame
 from . import abstract_conv
 
 __all__ = ["conv2d"]

@@ -7,8 +7,9 @@ from typing import Any
 from ...core.ops.scalar import MAXIMUM
 from ...core.ops.views import dims
 from ...core.ops.windows import Placing, pad
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import blame, describe
+from ..arguments import describe
 from . import abstract_conv
 
 __all__ = ["conv3d"]

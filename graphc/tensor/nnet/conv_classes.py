@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any, ClassVar
 
 from ...core.ops.convolution import OPERANDS, Border, Convolution, Role
+from ...core.public import Public
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import as_integers, as_sizes, blame, describe, is_several
+from ..arguments import as_integers, as_sizes, describe, is_several
 from .unshared import convolve
 
 
@@ -23,7 +25,7 @@ def _border(mode: Any, rank: int) -> Border:
     raise ValueError(blame(f"border_mode is {mode!r}", fix))
 
 
-class _AbstractConv:
+class _AbstractConv(metaclass=Public):
     """The settings of a convolution. Calling it on tensors applies it."""
 
     rank: ClassVar[int]

@@ -8,8 +8,9 @@ from typing import Any
 
 from ...core.ops.scalar import EQ
 from ...core.ops.views import dims
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import blame, describe, is_several
+from ..arguments import describe, is_several
 from ..opt import Assert
 
 

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-import graphc
-
 from ...core.ops.composite import LogSoftmax, LogSumExp
 from ...core.ops.elemwise import cast
 from ...core.ops.scalar import EQ, MAXIMUM, NE, SELECT, like
 from ...core.ops.views import broadcast, dims, iota
 from ...core.ops.windows import Placing, pad
+from ...core.sites import blame
 from ...core.types import FLOATS, INTEGERS
 from ...core.variable import Variable, as_variable
-from ..arguments import blame, describe, require, with_length
+from ...loops.interface import scan
+from ..arguments import describe, require, with_length
 from ..joining import concatenate, stack
 from ..reductions import argsort, take_along, widened
+from ..shapes import unbroadcast
 
 __all__ = ["ctc"]
 
@@ -61,8 +62,8 @@ def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
         return SELECT(time < lengths, MAXIMUM(longer, never), paths)
 
     emissions = LogSoftmax()(x)[:, iota(samples)[:, None], symbols]
-    start = graphc.tensor.unbroadcast(broadcast(SELECT(EQ(states, 0), 0, never), dims(symbols)), 0, 1)
-    history, _ = graphc.scan(step, [iota(duration), emissions], start)
+    start = unbroadcast(broadcast(SELECT(EQ(states, 0), 0, never), dims(symbols)), 0, 1)
+    history, _ = scan(step, [iota(duration), emissions], start)
     last = 2 * (labels >= 0).sum(1, keepdims=True)
     total = LogSumExp((1,))(SELECT(EQ(states, last) | EQ(states, last - 1), history[-1], never))
     return SELECT(total < _IMPOSSIBLE / 2, like(x, float("inf")), -total)

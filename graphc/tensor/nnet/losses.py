@@ -6,9 +6,10 @@ from typing import Any
 
 from ...core.ops.scalar import LOG, SOFTPLUS
 from ...core.ops.views import Dim, dims, iota
+from ...core.sites import blame
 from ...core.types import INTEGERS
 from ...core.variable import Variable, as_variable
-from ..arguments import as_labels, blame, describe, with_length
+from ..arguments import as_labels, describe, with_length
 from ..creation import zeros
 from ..elementwise import as_float
 from ..joining import concatenate

@@ -7,8 +7,9 @@ from typing import Any
 from ...core.ops.scalar import EQ, MAXIMUM
 from ...core.ops.views import dims, dimshuffle, iota, reshape
 from ...core.ops.windows import Placing, Sliding, overlap_add, pad, windows
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import as_sizes, blame, describe, product, require
+from ..arguments import as_sizes, describe, product, require
 from ..indexing import take
 
 __all__ = ["images2neibs", "neibs2images"]

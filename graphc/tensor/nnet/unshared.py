@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import graphc
-
 from ...core.ops.contraction import contract
 from ...core.ops.convolution import Convolution
 from ...core.ops.scalar import EQ, like
 from ...core.ops.views import Broadcast, dims, rebroadcast, reshape, with_rank
 from ...core.ops.windows import Placing, Sliding, pad, split_axis, windows
 from ...core.variable import Variable
+from ...gradient import grad
 from ..arguments import require
 
 _SAMPLE, _GROUP, _READ, _WRITTEN, _ROW, _COLUMN, _DOWN, _ACROSS = range(8)
@@ -48,5 +47,5 @@ def convolve(op: Convolution, a: Variable, b: Variable, *sizes: Variable) -> Var
     output = _forward(op, point, a) if op.role == "images" else _forward(op, a, point)
     fix = "make the size, subsample and border_mode those of the forward convolution"
     given = require(b, map(EQ, dims(b), dims(output)), "conv2d: the gradient does not fit the output", fix)
-    result: Variable = graphc.grad(None, point, known_grads={output: rebroadcast(given, [False] * 4)})
+    result: Variable = grad(None, point, known_grads={output: rebroadcast(given, [False] * 4)})
     return result

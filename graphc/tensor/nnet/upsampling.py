@@ -7,9 +7,10 @@ from typing import Any
 
 from ...core.ops.elemwise import cast
 from ...core.ops.views import Dim, dimshuffle, iota, rebroadcast
+from ...core.sites import blame
 from ...core.types import dtype_name
 from ...core.variable import Variable
-from ..arguments import as_integers, as_size, blame, describe
+from ..arguments import as_integers, as_size, describe
 from ..elementwise import as_float, clip
 from ..indexing import take
 from ..products import outer

@@ -10,10 +10,11 @@ import numpy as np
 from ...core.interpreter import Interpreter
 from ...core.ops.elemwise import cast
 from ...core.ops.scalar import SELECT, like
+from ...core.sites import blame
 from ...core.types import FLOATS, INTEGERS, dtype_name, upcast
 from ...core.variable import Constant, Variable, as_variable, holds_variables
 from ...core.walk import leaves
-from ..arguments import blame, describe, ensure
+from ..arguments import describe, ensure
 
 _ROUNDING = 2.0**-20  # How far float32 arithmetic may push a probability past 0 or 1.
 # How far a total may be from 1. This allows for rounding, and for the habit of scaling by 0.9999.

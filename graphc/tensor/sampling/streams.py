@@ -14,10 +14,12 @@ from ...core.ops.random import Sample
 from ...core.ops.scalar import ADD, MAXIMUM
 from ...core.ops.slicing import take_slice
 from ...core.ops.views import Dim, dims, positions_along, reshape
+from ...core.public import Public
 from ...core.shared import SharedVariable, shared
+from ...core.sites import blame
 from ...core.types import FLOATS, dtype_name, upcast
 from ...core.variable import Constant, Variable, as_variable, holds_variables
-from ..arguments import as_size, as_sizes, blame, describe, ensure, product, with_length
+from ..arguments import as_size, as_sizes, describe, ensure, product, with_length
 from ..elementwise import in_dtype
 from . import distributions
 from .distributions import Source
@@ -54,7 +56,7 @@ def _leading(order: Variable, count: Variable) -> Variable:
     )
 
 
-class _Streams:
+class _Streams(metaclass=Public):
     """Each random variable has a shared state of its own, which every call that uses it moves on."""
 
     def __init__(self, seed: Any) -> None:
@@ -70,6 +72,13 @@ class _Streams:
         self._entropy = np.random.SeedSequence(None if seed is None else np.ravel(seed).tolist()).entropy
         for number, (state, _) in enumerate(self.state_updates):
             state.set_value(self._first_state(number))
+
+    def __setstate__(self, state: dict[str, Any] | None) -> None:
+        """Streams that Theano pickled start again from their seed, since graphc's draw other numbers."""
+        if state and state.keys() & {"rstate", "gen_seedgen"}:
+            type(self).__init__(self, state["default_instance_seed"])
+        else:
+            vars(self).update(state or {})
 
     def _check_seed(self, seed: Any) -> None:
         numbers = np.ravel(seed).tolist()

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from ...core.ops.views import dimshuffle
+from ...core.sites import blame
 from ...core.variable import Variable, as_variable
-from ..arguments import blame, describe
+from ..arguments import describe
 from ..nnet import conv as with_channels
 
 __all__ = ["conv2d"]

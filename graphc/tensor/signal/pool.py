@@ -7,9 +7,10 @@ from typing import Any, get_args
 from ...core.ops import pooling
 from ...core.ops.elemwise import cast
 from ...core.ops.pooling import Mode
+from ...core.sites import blame
 from ...core.types import FLOATS
 from ...core.variable import Variable, as_variable
-from ..arguments import as_sizes, blame, describe, is_literal
+from ..arguments import as_sizes, describe, is_literal
 from ..reductions import total_dtype
 
 __all__ = ["pool_2d", "pool_3d", "max_pool_2d_same_size"]

@@ -1,4 +1,4 @@
-"""What the user, and a rehearsal, are told about `memory_budget`."""
+"""What the user, and a rehearsal, are told when no plan can be built."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...codegen.gpu.single_precision import NeedsFloat64
 from ...codegen.plan.budget import OverBudget
 from ...codegen.plan.planning import Program, build_plan
 from ...core.configuration.sizes import show_size
-from ...core.sites import user_site
+from ...core.sites import blame, user_site
 from ...errors import report
 from ...runtime.target import Target
 
@@ -24,7 +25,8 @@ def least_memory(program: Program, target: Target) -> int:
 
 
 @contextlib.contextmanager
-def budget_explained() -> Iterator[None]:
+def failures_explained() -> Iterator[None]:
+    """Retell a plan that exceeds `memory_budget`, or needs float64 on a device without it, with a fix."""
     try:
         yield
     except OverBudget as error:
@@ -34,4 +36,15 @@ def budget_explained() -> Iterator[None]:
             f" reaches is {least}, with {show_size(error.fixed)} of arguments, shared variables and results"
         )
         fix = f"set memory_budget={least} or more, or use a smaller batch or model"
-        raise MemoryError(report(user_site(), cause, fix)) from None
+        raise MemoryError(blame(cause, fix)) from None
+    except NeedsFloat64 as error:
+        if error.function:
+            cause = f"{error.function} is computed in float64, which this OpenCL device does not have"
+            fix = "run this function with device=cpu, or on a device that `graphc doctor` lists with float64"
+        else:
+            cause = "this computes in float64, which this OpenCL device does not have"
+            fix = (
+                "set floatX=float32 and make shared variables float32; cast integers to float32 before a "
+                "mean, a division or arithmetic with floats, where they give float64; or use device=cpu"
+            )
+        raise TypeError(report((*error.sites, user_site())[0], cause, fix)) from None
