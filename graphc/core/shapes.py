@@ -92,7 +92,7 @@ def infer_shapes(
 ) -> Inferred:
     """From the inputs' shapes, and the values of those that are integer scalars. Raises where shapes clash.
 
-    Every size input must follow from those: `native.program` cuts a graph wherever one depends on data.
+    Every size input must follow from those: `compile.native` cuts a graph wherever one depends on data.
     """
     outputs = list(outputs)
     known = Inferred(dict(shapes), dict(values))

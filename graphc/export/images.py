@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from ..autodiff.backward import backpropagate
+from ..core.ops import windows
+from ..core.ops.contraction import contract
 from ..core.ops.convolution import Convolution
-from ..core.variable import Apply
+from ..core.ops.pooling import Pool
+from ..core.ops.slicing import take_slice
+from ..core.ops.views import broadcast, dims, reshape
+from ..core.ops.windows import Placing, Sliding
+from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
 from .arrays import crop, flip, pad
 from .scope import Scope
@@ -15,8 +24,34 @@ from .values import Size, Value, as_value, emit
 _UNPADDED: list[tuple[Size, Size]] = [(0, 0), (0, 0)]  # The samples and the channels.
 
 
-def dissolved(scope: Scope, node: Apply, is_for_dtype: bool) -> Value:
-    result = scope.dissolved(node)
+def _as_product(op: Convolution, images: Variable, filters: Variable) -> Variable:
+    """Convolve by a product over sliding windows (im2col)."""
+    (samples, _, *space), (outputs, inputs, *taps) = dims(images), dims(filters)
+    places = [
+        Placing(before, 1, before + n + after)
+        for n, (before, after) in zip(space, op.margins(taps), strict=True)
+    ]
+    positions, pairs = op.positions(space, taps), range(4, 4 + 2 * op.rank)
+    grouped = reshape(images, [samples, op.groups, inputs, *space])
+    slides = list(map(Sliding, positions, taps, op.strides, op.dilations))
+    patches = windows.windows(windows.pad(grouped, 3, places), 3, slides)
+    filters = take_slice(filters, [slice(None)] * 2 + [slice(None, None, -1)] * op.rank * op.flip)
+    filters = reshape(filters, [op.groups, outputs // op.groups, inputs, *taps])
+    result = contract(patches, [0, 1, 2, *pairs], filters, [1, 3, 2, *pairs[1::2]], [0, 1, 3, *pairs[::2]])
+    return reshape(result, [samples, outputs, *positions])
+
+
+def _expanded(op: Convolution, a: Variable, b: Variable, *sizes: Variable) -> Variable:
+    """Give a convolution from simpler primitives, and its two gradients by differentiating those."""
+    if op.role == "output":
+        return _as_product(op, a, b)
+    zeros = broadcast(np.zeros((), a.dtype), op.result_shape(dims(a), dims(b), sizes))
+    output = _as_product(op, zeros, a) if op.role == "images" else _as_product(op, a, zeros)
+    return as_variable(backpropagate([(output, b)], [zeros], [a, b, zeros, *sizes])[0])
+
+
+def dissolved(op: Convolution | Pool, scope: Scope, node: Apply, is_for_dtype: bool) -> Value:
+    [result] = scope.translate([op.dissolve(node) if isinstance(op, Pool) else _expanded(op, *node.inputs)])
     if is_for_dtype and result.dtype == "float64":
         cause = f"ONNX engines have no float64 {node.op.name}, so it is exported as simpler, slower operators"
         result.caution = report(
@@ -31,7 +66,7 @@ def as_pads(margins: Sequence[tuple[Any, Any]]) -> list[int]:
 
 def translate_convolution(op: Convolution, scope: Scope, node: Apply, a: Value, b: Value, *_: Value) -> Value:
     if op.role == "filters" or a.dtype != "float32":
-        return dissolved(scope, node, is_for_dtype=op.role != "filters")
+        return dissolved(op, scope, node, is_for_dtype=op.role != "filters")
     x, filters = (a, b) if op.role == "output" else (b, a)
     offsets = scope.lengths(node.inputs[op.role == "output"])[2:]
     space = list(range(2, 2 + op.rank))

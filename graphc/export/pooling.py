@@ -24,9 +24,9 @@ _NEVER_NEGATIVE = ("Relu", "HardSigmoid", "Softplus")
 def translate_pool(op: Pool, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
     sizes = [size for size in scope.sizes(node) if isinstance(size, int)]
     if op.role != "output" or len(sizes) < 3 * op.rank:
-        return dissolved(scope, node, is_for_dtype=False)
+        return dissolved(op, scope, node, is_for_dtype=False)
     if x.dtype not in (("float32", "float64") if op.mode == "max" else ("float32",)):
-        return dissolved(scope, node, is_for_dtype=True)
+        return dissolved(op, scope, node, is_for_dtype=True)
     windows, strides, padding = (sizes[k * op.rank : (k + 1) * op.rank] for k in range(3))
     before = scope.shapes[node.inputs[0]]
     [after] = op.shapes(node, [before], sizes, ShapeGuards())
@@ -37,7 +37,7 @@ def translate_pool(op: Pool, scope: Scope, node: Apply, x: Value, *_: Value) -> 
         or is_long
         or (op.mode.startswith("average") and overlaps and not op.ignore_border)
     ):
-        return dissolved(scope, node, is_for_dtype=False)
+        return dissolved(op, scope, node, is_for_dtype=False)
 
     start = next(serials)
     result = _pooled(op, x, scope.lengths(node.inputs[0]), windows, strides, padding)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from ..core.op import Op
-from ..core.ops.composite import LogSoftmax
+from ..core.ops.composite import LogSoftmax, LogSumExp
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
 from ..core.types import FLOATS
 from ..core.variable import Apply
@@ -120,6 +120,6 @@ def translate_softmax(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
     return apply("LogSoftmax" if isinstance(op, LogSoftmax) else "Softmax", x, axis=-1)
 
 
-def translate_log_sum_exp(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
+def translate_log_sum_exp(op: LogSumExp, scope: Scope, node: Apply, x: Value) -> Value:
     """ONNX's own operator overflows in some engines."""
-    return scope.dissolved(node)
+    return scope.translate([op.dissolve(node)])[0]

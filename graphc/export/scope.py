@@ -14,7 +14,6 @@ from ..core.control.bodies import Enclosing
 from ..core.interpreter import evaluate_node
 from ..core.op import Op
 from ..core.ops import scalar
-from ..core.ops.composite import Composite
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.views import Dim
 from ..core.sites import on_behalf_of, user_site
@@ -127,11 +126,6 @@ class Scope:
     def sizes(self, node: Apply) -> list[Size]:
         given = node.op.size_inputs(node)
         return [n if isinstance(n := self.integer(x), int) else self.values[x] for x in given]
-
-    def dissolved(self, node: Apply) -> Value:
-        """A composite's output, from the primitives that compiled code uses."""
-        assert isinstance(node.op, Composite)
-        return self.translate([node.op.dissolve(node)])[0]
 
     def refuse(self, node: Apply) -> list[Value]:
         return refused(refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from ...runtime.extents import Extent, Shape, less
+from ...runtime.extents import Shape, less
 from ..op import Extents, Op, ShapeGuards, Shapes, label, shape_error
 from ..traits import Trait
 from ..types import TensorType, upcast
@@ -87,7 +87,7 @@ class Convolution(Op):
         }
         return [TensorType(inputs[0].dtype, [*leading[self.role], *[False] * self.rank])]
 
-    def _result_shape(self, a: Shape, b: Shape, sizes: Sequence[Extent]) -> Shape:
+    def result_shape(self, a: Sequence[Any], b: Sequence[Any], sizes: Sequence[Any]) -> tuple[Any, ...]:
         if self.role == "output":
             return (a[0], b[0], *self.positions(a[2:], b[2:]))
         if self.role == "images":
@@ -95,7 +95,7 @@ class Convolution(Op):
         return (b[1], a[1] // self.groups, *sizes)
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
-        result = self._result_shape(shapes[0], shapes[1], sizes)
+        result = self.result_shape(shapes[0], shapes[1], sizes)
         known = {**dict(zip(OPERANDS[self.role], shapes, strict=False)), self.role: result}
         if fault := self._fault(known["images"], known["filters"], known["output"], guards):
             given = zip(node.inputs, OPERANDS[self.role], strict=False)
@@ -142,7 +142,7 @@ class Convolution(Op):
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         a, b, *sizes = values
-        shape = ShapeGuards().show(self._result_shape(a.shape, b.shape, [int(size) for size in sizes]))
+        shape = ShapeGuards().show(self.result_shape(a.shape, b.shape, [int(size) for size in sizes]))
         wide = np.dtype("float64") if a.dtype.kind == "f" else a.dtype
         given = dict(zip(OPERANDS[self.role], (a.astype(wide), b.astype(wide)), strict=True))
         given[self.role] = np.zeros(shape, wide)
