@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import bisect
+import contextlib
 import functools
 import os
-import threading
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from ..gpu.replay import GpuDevice
 from ..plan import Correlation, MatrixProduct, Source
 from ..target import GpuTarget
 from ..toolchain import Compiler
+from .survey import AccessCounts, Surveyor, engine_lock
 from .translation import SimulatorBuild
 
 # The limits that every supported card shares, which sim/machine.h enforces.
@@ -31,7 +32,18 @@ _TARGET = GpuTarget(
 )
 _ALIGNMENT = 256
 _POISON = 0xFF  # Every float reads as NaN.
-_engine_lock = threading.Lock()  # Kernels keep their shared memory in static storage.
+
+
+class CountedLaunch(NamedTuple):
+    kernel: str
+    counts: AccessCounts
+    touched_bytes: list[int]  # Of each buffer: those that it read or wrote, each counted once.
+
+
+class _Loaded(NamedTuple):
+    name: str
+    address: int
+    unit: Sequence[Source]  # All that were loaded with it, which are built for counting together too.
 
 
 def open_simulator(compiler: Compiler | None, cache: Cache, memory_bytes: int | None = None) -> GpuDevice:
@@ -60,6 +72,19 @@ class SimulatorDriver:
         self._blocks: dict[int, np.ndarray] = {}
         self._starts: list[int] = []  # The blocks' addresses, in order.
         self._free_bytes = memory_bytes
+        self._counted: list[CountedLaunch] | None = None
+        self._counting_kernels: dict[str, int] = {}
+
+    @contextlib.contextmanager
+    def counting(self) -> Iterator[list[CountedLaunch]]:
+        """Count the memory accesses of each launch in the block, which then runs a few times more slowly."""
+        outer, self._counted = self._counted, []
+        try:
+            yield self._counted
+        finally:
+            if outer is not None:
+                outer += self._counted
+            self._counted = outer
 
     def push(self) -> None:
         pass
@@ -112,7 +137,7 @@ class SimulatorDriver:
         self._queue(lambda: self._bytes(pointer, nbytes).fill(0))
 
     def load(self, sources: Sequence[Source]) -> dict[str, Any]:
-        return {name: (name, address) for name, address in self._build.kernels(sources).items()}
+        return {name: _Loaded(name, at, sources) for name, at in self._build.kernels(sources).items()}
 
     def launch(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
         self._queue(functools.partial(self._run, kernel, blocks, threads, words.copy(), bounds.copy()))
@@ -148,17 +173,28 @@ class SimulatorDriver:
         else:
             self._recording.append(work)
 
-    def _run(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
-        name, address = kernel
+    def _run(self, kernel: _Loaded, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
+        name, address, unit = kernel
         for position, (pointer, nbytes) in enumerate(zip(words.tolist(), bounds.tolist(), strict=False)):
             if self._find(pointer, nbytes) is None:
                 raise _fault(name, f"the {nbytes} bytes of buffer {position} are not all allocated")
-        with _engine_lock:
-            complaint = self._launch(
-                address, blocks, threads, words.tobytes(), words.size, bounds.tobytes(), bounds.size
-            )
+        if self._counted is None:
+            arguments = words.tobytes(), words.size, bounds.tobytes(), bounds.size
+            with engine_lock:
+                complaint = self._launch(address, blocks, threads, *arguments)
+            complaint = complaint and complaint.decode()
+        else:
+            if name not in self._counting_kernels:
+                self._counting_kernels |= self._surveyor.build.kernels(unit)
+            grid = self._counting_kernels[name], blocks, threads
+            complaint, counts, journals = self._surveyor.launch(*grid, words, bounds, blocks)
+            self._counted.append(CountedLaunch(name, counts, [each.touched_bytes for each in journals]))
         if complaint:
-            raise _fault(name, complaint.decode())
+            raise _fault(name, complaint)
+
+    @functools.cached_property
+    def _surveyor(self) -> Surveyor:
+        return Surveyor(self._build.compiler, self._build.cache)
 
     def _find(self, pointer: int, nbytes: int) -> int | None:
         """The address of the block that holds all of a range."""

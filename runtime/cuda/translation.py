@@ -30,7 +30,7 @@ _LAUNCH_BOUNDS = re.compile(r"__launch_bounds__\(([^,)]+)")
 
 
 def engine_text() -> str:
-    return _read("machine.h") + _read("engine.c")
+    return _read("machine.h") + _read("engine.c") + _read("survey.c")
 
 
 def kernel_text(sources: Sequence[Source]) -> str:
@@ -85,12 +85,14 @@ def _read(name: str) -> str:
 
 
 class SimulatorBuild:
-    def __init__(self, compiler: Compiler, cache: Cache) -> None:
-        self._compiler, self._cache = compiler, cache
-        self._flags = (*target_flags(host_target()), *_KERNEL_FLAGS)
+    """Kernels that are built for `counting` report each access, and only a `Surveyor` can run them."""
+
+    def __init__(self, compiler: Compiler, cache: Cache, counting: bool = False) -> None:
+        self.compiler, self.cache = compiler, cache
+        self._flags = (*target_flags(host_target()), *_KERNEL_FLAGS, *["-DSIM_COUNTING"] * counting)
         recipe = engine_text() + kernel_text([]) + Path(__file__).read_text(encoding="utf-8")
         digest = hashlib.sha256(recipe.encode()).hexdigest()
-        self._prefix = f"cuda-sim {digest} {compiler.identity} {self._flags} {_ENGINE_FLAGS} "
+        self._prefix = f"cuda-sim {digest} {compiler.identity} {_ENGINE_FLAGS} "
 
     def engine(self) -> Any:
         """The function `sim_launch` of sim/engine.c."""
@@ -101,21 +103,21 @@ class SimulatorBuild:
         return signature(("sim_launch", self.engine_library()))
 
     def engine_library(self) -> ctypes.CDLL:
-        library = self._cache.get_library(self._prefix)
+        library = self.cache.get_library(self._prefix)
         if library is None:
-            data = self._compiler.build(engine_text(), _ENGINE_FLAGS)
-            library = self._cache.put_library([self._prefix], data)
+            data = self.compiler.build(engine_text(), _ENGINE_FLAGS)
+            library = self.cache.put_library([self._prefix], data)
         return keep_loaded(library)
 
     def kernels(self, sources: Sequence[Source]) -> dict[str, int]:
         """The address of each kernel's `struct sim_kernel`, by name."""
-        libraries = {}
+        libraries, prefix = {}, f"{self._prefix}{self._flags} "
         for source in sources:
-            if library := self._cache.get_library(self._prefix + source.name):
+            if library := self.cache.get_library(prefix + source.name):
                 libraries[source.name] = library
         for unit in group(source for source in sources if source.name not in libraries):
-            data = self._compiler.build(kernel_text(unit), self._flags, "c++")
-            library = self._cache.put_library([self._prefix + source.name for source in unit], data)
+            data = self.compiler.build(kernel_text(unit), self._flags, "c++")
+            library = self.cache.put_library([prefix + source.name for source in unit], data)
             libraries |= {source.name: library for source in unit}
         return {
             name: ctypes.addressof(ctypes.c_char.in_dll(keep_loaded(library), f"{name}_kernel"))

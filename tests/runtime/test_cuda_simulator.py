@@ -120,6 +120,34 @@ COPY = simple("b1[i] = b0[i];")
 ALL = [COPY, *(source for source, _ in [*RESULTS.values(), *FAULTS.values()])]
 
 
+def tile(element, access):
+    return simple(f"__shared__ __align__(16) {element} t[1056]; t[{access}] = {{}};")
+
+
+# For one warp: global accesses, their sectors, the least possible, shared accesses, and bank conflicts.
+ACCESSES = {
+    "coalesced": (COPY, (2, 8, 8, 0, 0)),
+    "shifted": (simple("b1[i] = b0[i + 1];"), (2, 9, 8, 0, 0)),
+    "strided": (simple("b1[i] = b0[4 * i];"), (2, 20, 8, 0, 0)),
+    "reversed": (simple("b1[i] = b0[31 - i];"), (2, 8, 8, 0, 0)),
+    "broadcast": (simple("b1[i] = b0[0];"), (2, 5, 5, 0, 0)),
+    "vectors": (simple("((float4 *)b1)[i] = ((const float4 *)b0)[i];"), (2, 32, 32, 0, 0)),
+    "some lanes": (simple("if (i < 8) b1[i] = 0;"), (1, 1, 1, 0, 0)),
+    "a loop": (simple("for (int j = 0; j < 5000; j++) b1[4 * i + j % 4] = j;"), (5000, 80000, 20000, 0, 0)),
+    "banks": (tile("float", "i"), (0, 0, 0, 1, 0)),
+    "every other bank": (tile("float", "2 * i"), (0, 0, 0, 1, 1)),
+    "a column": (tile("float", "32 * i"), (0, 0, 0, 1, 31)),
+    "a padded column": (tile("float", "33 * i"), (0, 0, 0, 1, 0)),
+    "one word": (tile("char", "i % 4"), (0, 0, 0, 1, 0)),
+    "shared vectors": (tile("float4", "i"), (0, 0, 0, 1, 0)),
+    "every other vector": (tile("float4", "2 * i"), (0, 0, 0, 1, 4)),
+    "barriers": (
+        simple("for (int j = 0; j < b0[2]; j++) { if (i % 2 == j) b1[i] = 0; __syncthreads(); }"),
+        (5, 11, 7, 0, 0),
+    ),
+}
+
+
 def run(device, source, blocks=2, threads=64, scalars=(), output=None):
     buffers = floats("input", 0), output or floats("output", 0)
     runner = device.runner([ArraySpec("float32", 1)], [])
@@ -165,10 +193,33 @@ def test_a_fault_is_an_exception_that_names_the_kernel(any_device, case):
     assert_array_equal(run(any_device, RESULTS["xor"][0]), RESULTS["xor"][1])
 
 
+def test_counting_changes_no_result_and_hides_no_fault(device):
+    device.driver.load(ALL)
+    with device.driver.counting() as launches:
+        for source, expected in RESULTS.values():
+            assert_array_equal(run(device, source), expected.astype(np.float32))
+        for source, message in FAULTS.values():
+            with pytest.raises(KernelFault, match=f"{source.name} .*{message}"):
+                run(device, source)
+    run(device, COPY)
+    assert len(launches) == len(RESULTS) + len(FAULTS)
+
+
 def test_these_kernels_are_real_cuda():
     require(installed(), "NVRTC")
     sources = [source for source, _ in RESULTS.values()]
     assert set(installed()[0].compile(sources, 80)) == {source.name for source in sources}
+
+
+def test_sectors_and_bank_conflicts_are_counted_for_each_warp_access(any_device):
+    any_device.driver.load([source for source, _ in ACCESSES.values()])
+    with any_device.driver.counting() as launches:
+        for source, _ in ACCESSES.values():
+            run(any_device, source, blocks=1, threads=32)
+        run(any_device, ACCESSES["broadcast"][0])
+    counted = {case: tuple(map(round, it.counts)) for case, it in zip(ACCESSES, launches, strict=False)}
+    assert counted == {case: expected for case, (_, expected) in ACCESSES.items()}
+    assert launches[-1] == (ACCESSES["broadcast"][0].name, (8, 20, 20, 0, 0), [4, 512])
 
 
 @pytest.mark.parametrize(

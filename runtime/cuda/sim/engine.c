@@ -150,6 +150,7 @@ static struct fiber {
 static char *stacks;
 static void *scheduler;
 static unsigned last_lane; /* The thread of this warp that runs last. */
+static unsigned long long warp_turns; /* Each ends at a barrier or a shuffle. */
 
 /* Hands on to the warp's next thread, or to the scheduler after its last. */
 static void wait_at(enum sim_wait kind, int site) {
@@ -182,6 +183,7 @@ static void run_warp(unsigned first) {
     unsigned end = first + SIM_WARP < machine.threads ? first + SIM_WARP : machine.threads;
     last_lane = machine.backwards ? first : end - 1;
     do {
+        warp_turns++;
         machine.row ^= 1;
         machine.thread = machine.backwards ? end - 1 : first;
         sim_switch(&scheduler, fibers[machine.thread].stack);
@@ -233,15 +235,12 @@ static void restore(const char *copy) {
 
 #define REFUSE(...) return snprintf(complaint, sizeof complaint, __VA_ARGS__), complaint
 
-static const char *compare(const char *copy) {
-    for (int place = 0; place < buffer_count; copy += written_bytes(place++))
-        if (!contested[place] && memcmp(copy, regions[place].start, written_bytes(place))) {
-            long long offset = 0;
-            while (copy[offset] == regions[place].start[offset]) offset++;
-            REFUSE("byte %lld of buffer %d depends on the order of threads: a race, or a missing barrier",
-                   offset, place);
-        }
-    return NULL;
+/* Holds some of a buffer against a copy of what the run backwards left there. */
+static const char *compare(int place, long long offset, const char *copy, long long bytes) {
+    if (contested[place] || !memcmp(copy, regions[place].start + offset, bytes)) return NULL;
+    while (*copy++ == regions[place].start[offset]) offset++;
+    REFUSE("byte %lld of buffer %d depends on the order of threads: a race, or a missing barrier", offset,
+           place);
 }
 
 static const char *run_both_ways(char *before, char *after_backwards) {
@@ -251,13 +250,14 @@ static const char *run_both_ways(char *before, char *after_backwards) {
     save(after_backwards);
     restore(before);
     run_grid(0); /* Last, so that the first thread wins a contest, as the first element would on a CPU. */
-    return compare(after_backwards);
+    for (int place = 0; place < buffer_count; after_backwards += written_bytes(place++))
+        if (compare(place, 0, after_backwards, written_bytes(place))) return complaint;
+    return NULL;
 }
 
-/* Runs `visits` of the blocks. Returns what went wrong, or NULL. `bounds` gives each buffer's bytes. */
-const char *sim_sample(const struct sim_kernel *launched, long long blocks, long long threads,
-                       const long long *words, long long word_count, const long long *bounds,
-                       long long bound_count, long long visits) {
+static const char *prepare(const struct sim_kernel *launched, long long blocks, long long threads,
+                           const long long *words, long long word_count, const long long *bounds,
+                           long long bound_count) {
     int buffers = strlen(launched->access);
     int max_threads = launched->max_threads < SIM_THREADS ? launched->max_threads : SIM_THREADS;
     if (blocks < 1 || blocks > SIM_BLOCKS)
@@ -273,19 +273,27 @@ const char *sim_sample(const struct sim_kernel *launched, long long blocks, long
     kernel = launched;
     machine = (struct sim_machine){
         .words = words, .blocks = blocks, .threads = threads,
-        .visits = visits < blocks ? visits : blocks, .block_serial = machine.block_serial,
+        .visits = blocks, .block_serial = machine.block_serial,
         .region_of = region_of, .buffer = buffer, .declare_shared = declare_shared,
         .note_contest = note_contest, .wait = wait_at, .bad_access = bad_access, .fail = fail,
     };
     region_count = buffer_count = buffers;
-    long long written = 0;
     for (int place = 0; place < buffers; place++) {
         regions[place] = (struct sim_region){(char *)words[place], bounds[place]};
         contested[place] = 0;
-        written += written_bytes(place);
     }
     if (!stacks && kernel->cooperates && !(stacks = malloc((size_t)SIM_THREADS * STACK_BYTES)))
         REFUSE("the host has no memory for its threads' stacks");
+    return NULL;
+}
+
+/* Returns what went wrong, or NULL. `bounds` gives each buffer's bytes. */
+const char *sim_launch(const struct sim_kernel *launched, long long blocks, long long threads,
+                       const long long *words, long long word_count, const long long *bounds,
+                       long long bound_count) {
+    if (prepare(launched, blocks, threads, words, word_count, bounds, bound_count)) return complaint;
+    long long written = 0;
+    for (int place = 0; place < buffer_count; place++) written += written_bytes(place);
     char *copies = malloc(2 * written + 1);
     if (!copies) REFUSE("the host has no memory for copies of its results");
     catch_traps();
@@ -293,10 +301,4 @@ const char *sim_sample(const struct sim_kernel *launched, long long blocks, long
     release_traps();
     free(copies);
     return verdict;
-}
-
-const char *sim_launch(const struct sim_kernel *launched, long long blocks, long long threads,
-                       const long long *words, long long word_count, const long long *bounds,
-                       long long bound_count) {
-    return sim_sample(launched, blocks, threads, words, word_count, bounds, bound_count, blocks);
 }

@@ -53,14 +53,19 @@ template <class T> struct Element {
         size_t address = (size_t)start + offset;
         if (__builtin_expect(offset < 0 || offset > size - (long long)sizeof(T) || address % alignof(T), 0))
             machine->bad_access(start, size, offset, sizeof(T));
+#ifdef SIM_COUNTING
+        machine->accessed(start, size, offset, sizeof(T));
+#endif
         return *(T *)address;
     }
+    static SIM_INLINE T &whole(char *start, long long) { return *(T *)start; }
 };
 
 template <class T, size_t N> struct Element<T[N]> {
     static SIM_INLINE Pointer<T> at(char *start, long long size, long long offset) {
         return {start, size, offset};
     }
+    static SIM_INLINE Pointer<T> whole(char *start, long long size) { return {start, size, 0}; }
 };
 
 template <class T> struct Pointer {
@@ -112,7 +117,7 @@ template <class T, size_t requested> struct Shared {
             block_serial = machine->block_serial;
             machine->declare_shared(bytes + alignment, sizeof(T));
         }
-        return Element<T>::at(bytes + alignment, sizeof(T), 0);
+        return Element<T>::whole(bytes + alignment, sizeof(T));
     }
 };
 

@@ -30,6 +30,7 @@ struct sim_machine {
     struct sim_region (*buffer)(int place);
     void (*declare_shared)(void *start, long long size);
     void (*note_contest)(const void *address);
+    void (*accessed)(char *start, long long size, long long offset, int width); /* See survey.c. */
     void (*wait)(enum sim_wait kind, int site);
     __attribute__((noreturn)) void (*bad_access)(char *start, long long size, long long offset, int width);
     __attribute__((noreturn)) void (*fail)(const char *format, ...);
