@@ -146,7 +146,8 @@ def rehearsed_memory(request: Request, name: str) -> Result:
     script += "job.step(), job.step(), job.step()\n"
     job = peers.Theano("graphc").build(workloads.ALL[name](workloads.Data(0, request.shrink)))
     job.step(), job.step(), job.step()
-    used, row = _used_bytes(), nearest(configured_device().target)
+    card = configured_device().memory.driver.card
+    used, row = _used_bytes(), nearest(card.target, card.memory_bytes)
     with tempfile.NamedTemporaryFile("w", suffix=".py") as file, tempfile.NamedTemporaryFile() as answer:
         print(script, file=file, flush=True)
         command = [sys.executable, "-m", "graphc", "rehearse", "--gpu", row, "--json", answer.name, file.name]

@@ -39,11 +39,12 @@ def cards() -> dict[str, Card]:
     return {key: Card(**row) for key, row in table.items()}
 
 
-def nearest(target: GpuTarget) -> str:
-    """The row that is most like a real card."""
+def nearest(target: GpuTarget, memory_bytes: int) -> str:
+    """Name the row that is most like a real card. Its memory tells an H200 from an H100."""
 
-    def distance(card: Card) -> tuple[int, int]:
+    def distance(card: Card) -> tuple[int, int, int]:
         generations = abs(card.architecture - target.architecture)
-        return generations, abs(card.multiprocessors - target.multiprocessors)
+        multiprocessors = abs(card.multiprocessors - target.multiprocessors)
+        return generations, multiprocessors, abs(card.memory * MIB - memory_bytes)
 
     return min(cards().items(), key=lambda row: distance(row[1]))[0]

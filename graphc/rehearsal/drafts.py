@@ -5,18 +5,30 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ..codegen.emit.routine import Routine
-from ..codegen.gpu.dialect import CUDA_C
 from ..codegen.gpu.packing import Pack
-from ..codegen.gpu.scheduler import GpuScheduler
+from ..codegen.gpu.substitutes import product_kernel
 from ..codegen.ir.expressions import Buffer
 from ..codegen.ir.kernel import Kernel
-from ..codegen.ir.tasks import Nest
+from ..codegen.ir.tasks import Extern, Stage, relocate
 from ..codegen.plan.planning import Program, build_plan
+from ..runtime.cuda.survey import AccessCounts
 from ..runtime.extents import Extent, Sizes, atoms_in
 from ..runtime.gpu.footprint import workspace_bytes
-from ..runtime.plan import Address, Branch, Launch, Loop, Site, Source, Step, launches_in, work_in
+from ..runtime.plan import (
+    Address,
+    Branch,
+    Launch,
+    LibraryCall,
+    Loop,
+    Site,
+    Source,
+    Step,
+    launches_in,
+    library_calls_in,
+    work_in,
+)
 from ..runtime.target import GpuTarget
+from .units import Recorder
 
 
 class Shaped(NamedTuple):
@@ -30,24 +42,13 @@ class Shaped(NamedTuple):
 
 
 class Written(NamedTuple):
-    members: tuple[Kernel, ...]  # Several, where small kernels share a launch.
+    members: tuple[Stage, ...]  # Several, where small kernels share a launch.
     addresses: dict[Buffer, Address]
-
-
-class _Recorder(GpuScheduler):
-    def __init__(self, target: GpuTarget, sizes: Sizes) -> None:
-        super().__init__(target, sizes, CUDA_C)
-        self.emitted: list[tuple[Kernel, Routine]] = []
-
-    def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
-        assert isinstance(kernel, Kernel)
-        self.emitted.append((kernel, super().emit(kernel, check_number)))
-        return self.emitted[-1][1]
 
 
 class Draft:
     def __init__(self, program: Program, target: GpuTarget) -> None:
-        recorder = _Recorder(target, program.sizes)
+        recorder = Recorder(target, program.sizes)
         self.program, self.plan = program, build_plan(program, target, recorder)
         self.launches = list(launches_in(self.plan.steps))
         self._written = {
@@ -57,18 +58,33 @@ class Draft:
             )
             for launch, (kernel, routine) in zip(self.launches, recorder.emitted, strict=True)
         }
+        self.work = list(work_in(self.plan.steps))
+        for call in library_calls_in(self.plan.steps):
+            stage = recorder.externs[id(call.operation)]
+            buffers = zip(stage.operands + stage.results, call.buffers, strict=True)
+            self._written[id(call)] = Written((stage,), dict(buffers))
+        members = (member for written in self._written.values() for member in written.members)
+        self.units = {member: recorder.unit_of(member) for member in members}
+        # Each distinct kernel and library call, with the line of its first use.
+        self.names: dict[str, Site | None] = {}
+        for step in self.work:
+            self.names.setdefault(name_of(step), first_site(step.sites))
+        self.accesses_per_operation: dict[int, AccessCounts] = {}  # By the id of a simulated launch.
         self.sources: list[Source] = list({step.source.name: step.source for step in self.launches}.values())
         self.loop_counts = list(_loop_counts(self.plan.steps))
         shapes = [extent for output in self.plan.outputs for extent in output.shape]
         # Calls that agree in these take the same memory, and about the same time.
         self.amounts = [self.plan.arena_bytes, workspace_bytes(self.plan), *shapes, *self.loop_counts]
-        addresses = (address for step in work_in(self.plan.steps) for address in step.buffers)
+        addresses = (address for step in self.work for address in step.buffers)
         self.used_inputs: set[Any] = {address.position for address in addresses if address.space == "input"}
         pairs = (pair for written in self._written.values() for pair in written.addresses.items())
         self.temporaries = list({buffer: None for buffer, address in pairs if address.space == "arena"})
 
-    def written(self, launch: Launch) -> Written:
-        return self._written[id(launch)]
+    def written(self, step: Launch | LibraryCall) -> Written:
+        return self._written[id(step)]
+
+    def kernels_of(self, step: Launch | LibraryCall, sizes: Sizes) -> list[Kernel]:
+        return [spelt_out(member, sizes) for member in self.written(step).members]
 
     def fits(self, sizes: Sizes) -> bool:
         return all(map(sizes, self.plan.guards))
@@ -76,6 +92,22 @@ class Draft:
     def valued_inputs(self) -> set[int]:
         """The integer inputs that decide whether it fits a call, or what that takes."""
         return {atom.args[0] for atom in atoms_in([*self.plan.guards, *self.amounts]) if atom.op == "value"}
+
+
+def name_of(step: Launch | LibraryCall) -> str:
+    return step.source.name if isinstance(step, Launch) else step.name
+
+
+def spelt_out(stage: Stage, sizes: Sizes) -> Kernel:
+    """Give a stage with its expressions. A library call becomes the product that it computes."""
+    if not isinstance(stage, Extern):
+        return stage
+    kernel = product_kernel(type(stage.operation)(*map(sizes, stage.operation)), stage.operands[0].dtype)
+    own = [access.buffer for access in (*kernel.loads, kernel.stores[0].target)]
+    pairs = zip(own, stage.operands + stage.results, strict=True)
+    moved = relocate(kernel, {old: (new, 0) for old, new in pairs})
+    assert isinstance(moved, Kernel)
+    return moved
 
 
 def first_site(sites: Sequence[Site]) -> Site | None:

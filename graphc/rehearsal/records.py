@@ -8,12 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from ..codegen.ir.origins import Origin
+from ..runtime.cuda.survey import AccessCounts
 from ..runtime.plan import Site
 
 Kind: TypeAlias = Literal["compile", "mismatch", "memory", "nan", "float64", "transfer"]
 KINDS: tuple[Kind, ...] = ("compile", "mismatch", "memory", "nan", "float64", "transfer")
 WARNINGS = ("float64", "transfer")
+WORK_COLUMNS = ("launches", "moved_bytes", *AccessCounts._fields)
 
 
 class Request(NamedTuple):
@@ -49,9 +53,16 @@ class Usage(NamedTuple):
         return sum(self.parts.values())
 
 
+class Tally(NamedTuple):
+    """What the calls of one plan have done on the card."""
+
+    names: dict[str, Site | None]  # Of its kernels and library calls.
+    work: np.ndarray  # A row for each, in `WORK_COLUMNS`.
+
+
 @dataclass(eq=False)
 class FunctionRecord:
-    """Kernels go by name. Launches, seconds and bytes moved are totals over all calls."""
+    """Kernels go by name. Tallies, seconds and transfers are totals over all calls."""
 
     name: str
     site: Site | None
@@ -64,7 +75,7 @@ class FunctionRecord:
     host_calls: list[tuple[str, Site | None]] = field(default_factory=list)
     peak_bytes: int = 0
     shapes: list[tuple[int, ...]] = field(default_factory=list)  # Of the arguments, at that peak.
-    launches: int = 0
+    tallies: list[Tally] = field(default_factory=list)
     seconds: float = 0.0
     uploaded: int = 0
     downloaded: int = 0
@@ -74,6 +85,12 @@ class FunctionRecord:
     def transfer_bytes(self) -> int:
         """In the average call."""
         return (self.uploaded + self.downloaded) // self.calls
+
+    def per_call(self, column: str) -> int:
+        """Give one of `WORK_COLUMNS` for the average call."""
+        return round(
+            sum(tally.work[:, WORK_COLUMNS.index(column)].sum() for tally in self.tallies) / self.calls
+        )
 
 
 @dataclass

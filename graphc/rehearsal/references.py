@@ -1,149 +1,134 @@
-"""What the CPU makes of one step of a card's plan, on that plan's own buffers."""
+"""What the CPU makes of a kernel, on the buffers of a card's plan."""
 
 from __future__ import annotations
 
 import ctypes
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from dataclasses import replace
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..codegen.cpu.scheduler import CpuScheduler
 from ..codegen.emit.routine import Routine
 from ..codegen.gpu.products import PartialProduct
 from ..codegen.gpu.scatter import SortedScatter
-from ..codegen.ir.expressions import Buffer, Expr, Fold, Load, cast, rebuild
+from ..codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ..codegen.ir.kernel import Kernel
+from ..codegen.ir.tasks import Stage
 from ..runtime import system
 from ..runtime.cache import Cache
 from ..runtime.cpu.loader import Loader
-from ..runtime.device import aligned_copy
 from ..runtime.extents import Sizes
-from ..runtime.plan import Correlation, LibraryCall, MatrixProduct, PoolSchedule
+from ..runtime.plan import ALIGNMENT, PoolSchedule
 from ..runtime.toolchain import Compiler
+from .points import batches, outer_shape
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _CPU_KERNEL = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER)  # See `PoolSchedule`.
+_THREADED_CYCLES = 2_000_000
+_SAMPLED_TERMS, _FEWEST_RESULTS = 1 << 19, 16
+_FILLER_PERIOD = 65521  # A prime, so that no stride meets the same values again.
 
 
-def unwritten(nbytes: int) -> np.ndarray:
-    """Aligned bytes in which every float reads as NaN."""
-    return aligned_copy(np.broadcast_to(np.uint8(0xFF), (nbytes,)))
+def aligned_bytes(nbytes: int) -> np.ndarray:
+    block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-def has_reference(kernel: Kernel) -> bool:
-    """A pass of a sort, for one, means something only to a GPU."""
-    if isinstance(kernel, PartialProduct):
-        return not any(operand.operands for operand in kernel.folds[0].args)
-    return type(kernel) in (Kernel, SortedScatter)
+def stage_on_cpu(stage: Stage) -> Kernel | None:
+    """Restate one of a GPU's stages for the CPU. A pass of a sort, for one, means something only to a GPU."""
 
-
-class References:
-    """C for each kernel, from the CPU's own scheduler. Checks are left out: they passed in the real call."""
-
-    def __init__(self, kernels: Iterable[Kernel], sizes: Sizes, compiler: Compiler, cache: Cache) -> None:
-        target = system.host_target()
-        scheduler = CpuScheduler(target, sizes)
-        self._routines: dict[Kernel, list[Routine]] = {}
-        for kernel in filter(has_reference, kernels):
-            stages = []
-            if kernel.stores and not isinstance(kernel, PartialProduct):
-                plain = _plain(kernel)
-                # One that is already cut into parts must keep its axes.
-                stages = scheduler.stages(plain, lambda _: False) if plain.limit is None else [plain]
-            self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
-        sources = (routine.source for routines in self._routines.values() for routine in routines)
-        self._kernels = Loader(compiler, cache, target).load(sources)
-
-    def run(self, kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
-        if isinstance(kernel, PartialProduct):
-            _partial_product(kernel, arrays, sizes)
-        own = dict(arrays)
-        for routine in self._routines[kernel]:
-            assert isinstance(routine.schedule, PoolSchedule)
-            own |= {b: unwritten(sizes(b.nbytes)) for b in routine.buffers if b not in own}
-            pointers = np.array([own[buffer].ctypes.data for buffer in routine.buffers], np.uint64)
-            scalars = np.array([*map(sizes, routine.scalars), 0], np.int64)
-            scratch = unwritten(sizes(routine.schedule.scratch_bytes))
-            if tasks := sizes(routine.schedule.tasks):
-                function = _CPU_KERNEL(self._kernels[routine.source.name].address)
-                function(pointers.ctypes.data, scalars.ctypes.data, 0, tasks, scratch.ctypes.data)
-
-
-def _plain(kernel: Kernel) -> Kernel:
     def widened(expr: Expr) -> Expr:  # A GPU compensates a float32 sum, and a CPU takes it in float64.
         if isinstance(expr, Fold) and (expr.op, expr.dtype, expr.running) == ("add", "float32", False):
             return cast(Fold("float64", "add", expr.args, expr.over, False), "float32")
         return expr
 
-    plain = Kernel(kernel.shape, kernel.outer, kernel.stores, kernel.order, limit=kernel.limit)
-    return replace(plain.rewritten(rebuild(plain.all_roots, widened)), precision=kernel.precision)
+    if not isinstance(stage, Kernel) or type(stage) not in (Kernel, SortedScatter):
+        return None
+    plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
+    return plain.rewritten(rebuild(plain.all_roots, widened))
 
 
-def _partial_product(kernel: PartialProduct, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
-    shape, step, summed = [*map(sizes, kernel.shape)], sizes(kernel.step), kernel.outer
-    kept = list(range(1, summed))
+class References:
+    """C for kernels, from the CPU's own scheduler. Checks are left out: they passed in the real call."""
 
-    def offsets(operand: Load, axes: Sequence[int]) -> np.ndarray:
-        strides = (np.arange(shape[axis]) * sizes(operand.index.stride(axis)) for axis in axes)
-        return sum(np.ix_(*strides), np.zeros((), np.int64))
+    def __init__(self, kernels: Iterable[Kernel], sizes: Sizes, threads: Executor) -> None:
+        self._target, self._threads = system.host_target(), threads
+        self._cores = system.usable_cores()
+        scheduler = CpuScheduler(self._target, sizes)
+        self._routines: dict[Kernel, list[Routine]] = {}
+        for kernel in kernels:
+            stages = [replace(kernel, check=None)] if kernel.stores else []
+            if stages and kernel.limit is None:  # One that is already cut into parts must keep its axes.
+                stages = scheduler.stages(stages[0], lambda _: False)
+            self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
 
-    sides = []
-    for operand in kernel.folds[0].args:
-        assert isinstance(operand, Load)
-        own = [axis for axis in kept if axis in operand.axes]
-        starts = offsets(operand, own)[..., None] + sizes(operand.index.offset)
-        sides.append((arrays[operand.buffer], own, starts, offsets(operand, sorted(kernel.inner)).ravel()))
-    varying = sorted({axis for _, own, _, _ in sides for axis in own})
-    for part, result in enumerate(arrays[kernel.writes[0]].reshape(shape[0], 1, *shape[1:summed])):
-        window, operands = slice(part * step, (part + 1) * step), list[object]()
-        for array, own, starts, terms in sides:
-            operands += [array[starts + terms[window]].astype(result.dtype, copy=False), [*own, summed]]
-        total = np.einsum(*operands, varying, optimize=True)  # type: ignore[call-overload]
-        result[...] = total.reshape([shape[axis] if axis in varying else 1 for axis in kept])
+    def compile(self, compiler: Compiler, cache: Cache) -> None:
+        sources = (routine.source for routines in self._routines.values() for routine in routines)
+        self._kernels = Loader(compiler, cache, self._target).load(sources)
+
+    def run(self, kernels: Sequence[Kernel], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
+        """Buffers that `arrays` lacks are scratch."""
+        own = dict(arrays)
+        for routine in (routine for kernel in kernels for routine in self._routines[kernel]):
+            own |= {b: aligned_bytes(sizes(b.nbytes)) for b in routine.buffers if b not in own}
+            self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
+
+    def _run(self, routine: Routine, arrays: Sequence[np.ndarray], sizes: Sizes) -> None:
+        assert isinstance(routine.schedule, PoolSchedule)
+        pointers = np.array([array.ctypes.data for array in arrays], np.uint64)
+        scalars = np.array([*map(sizes, routine.scalars), 0], np.int64)
+        function = _CPU_KERNEL(self._kernels[routine.source.name].address)
+        tasks, scratch_bytes = sizes(routine.schedule.tasks), sizes(routine.schedule.scratch_bytes)
+
+        def run_tasks(span: tuple[int, int]) -> None:
+            scratch = aligned_bytes(scratch_bytes)
+            function(pointers.ctypes.data, scalars.ctypes.data, *span, scratch.ctypes.data)
+
+        shares = min(tasks, self._cores, 1 + sizes(routine.schedule.work) // _THREADED_CYCLES)
+        if shares > 1:
+            ends = (tasks * share // shares for share in range(shares + 1))
+            list(self._threads.map(run_tasks, itertools.pairwise(ends)))
+        elif tasks:
+            run_tasks((0, tasks))
 
 
-def run_library_call(call: LibraryCall, arrays: Sequence[np.ndarray], sizes: Sizes) -> None:
-    """In NumPy, so that the kernels after it have data."""
-    if isinstance(call.operation, MatrixProduct):
-        _multiply(list(map(sizes, call.operation)), *arrays)
-    else:
-        _correlate(Correlation._make(map(sizes, call.operation)), *arrays)
+def compute_product(
+    kernel: Kernel, rows: np.ndarray, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes
+) -> np.ndarray:
+    """Store some results of a bare product, which are added up in float64, and give their positions."""
+    assert kernel.dot
+    [store], positions = kernel.stores, [rows[:0]]
+    with np.errstate(all="ignore"):
+        for points in batches(kernel, rows, sizes):
+            a, b = (
+                np.broadcast_to(x.low, points.shape) for x in points.bounds(kernel.dot.args, arrays, True)
+            )
+            positions.append(points.place(store.target.index).ravel())
+            arrays[store.buffer][positions[-1]] = np.multiply(a, b, dtype="float64").sum(-1)
+    return np.concatenate(positions)
 
 
-def _multiply(numbers: list[int], left: np.ndarray, right: np.ndarray, result: np.ndarray) -> None:
-    batches, rows, columns, terms, *layouts = numbers
+def sample_product(kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> np.ndarray:
+    """Compute a sample of a bare product's results, in all their parts, and give its positions.
 
-    def matrices(array: np.ndarray, height: int, width: int, layout: list[int]) -> np.ndarray:
-        pitch, step, transposed = layout
-        strides = (step, 1, pitch) if transposed else (step, pitch, 1)
-        return as_strided(array, (batches, height, width), [array.itemsize * stride for stride in strides])
-
-    total = matrices(left, rows, terms, layouts[:3]) @ matrices(right, terms, columns, layouts[3:])
-    result[: total.size] = total.ravel()
-
-
-def _correlate(operation: Correlation, first: np.ndarray, second: np.ndarray, result: np.ndarray) -> None:
-    n = {name: int(value) for name, value in operation._asdict().items()}
-
-    def shaped(array: np.ndarray, *names: str) -> np.ndarray:
-        shape = [n[name] for name in names]
-        return array[: np.prod(shape)].reshape(shape)
-
-    flat_outputs, flat_filters = (second, result) if n["for_filters"] else (result, second)
-    images = shaped(first, "samples", "height", "width", "groups", "channels")
-    outputs = shaped(flat_outputs, "samples", "rows", "columns", "groups", "filters")
-    filters = shaped(flat_filters, "groups", "filters", "filter_height", "filter_width", "channels")
-    if not n["for_filters"]:
-        outputs[...] = 0
-    for group, i, j in itertools.product(*(range(n[k]) for k in ("groups", "filter_height", "filter_width"))):
-        met = images[
-            :, i * n["row_dilation"] :: n["row_stride"], j * n["column_dilation"] :: n["column_stride"]
-        ]
-        met = met[:, : n["rows"], : n["columns"], group]
-        if n["for_filters"]:
-            filters[group, :, i, j] = np.tensordot(outputs[:, :, :, group], met, ([0, 1, 2], [0, 1, 2]))
-        else:
-            outputs[:, :, :, group] += np.tensordot(met, filters[group, :, i, j], (3, 1))
+    The other results are drawn from these, so that the next stage has likely values to read.
+    """
+    shape, random = outer_shape(kernel, sizes), np.random.default_rng(0)
+    parts = shape[0] if isinstance(kernel, PartialProduct) else 1
+    results, terms = math.prod(shape) // parts, math.prod(map(sizes, kernel.shape[kernel.outer :]))
+    count = max(_SAMPLED_TERMS // max(terms, 1), _FEWEST_RESULTS)
+    if count >= results:
+        return compute_product(kernel, np.arange(parts * results), arrays, sizes)
+    rows = np.union1d([0, results - 1], random.integers(results, size=count))
+    positions = compute_product(kernel, np.add.outer(np.arange(parts) * results, rows).ravel(), arrays, sizes)
+    result = arrays[kernel.writes[0]][: parts * results]
+    known, whole = result[positions], result.size - result.size % _FILLER_PERIOD
+    filler = random.choice(known, _FILLER_PERIOD)
+    result[:whole].reshape(-1, _FILLER_PERIOD)[...] = filler
+    result[whole:] = filler[: result.size - whole]
+    result[positions] = known
+    return positions

@@ -60,15 +60,16 @@ def _functions(verdict: Verdict) -> Iterator[str]:
             f.name,
             _at(f.site),
             f"{f.calls:,}",
-            f"{round(f.launches / f.calls):,}",
+            f"{f.per_call('launches'):,}",
+            size_text(f.per_call("moved_bytes")),
             size_text(f.transfer_bytes),
             time_text(verdict.step_seconds(f)),
         )
         for f in planned[:_MOST_FUNCTIONS]
     ]
     if rows:
-        heading = ("Function", "Made at", "Calls", "Launches", "Transfer", "Estimated time")
-        yield from table("<<>>>>", [heading, *rows])
+        heading = ("Function", "Made at", "Calls", "Launches", "Moved", "Transfer", "Estimated time")
+        yield from table("<<>>>>>", [heading, *rows])
         total = time_text(sum(verdict.step_seconds(f) * f.calls for f in planned))
         others = f", with {len(planned) - len(rows)} more functions," * (len(planned) > len(rows))
         yield f"  All these calls{others} would take about {total} there: an estimate, not a measurement."

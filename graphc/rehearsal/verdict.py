@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..printing.text import size_text, time_text
+from ..runtime.cuda.survey import AccessCounts
 from ..runtime.plan import Site
 from .cards import MIB, Card
 from .estimate import transfer_seconds
-from .records import KINDS, WARNINGS, Finding, FunctionRecord, Kind, Record
+from .records import KINDS, WARNINGS, WORK_COLUMNS, Finding, FunctionRecord, Kind, Record
 
 _LARGE_TRANSFER = 2 * MIB  # In the average call, and only if that takes this share of the kernels' time:
 _TRANSFER_SHARE = 0.2
@@ -117,10 +118,31 @@ class Verdict:
             "sampled": sum(share < 1 for share in function.simulated.values()),
             "library_calls": [{"name": name, **_where(site)} for name, site in function.library_calls],
             "host_calls": [{"name": name, **_where(site)} for name, site in function.host_calls],
-            "launches": round(function.launches / function.calls),
+            "launches": function.per_call("launches"),
+            "moved_bytes": function.per_call("moved_bytes"),
             "transfer_bytes": function.transfer_bytes,
             "estimated_seconds": self.step_seconds(function) if function.seconds else None,
+            "work": _work_json(function),
         }
+
+
+def _work_json(function: FunctionRecord) -> list[dict[str, Any]]:
+    """List each kernel and library call, from the one that moves most. Only simulated ones have accesses."""
+    totals: dict[str, Any] = {}
+    sites: dict[str, Site | None] = {}
+    for names, work in function.tallies:
+        sites = names | sites
+        for name, row in zip(names, work, strict=True):
+            totals[name] = totals.get(name, 0) + row / function.calls
+    rows = []
+    for name, total in totals.items():
+        figures: dict[str, Any] = {
+            key: round(float(n), 2) for key, n in zip(WORK_COLUMNS, total, strict=True)
+        }
+        if name not in function.simulated:
+            figures |= dict.fromkeys(AccessCounts._fields)
+        rows.append({"name": name, **_where(sites[name]), **figures})
+    return sorted(rows, key=lambda row: -row["moved_bytes"])
 
 
 def _where(site: Site | None) -> dict[str, Any]:

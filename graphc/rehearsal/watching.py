@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 from collections.abc import Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 from weakref import ref
@@ -18,7 +19,8 @@ from ..compile.native.stage import Stage
 from ..core.configuration.sizes import show_size
 from ..core.shapes import is_count
 from ..lowering.specialise import Seen
-from ..printing.text import one_line, size_text
+from ..printing.text import counted, one_line, size_text
+from ..runtime import system
 from ..runtime.cuda.nvrtc import dotted
 from ..runtime.device import Device
 from ..runtime.extents import Sizes
@@ -31,8 +33,9 @@ from .estimate import Cost, call_cost
 from .hooks import Watching
 from .ledger import Demand, demand_of, holding
 from .nans import Trail, holds_nan, origin
-from .records import Finding, FunctionRecord, Holding
-from .reruns import Rerun, outcome
+from .progress import Progress
+from .records import WORK_COLUMNS, Finding, FunctionRecord, Holding, Tally
+from .reruns import as_for_the_card, outcome
 from .simulating import Walk
 
 if TYPE_CHECKING:
@@ -78,7 +81,7 @@ class StageWatch:
         self._function, self._stage, self._runner = function, stage, stage.runner
         self._session, self._record = function.session, function.record
         self._count = len(stage.inputs) - len(stage.cells)
-        self._drafts: list[Draft] = []
+        self._drafts: dict[Draft, Tally] = {}
         self._seen: list[Seen] = []
         self._valued: list[int] = []
         self._fits: dict[object, _Fit] = {}
@@ -167,15 +170,14 @@ class StageWatch:
         record.kernels |= {source.name for source in draft.sources}
         calls = ((call.name, first_site(call.sites)) for call in library_calls_in(draft.plan.steps))
         record.library_calls = list(dict.fromkeys([*record.library_calls, *calls]))
-        with session.checking("compile"):
-            self._compile(draft)
-        with session.checking("mismatch"):
-            assert session.compiler
-            walk = Walk(draft, inputs, session.compiler, session.cache)
-            walk.run(expected, Rerun(self._stage, session.cpu))
-            record.simulated = walk.covered | record.simulated
-            session.add(*walk.findings)
-        self._drafts.append(draft)
+        with (
+            session.paused(),
+            Progress() as progress,
+            ThreadPoolExecutor(system.usable_cores() + 3) as threads,
+        ):
+            self._check_kernels(draft, inputs, expected, threads, progress)
+        self._drafts[draft] = Tally(draft.names, np.zeros((len(draft.names), len(WORK_COLUMNS))))
+        record.tallies.append(self._drafts[draft])
         self._valued = sorted({*self._valued, *draft.valued_inputs()})
         self._fit_for.cache_clear()
         return self._fit_for(*self._signature(inputs))
@@ -200,19 +202,39 @@ class StageWatch:
             self._session.record.unchecked[kind] = f"{name} has no plan for the card"
         return None
 
-    def _compile(self, draft: Draft) -> None:
-        session = self._session
-        if (compiler := compiler_for(session.card)) is None:
-            session.record.unchecked["compile"] = _NO_NVRTC
-        elif finding := refusal(compiler, draft.launches, session.card, session.cache):
-            session.add(finding)
-        else:
-            session.record.nvrtc = dotted(compiler.version)
-            self._record.compiled |= {source.name for source in draft.sources}
+    def _check_kernels(
+        self,
+        draft: Draft,
+        inputs: list[np.ndarray],
+        expected: list[np.ndarray],
+        threads: Executor,
+        progress: Progress,
+    ) -> None:
+        """NVRTC works in one of the threads, while the kernels are built for the simulator and run."""
+        session, record, title = self._session, self._record, f"Rehearsing {self._record.name}"
+        progress.show(f"{title}: compiling {counted(len(draft.sources), 'kernel')}")
+        nvrtc = compiler_for(session.card)
+        compiling = nvrtc and threads.submit(refusal, nvrtc, draft.launches, session.card, session.cache)
+        with session.checking("mismatch"):
+            assert session.compiler
+            walk = Walk(draft, inputs, session.compiler, session.cache, threads)
+            walk.run(lambda done: progress.show(f"{title}: launch {done:,} of {len(draft.work):,}"))
+            progress.show(f"{title}: comparing the results")
+            walk.compare_outcome(expected, lambda: as_for_the_card(self._stage, draft, inputs, session.cpu))
+            record.simulated = walk.covered | record.simulated
+            session.add(*walk.findings)
+        with session.checking("compile"):
+            if not nvrtc or not compiling:
+                session.record.unchecked["compile"] = _NO_NVRTC
+            elif finding := compiling.result():
+                session.add(finding)
+            else:
+                session.record.nvrtc = dotted(nvrtc.version)
+                record.compiled |= {source.name for source in draft.sources}
 
     def _count_call(self, fit: _Fit, inputs: list[np.ndarray], results: list[Any], is_last: bool) -> None:
         record, stage, used = self._record, self._stage, fit.draft.used_inputs
-        record.launches += fit.cost.launches
+        self._drafts[fit.draft].work[...] += fit.cost.work
         record.seconds += fit.cost.seconds
         record.downloaded += sum(value.nbytes for value in results)
         moved = fit.demand.arguments + fit.demand.outputs[: len(results)]

@@ -66,7 +66,7 @@ def rehearse(tmp_path):
         script, report = tmp_path / "mon modèle.py", tmp_path / "report.json"
         script.write_text(textwrap.dedent(text))
         done = command("rehearse", "--gpu", gpu, "--json", report, *options, script)
-        assert "Verdict: " in done.stdout, done.stderr
+        assert "Verdict: " in done.stdout and "Rehearsing" not in done.stderr, done.stderr
         return Rehearsed(done.returncode, done.stdout, json.loads(report.read_text()), script)
 
     return rehearse
@@ -83,6 +83,9 @@ def test_a_sound_script_passes_on_one_screen_and_prints_what_it_always_does(rehe
     [step] = done.report["functions"]
     assert (step["name"], step["calls"], step["shapes"]) == ("step", 3, [[4, 8]])
     assert step["kernels"] == step["compiled"] == step["simulated"] > 0
+    assert step["moved_bytes"] == sum(each["moved_bytes"] for each in step["work"]) > 0
+    assert all(each["sectors"] >= each["least_sectors"] > 0 for each in step["work"])
+    assert f"{step['launches']}  {step['moved_bytes'] / 1024:.1f} KB" in report
     lines = report.splitlines()
     assert len(lines) <= 30 and max(map(len, lines[1:])) <= 100 and "estimate" in report
     assert lines[-1] == "Verdict: it would work on the T4."
@@ -168,6 +171,9 @@ def test_library_calls_and_host_calls_are_listed_and_change_no_verdict(rehearse)
         ("cuBLAS matrix product", 4)
     ]
     assert [call["line"] for call in function["host_calls"]] == [5]
+    product = function["work"][0]
+    assert (product["name"], product["sectors"]) == ("cuBLAS matrix product", None)
+    assert product["moved_bytes"] == 2 * 512 * 512 * 4  # It reads x once, for both operands.
     assert done.status == 0 and "not simulated: cuBLAS" in done.text and "library workspace" in done.text
 
 
@@ -184,6 +190,18 @@ def test_what_did_not_run_has_not_passed(rehearse, script, status, verdict):
     done = rehearse(script)
     assert (done.status, done.report["ok"]) == (status, False) and verdict in done.text.splitlines()[-1]
     assert status == 1 or done.report["checks"]["compile"] == "not run"
+
+
+def test_a_terminal_gets_a_line_of_progress_that_is_then_erased(tmp_path):
+    require(nvrtc.installed(), "NVRTC")
+    script, (screen, terminal) = tmp_path / "train.py", os.openpty()
+    script.write_text(model())
+    arguments = [sys.executable, "-m", "graphc", "rehearse", "--gpu", "h200", script]
+    done = subprocess.run(arguments, cwd=ROOT, stdout=subprocess.PIPE, stderr=terminal, text=True)
+    shown = os.read(screen, 10_000).decode()
+    os.close(screen), os.close(terminal)
+    assert "on H200 SXM, sm_90, 139.8 GB" in done.stdout and "Rehearsing" not in done.stdout
+    assert "Rehearsing step: launch 2 of " in shown and re.search(r"\x08( +)\x08+$", shown)
 
 
 def test_an_endless_script_is_stopped(rehearse):

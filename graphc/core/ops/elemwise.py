@@ -126,14 +126,18 @@ class Cast(Op, HasScalarOp):
         return [TensorType(self.dtype, inputs[0].broadcastable)]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        [x] = values
-        if x.dtype.kind != "f" or self.dtype not in INTEGERS:
-            return [x.astype(self.dtype)]
-        limits = np.iinfo(self.dtype)
-        low, high = x <= float(limits.min), x >= float(limits.max + 1)
-        result = np.where(low | high | np.isnan(x), 0, x).astype(self.dtype)
-        result[low], result[high] = limits.min, limits.max
-        return [result]
+        return [converted(values[0], self.dtype)]
+
+
+def converted(x: np.ndarray, dtype: str) -> np.ndarray:
+    """Cast an array as `Cast` does."""
+    if x.dtype.kind != "f" or dtype not in INTEGERS:
+        return x.astype(dtype)
+    limits = np.iinfo(dtype)
+    low, high = x <= float(limits.min), x >= float(limits.max + 1)
+    result = np.where(low | high | np.isnan(x), 0, x).astype(dtype)
+    result[low], result[high] = limits.min, limits.max
+    return result
 
 
 def as_index(x: Variable) -> Variable:
