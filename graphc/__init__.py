@@ -44,7 +44,7 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """`distributed` loads only for a program that names it, since under mpiexec that starts MPI."""
+        """Load `distributed` only for a program that names it, since under mpiexec that starts MPI."""
         if name != "distributed":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return _importlib.import_module(".distributed", __name__)

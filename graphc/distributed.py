@@ -29,17 +29,17 @@ joined()
 
 
 def rank() -> int:
-    """The number of this process, from 0 to `size() - 1`."""
+    """Return the number of this process, from 0 to `size() - 1`."""
     return job.rank if (job := joined()) else 0
 
 
 def size() -> int:
-    """The number of processes in the job: 1 in a plain run."""
+    """Return the number of processes in the job: 1 in a plain run."""
     return job.size if (job := joined()) else 1
 
 
 def shard(array: Any) -> Any:
-    """This rank's rows of an array, a list or a symbolic tensor, as a slice.
+    """Return this rank's rows of an array, a list or a symbolic tensor, as a slice.
 
     The ranks' parts follow each other and cover every row. Their lengths differ by 1 at most.
     """
@@ -77,7 +77,7 @@ def broadcast(shared_variables: SharedVariable | Iterable[SharedVariable]) -> No
 
 
 def mean(variables: Any) -> Any:
-    """The mean over all ranks of a symbolic tensor, or of each in a list, a tuple or a dict.
+    """Return the mean over all ranks of a symbolic tensor, or of each in a list, a tuple or a dict.
 
     Every rank must call a function that computes it, equally often. Integers give float64.
 

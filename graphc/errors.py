@@ -52,7 +52,7 @@ def report(site: Site | None, cause: str, fix: str) -> str:
 
 
 def os_error(number: int | None, text: str) -> OSError:
-    """Of the subclass that goes with the number, but without that number in its text."""
+    """Make an error of the subclass that goes with the number, but without that number in its text."""
     error = type(OSError(number, ""))(text)
     error.errno = number
     return error

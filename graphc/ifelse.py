@@ -14,7 +14,7 @@ __all__ = ["ifelse"]
 
 
 def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None = None) -> Any:
-    """One of two results. What only the other needs is not computed, and cannot fail.
+    """Choose one of two results. What only the other needs is not computed, and cannot fail.
 
     Args:
         condition: A scalar, which is true unless it is 0.

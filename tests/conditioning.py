@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphc.core.control.bodies import Enclosing
+from graphc.core.control.bodies import ControlFlowOp
 from graphc.core.control.branches import IfElse
 from graphc.core.control.loops import Scan
 from graphc.core.interpreter import evaluate_node
@@ -77,7 +77,7 @@ class Tracer:
         if not tolerance and self.is_exact(node, sources, plain[0]):
             return [Trace(arrays, arrays, 0.0) for arrays in plain]
         operands = [source.noisy for source in sources]
-        if isinstance(node.op, Enclosing):  # A loop may amplify the errors that arise inside it.
+        if isinstance(node.op, ControlFlowOp):  # A loop may amplify the errors that arise inside it.
             operands = [list(map(self._disturb, arrays)) for arrays in operands]
         traces = []
         for y, arrays, others in zip(node.outputs, plain, self._evaluate(node, operands), strict=True):
@@ -95,7 +95,7 @@ class Tracer:
     def is_exact(self, node, sources, results):
         """Whether every back end must give these very results, from exact operands."""
         op = node.op
-        if isinstance(op, Softmax | LogSumExp | Enclosing):
+        if isinstance(op, Softmax | LogSumExp | ControlFlowOp):
             return False
         if isinstance(op, Elemwise) and op.name not in EXACT_SCALAR_OPS:
             return False

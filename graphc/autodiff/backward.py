@@ -1,4 +1,4 @@
-"""The walk from a graph's outputs back to its inputs, which builds their gradients."""
+"""Reverse mode (backpropagation): the walk from a graph's outputs back to its inputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Forward mode: the walk that carries a change of the inputs to the outputs.
+"""Forward mode (JVP, `Rop`): the walk that carries a change of the inputs to the outputs.
 
 Most primitives need no row in its rule table. A derivative is linear in the gradient that it is given, so the
 derivative of that, by that gradient, is the transpose: the product of its Jacobian and a vector.
@@ -31,12 +31,15 @@ class HasTangents:
     """An operation that may have a forward rule of its own."""
 
     def tangents(self, node: Apply, given: Grads) -> Grads | None:
-        """The change of each output from that of each input, where None is zero. None if it has no rule."""
+        """Return the change of each output from that of each input, where None is zero.
+
+        None if it has no rule.
+        """
         raise NotImplementedError
 
 
 def push_forward(outputs: Sequence[Variable], seeds: Mapping[Variable, Variable]) -> list[Variable | None]:
-    """The change of each output, or None if it depends on none of the seeded variables."""
+    """Return the change of each output, or None if it depends on none of the seeded variables."""
     changes = {x: _like(change, x) for x, change in seeds.items()}
     detours = StableForms(outputs, seeds, seeds).detours
     needed = set(variables_under(outputs, seeds, detours))
@@ -92,7 +95,10 @@ def _ifelse(op: IfElse, node: Apply, given: Grads) -> Grads:
 
 
 def _extreme(node: Apply, given: Grads) -> Grads:
-    """Ties share the change between them, although each gets a whole gradient."""
+    """Carry a change through a maximum.
+
+    Ties share the change between them, although each gets a whole gradient.
+    """
     ones = [
         None if change is None else filled_like(x, 1) for x, change in zip(node.inputs, given, strict=True)
     ]
@@ -101,7 +107,7 @@ def _extreme(node: Apply, given: Grads) -> Grads:
 
 
 def _scan(op: Scan, node: Apply, given: Grads) -> Grads:
-    """The same loop, in which each value has its change beside it."""
+    """Build the same loop, in which each value has its change beside it."""
     loop = Loop.of(node)
     outer, seeds = dict(zip(op.inputs, given, strict=False)), {}
     moving = [

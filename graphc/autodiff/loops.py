@@ -25,7 +25,7 @@ from .residuals import with_residuals
 
 
 def _of_last_row(g: Variable) -> Variable | None:
-    """The gradient for `x[-1]`, if that is all there is in a gradient for `x`."""
+    """Return the gradient for `x[-1]`, if that is all there is in a gradient for `x`."""
     match g:
         case Variable(Apply(SetSlice((None, *rest)), [zeros, row, Constant() as index])):
             if index.data == -1 and is_zeros(zeros) and all(part == WHOLE for part in rest):
@@ -34,7 +34,7 @@ def _of_last_row(g: Variable) -> Variable | None:
 
 
 def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[tuple[Variable, Variable]]]:
-    """The gradients for each carry's last value, and (step's result, gradients for its rows) pairs."""
+    """Return the gradients for each carry's last value, and (step's result, gradients for its rows) pairs."""
     finals = {c.inner: g for c, g in zip(loop.carries, grads, strict=False) if g is not None}
     carried = {carry.following: carry.inner for carry in loop.carries}
     stacks = []
@@ -52,7 +52,7 @@ def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[
 def _backward_loop(
     node: Apply, grads: Grads, wanted: Sequence[bool]
 ) -> tuple[Loop, dict[Variable, Variable]]:
-    """A loop that still uses the forward step's variables, and where it leaves each input's gradient."""
+    """Give a loop that still uses the forward step's variables, and where it leaves each input's gradient."""
     from .backward import backpropagate  # The rule for a loop is the whole walk, over its step.
 
     op, loop = node.op, Loop.of(node)

@@ -43,16 +43,16 @@ class NullType(_Placeholder):
 
 
 def disconnected_type(name: str | None = None) -> Variable:
-    """`DisconnectedType()()`."""
+    """Make a variable of `DisconnectedType`."""
     return DisconnectedType()(name)
 
 
 def grad_undefined(op: Any, x_pos: int, x: Any, comment: str = "") -> Variable:
-    """For an input that an operation has no derivative for."""
+    """Make the gradient for an input that an operation has no derivative for."""
     return NullType(f"the gradient of {op} for input {x_pos} ({x}) is undefined. {comment}".rstrip(". "))()
 
 
 def grad_not_implemented(op: Any, x_pos: int, x: Any, comment: str = "") -> Variable:
-    """For an input whose derivative exists, but has not been written."""
+    """Make the gradient for an input whose derivative exists, but has not been written."""
     cause = f"the gradient of {op} for input {x_pos} ({x}) is not implemented. {comment}"
     return NullType(cause.rstrip(". "))()

@@ -33,7 +33,7 @@ def _product_before(rows: Variable) -> Variable:
 
 
 def product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
-    """For each element, the product along `axes` of all the others: those before times those after."""
+    """Return for each element the product along `axes` of all the others: those before times those after."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     order = [*kept, *axes]
     moved = dimshuffle(x, order)
@@ -47,7 +47,10 @@ def product_of_others(x: Variable, axes: Sequence[int]) -> Variable:
 
 
 def running_product_gradient(x: Variable, out: Variable, g: Variable, axis: int) -> Variable:
-    """Zeros are factors set aside, not divided by. Two of them are enough for right second derivatives."""
+    """Differentiate `cumprod`.
+
+    Zeros are factors set aside, not divided by. Two of them are enough for right second derivatives.
+    """
     is_zero = EQ(x, 0)
     zeros_so_far = Cumulative("sum", axis)(cast(is_zero, "int64"))
     result = STRONG_DIV(from_the_end("sum", chain(g, out), axis), SELECT(is_zero, 1, x))

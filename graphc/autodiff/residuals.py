@@ -40,7 +40,7 @@ _CHEAP_ARITHMETIC = {
 
 
 def _lengths_given(node: Apply) -> list[Variable]:
-    """The size inputs, less the integer indices, whose values never change a shape."""
+    """Return the size inputs, less the integer indices, whose values never change a shape."""
     sizes = node.op.size_inputs(node)
     if not isinstance(node.op, Slice | SetSlice):
         return sizes

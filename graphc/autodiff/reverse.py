@@ -152,7 +152,10 @@ def _contract(op: Contract, g: Variable, out: Variable, a: Variable, b: Variable
 
 
 def _convolution(op: Convolution, g: Variable, out: Variable, *inputs: Variable) -> Grads:
-    """The three roles are the partial derivatives of one sum, which is linear in each tensor."""
+    """Differentiate a convolution.
+
+    The three roles are the partial derivatives of one sum, which is linear in each tensor.
+    """
     known, terms = dict(zip(OPERANDS[op.role], inputs, strict=False)) | {op.role: g}, []
     for role in OPERANDS[op.role]:
         sizes = [] if role == "output" else dims(known[role])[2:]

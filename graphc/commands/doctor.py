@@ -49,7 +49,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def examine() -> Report:
-    """The report as plain data. Each "problem" is None or the text of an error."""
+    """Gather the report as plain data. Each "problem" is None or the text of an error."""
     from ..runtime import cuda, opencl
 
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -121,7 +121,7 @@ def _describe_mpi() -> Report:
 
 
 def _try_device(name: str) -> str | None:
-    """What goes wrong in one step of least squares, which has a product, a map, a sum and an update."""
+    """Give what goes wrong in one step of least squares, which has a product, a map, a sum and an update."""
     rng = np.random.default_rng(0)
     inputs, start = (rng.uniform(-1, 1, shape).astype("float32") for shape in [(8, 16), (16, 4)])
     try:

@@ -83,7 +83,7 @@ def main(options: argparse.Namespace) -> int:
 
 
 def _wait(script: subprocess.Popen[bytes], request: Request) -> int | None:
-    """The script's exit status, or None if the deadline or Ctrl-C stopped it."""
+    """Return the script's exit status, or None if the deadline or Ctrl-C stopped it."""
     interrupted: list[float] = []
     signal.signal(signal.SIGINT, lambda *_: interrupted.append(time.time()))  # A terminal sends it to both.
     signal.signal(signal.SIGTERM, lambda *_: script.terminate())

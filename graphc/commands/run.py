@@ -36,7 +36,7 @@ def main(options: argparse.Namespace) -> NoReturn:
 
 
 def launch_details(options: argparse.Namespace) -> tuple[list[str], dict[str, str]]:
-    """The program's command line and its environment."""
+    """Return the program's command line and its environment."""
     program = options.program[1:] if options.program[:1] == ["--"] else options.program
     if not program:
         options.parser.error("name a script, or a module after -m")

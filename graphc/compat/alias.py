@@ -84,7 +84,10 @@ class _Importer:
     def _attribute(
         self, path: str, origins: Origins, original: Callable[[str], Any] | None, name: str
     ) -> Any:
-        """A name is looked up when it is used, since some start a GPU or need an optional package."""
+        """Find a name.
+
+        A name is looked up when it is used, since some start a GPU or need an optional package.
+        """
         if name in origins:
             source, member = origins[name]
             return vars(sys.modules[path]).setdefault(name, getattr(import_module(source), member))
@@ -111,7 +114,7 @@ def _exported(module: ModuleType) -> list[str]:
 
 @functools.cache
 def own_names() -> dict[str, str]:
-    """The private module that holds each thing that the alias takes from one."""
+    """Return the private module that holds each thing that the alias takes from one."""
     public = {__package__, *(module.__name__ for module in public_modules(import_module("graphc")))}
     private = [
         {source: row[source] for source in row.keys() - public if source.startswith("graphc.")}

@@ -14,7 +14,10 @@ from ..compile import SharedVariable
 
 
 def dump(obj: Any, file_handler: Any, protocol: int = pickle.DEFAULT_PROTOCOL) -> None:
-    """`np.load` opens the file too. A shared variable's value has that variable's name there."""
+    """Write an object as a zip file.
+
+    `np.load` opens the file too. A shared variable's value has that variable's name there.
+    """
     stored: dict[int, tuple[np.ndarray, str]] = {}  # Holding each array keeps its id from being reused.
     owners: dict[int, str] = {}
     with zipfile.ZipFile(file_handler, "w", zipfile.ZIP_DEFLATED) as archive:

@@ -14,7 +14,7 @@ from ..tensor.signal.pool import pool_2d, pool_3d
 
 
 def gpu_contiguous(x: Any) -> Variable:
-    """`x` itself: the compiler chooses where a value is, and how it is laid out."""
+    """Return `x` itself: the compiler chooses where a value is, and how it is laid out."""
     return as_variable(x)
 
 
@@ -64,7 +64,7 @@ def dnn_conv3d(
 def old_dnn_conv(
     img: Any, kerns: Any, border_mode: Any = "valid", subsample: Any = (1, 1), *a: Any, **k: Any
 ) -> Variable:
-    """`theano.sandbox.cuda`'s, which has no dilation."""
+    """Convolve as `theano.sandbox.cuda` does, without dilation."""
     return dnn_conv(img, kerns, border_mode, subsample, 1, *a, **k)
 
 
@@ -86,7 +86,7 @@ def dnn_gradweight(
     algo: str | None = None,
     num_groups: int = 1,
 ) -> Variable:
-    """The gradient for filters of shape `kerns_shp`, in two or three dimensions."""
+    """Return the gradient for filters of shape `kerns_shp`, in two or three dimensions."""
     flat = as_variable(img).ndim != 5
     kind = abstract_conv.AbstractConv2d_gradWeights if flat else abstract_conv.AbstractConv3d_gradWeights
     settings = (border_mode, subsample, _flips(conv_mode), dilation, num_groups)
@@ -105,7 +105,7 @@ def dnn_gradinput(
     algo: str | None = None,
     num_groups: int = 1,
 ) -> Variable:
-    """The gradient for images of shape `img_shp`, in two or three dimensions."""
+    """Return the gradient for images of shape `img_shp`, in two or three dimensions."""
     flat = as_variable(kerns).ndim != 5
     kind = abstract_conv.AbstractConv2d_gradInputs if flat else abstract_conv.AbstractConv3d_gradInputs
     settings = (border_mode, subsample, _flips(conv_mode), dilation, num_groups)
@@ -115,14 +115,17 @@ def dnn_gradinput(
 def GpuCorrMM(
     border_mode: Any = "valid", subsample: Any = (1, 1), filter_dilation: Any = (1, 1), num_groups: int = 1
 ) -> abstract_conv.AbstractConv2d:
-    """A cross-correlation, to call on images and filters."""
+    """Make a cross-correlation, to call on images and filters."""
     return abstract_conv.AbstractConv2d(
         None, None, border_mode, subsample, False, filter_dilation, num_groups
     )
 
 
 def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any = None) -> Variable:
-    """Unlike `pool_2d`, it moves by one by default, and always leaves out partial windows."""
+    """Pool as cuDNN does.
+
+    Unlike `pool_2d`, it moves by one by default, and always leaves out partial windows.
+    """
     rank = len(list(ws))
     mode = {"average": "average_inc_pad", "max_deterministic": "max"}.get(mode, mode)
     stride, pad = (1,) * rank if stride is None else stride, (0,) * rank if pad is None else pad
@@ -132,7 +135,7 @@ def dnn_pool(img: Any, ws: Any, stride: Any = None, mode: str = "max", pad: Any 
 def dnn_batch_normalization_train(
     inputs: Any, gamma: Any, beta: Any, mode: str = "per-activation", *args: Any, **kwargs: Any
 ) -> Any:
-    """As `T.nnet.bn.batch_normalization_train`, whose `axes` is `mode` here."""
+    """Normalise as `T.nnet.bn.batch_normalization_train`, whose `axes` is `mode` here."""
     return bn.batch_normalization_train(inputs, gamma, beta, mode, *args, **kwargs)
 
 

@@ -16,7 +16,7 @@ from ..printing import debugprint
 
 
 def upcast(dtype: Any, *dtypes: Any) -> str:
-    """The name of the narrowest dtype that holds all of these."""
+    """Return the name of the narrowest dtype that holds all of these."""
     return types.upcast(*map(types.dtype_name, (dtype, *dtypes)))
 
 
@@ -25,14 +25,14 @@ def asarray(a: Any, dtype: Any, order: Any = None) -> np.ndarray:
 
 
 def dot(l: Any, r: Any) -> Variable:  # noqa: E741
-    """`T.dot`, or `structured_dot` if an operand is a sparse variable."""
+    """Return `T.dot`, or `structured_dot` if an operand is a sparse variable."""
     if any(isinstance(operand, sparse.SparseVariable) for operand in (l, r)):
         return sparse.structured_dot(l, r)
     return tensor.dot(l, r)
 
 
 def change_flags(args: Any = (), **values: Any) -> Any:
-    """`config.change_flags`, which here also takes a dict, for keys with dots."""
+    """Do what `config.change_flags` does, and also take a dict, for keys with dots."""
     return config.change_flags(**dict(args), **values)
 
 
@@ -52,7 +52,7 @@ def debug_assert(condition: Any, msg: str | None = None) -> None:
 
 
 def min_informative_str(obj: Any) -> str:
-    """The graph of a variable, down to those that have names."""
+    """Return the graph of a variable, down to those that have names."""
     return str(debugprint(obj, file="str", stop_on_name=True)) if isinstance(obj, Variable) else str(obj)
 
 
@@ -61,7 +61,7 @@ def hex_digest(x: np.ndarray) -> str:
 
 
 def var_descriptor(obj: Any) -> str:
-    """Text that is the same in every run for the same graph or array."""
+    """Return text that is the same in every run for the same graph or array."""
     if isinstance(obj, np.ndarray):
         return f"<ndarray:{hex_digest(obj)}>"
     return str(debugprint(obj, file="str")) if isinstance(obj, Variable) else str(obj)

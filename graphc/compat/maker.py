@@ -10,7 +10,10 @@ from .walks import FunctionGraph
 
 
 def maker_of(function: Function) -> SimpleNamespace:
-    """Its `fgraph` is the graph as written, with `givens` applied: the outputs, and then the updates."""
+    """Describe a function.
+
+    Its `fgraph` is the graph as written, with `givens` applied: the outputs, and then the updates.
+    """
     definition = function.definition
     inputs = [*(entry.variable for entry in definition.inputs), *definition.shared]
     fgraph = FunctionGraph(inputs, definition.roots, clone=False)

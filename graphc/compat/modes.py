@@ -41,7 +41,7 @@ predefined_modes = {"FAST_RUN": FAST_RUN, "FAST_COMPILE": FAST_COMPILE}
 
 
 def get_mode(orig_string: Any) -> Any:
-    """The mode of that name. None is the configured one, and a mode is itself."""
+    """Return the mode of that name. None is the configured one, and a mode is itself."""
     name = config.mode if orig_string in (None, "Mode") else orig_string
     if type(name) is not str:
         return name

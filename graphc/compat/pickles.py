@@ -51,7 +51,7 @@ class OtherSharedVariable(SharedVariable):
 
 
 def host_array(array: np.ndarray, context_name: str | None = None) -> np.ndarray:
-    """An array on a GPU was stored as a NumPy one."""
+    """Return the array, since one on a GPU was stored as a NumPy one."""
     return array
 
 

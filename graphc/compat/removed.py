@@ -74,14 +74,20 @@ def _only_for(libraries: tuple[str, ...], old: Callable[..., Any], present: Call
 
 
 def _linspace_takes_a_float_count(special: Any) -> None:
-    """The module gets a NumPy of its own, since arrays with units know `np.linspace` by its identity."""
+    """Let a module give `linspace` a float count.
+
+    The module gets a NumPy of its own, since arrays with units know `np.linspace` by its identity.
+    """
     np, special.np = special.np, ModuleType("numpy")
     special.np.__getattr__ = functools.partial(getattr, np)
     special.np.linspace = lambda start, stop, num: np.linspace(start, stop, int(num))
 
 
 def _attributes_written_as_bytes_read_as_bytes(h5py: Any) -> None:
-    """As in h5py 2. Those written as text still read as text, and an empty array reads as a list."""
+    """Read attributes as h5py 2 did.
+
+    Those written as text still read as text, and an empty array reads as a list.
+    """
     import numpy as np
 
     decoded = h5py.AttributeManager.__getitem__
@@ -100,7 +106,10 @@ def _attributes_written_as_bytes_read_as_bytes(h5py: Any) -> None:
 
 
 def _kernels_flip_without_a_list_of_slices(conv_utils: Any) -> None:
-    """Keras flips the filters of weights from another back end, with an index that NumPy now refuses."""
+    """Mend a flip.
+
+    Keras flips the filters of weights from another back end, with an index that NumPy now refuses.
+    """
     import numpy as np
 
     def convert_kernel(kernel: Any) -> Any:
@@ -112,7 +121,7 @@ def _kernels_flip_without_a_list_of_slices(conv_utils: Any) -> None:
 
 
 def _load_has_a_default_loader(yaml: Any) -> None:
-    """The one that it had, which builds any Python object: the files of pylearn2 and Keras ask for that."""
+    """Give `yaml.load` its old default loader, which builds any Python object, as pylearn2 and Keras need."""
     strict = yaml.load
 
     def load(stream: Any, Loader: Any = yaml.Loader) -> Any:

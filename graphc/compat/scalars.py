@@ -36,7 +36,7 @@ class ScalarOp(metaclass=Public):
         return hash(type(self))
 
     def __setstate__(self, state: object) -> None:
-        """Of what Theano pickled, the class says all that matters."""
+        """Ignore what Theano pickled, since the class says all that matters."""
 
     def __repr__(self) -> str:
         return self.name

@@ -18,7 +18,7 @@ Variables = Iterable[Variable]
 def stack_search(
     start: Iterable[Any], expand: Callable[[Any], Any], mode: str = "bfs", build_inv: bool = False
 ) -> Any:
-    """All that `expand` leads to from `start`. With `build_inv`, also what led to each."""
+    """Return all that `expand` leads to from `start`. With `build_inv`, also what led to each."""
     if mode not in ("bfs", "dfs"):
         raise ValueError(blame(f"mode is {mode!r}", "use 'bfs' or 'dfs'"))
     pending = deque(start)
@@ -37,7 +37,9 @@ def stack_search(
 
 
 def ancestors(variable_list: Variables, blockers: Variables | None = None) -> list[Variable]:
-    """These and all under them, depth first: from the last of these, and from each node's first input."""
+    """Return these and all under them, depth first: from the last of these, and from each
+    node's first input.
+    """
     stop = set(blockers or ())
     found: list[Variable] = stack_search(
         variable_list, lambda v: v.owner and v not in stop and v.owner.inputs[::-1], "dfs"
@@ -46,12 +48,12 @@ def ancestors(variable_list: Variables, blockers: Variables | None = None) -> li
 
 
 def graph_inputs(variable_list: Variables, blockers: Variables | None = None) -> list[Variable]:
-    """The inputs, constants and shared variables that these need, in the order of `ancestors`."""
+    """Return the inputs, constants and shared variables that these need, in the order of `ancestors`."""
     return [variable for variable in ancestors(variable_list, blockers) if variable.owner is None]
 
 
 def variables(i: Variables, o: Variables) -> list[Variable]:
-    """All between the inputs `i` and the outputs `o`, with the unused outputs of the nodes there."""
+    """Return all between the inputs `i` and the outputs `o`, with the unused outputs of the nodes there."""
     stop = set(i)
     found: list[Variable] = stack_search(
         o, lambda v: v.owner and v not in stop and [*v.owner.inputs, *v.owner.outputs][::-1], "dfs"
@@ -60,7 +62,7 @@ def variables(i: Variables, o: Variables) -> list[Variable]:
 
 
 def orphans(i: Variables, o: Variables) -> list[Variable]:
-    """The leaves that `o` needs besides `i`."""
+    """Return the leaves that `o` needs besides `i`."""
     stop = set(i)
     return [v for v in variables(stop, o) if v.owner is None and v not in stop]
 
@@ -74,7 +76,7 @@ def ops(i: Variables, o: Variables) -> set[Apply]:
 
 
 def list_of_nodes(inputs: Variables, outputs: Variables) -> list[Apply]:
-    """The nodes between inputs and outputs, breadth first from the outputs."""
+    """Return the nodes between inputs and outputs, breadth first from the outputs."""
     stop = set(inputs)
 
     def owners(variables: Variables) -> list[Apply]:
@@ -89,7 +91,7 @@ def is_in_ancestors(l_node: Apply, f_node: Apply) -> bool:
 
 
 def general_toposort(outputs: Iterable[Any], deps: Callable[[Any], Iterable[Any] | None]) -> list[Any]:
-    """All that `deps` leads to from the outputs, each after what it depends on."""
+    """Return all that `deps` leads to from the outputs, each after what it depends on."""
     import graphlib
 
     needs = {item: deps(item) or () for item in stack_search(outputs, deps, "dfs")}
@@ -99,7 +101,9 @@ def general_toposort(outputs: Iterable[Any], deps: Callable[[Any], Iterable[Any]
 def io_toposort(
     inputs: Variables, outputs: Variables, orderings: Mapping[Apply, Iterable[Apply]] | None = None
 ) -> list[Apply]:
-    """The nodes in an order in which they can run, each also after those that `orderings` lists for it."""
+    """Return the nodes in an order in which they can run, each also after those that `orderings` lists for
+    it.
+    """
     stop = set(inputs)
     nodes = toposort(outputs, stop)
     if not orderings:
@@ -110,7 +114,7 @@ def io_toposort(
 
 
 def io_connection_pattern(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> list[list[bool]]:
-    """For each input, whether its values, and not just its sizes, reach each output."""
+    """Say, for each input, whether its values, and not just its sizes, reach each output."""
     stop = set(inputs)
 
     def sources(v: Variable) -> list[Variable]:
@@ -122,7 +126,7 @@ def io_connection_pattern(inputs: Sequence[Variable], outputs: Sequence[Variable
 
 
 def view_roots(r: Variable) -> list[Variable]:
-    """`r` alone, since no variable of a graph shares memory with another."""
+    """Return `r` alone, since no variable of a graph shares memory with another."""
     return [r]
 
 
@@ -149,7 +153,7 @@ def clone_get_equiv(
 def clone(
     i: Sequence[Variable], o: Sequence[Variable], copy_inputs: bool = True, copy_orphans: bool | None = None
 ) -> tuple[list[Variable], list[Variable]]:
-    """The inputs and outputs of a copy of the graph between them."""
+    """Return the inputs and outputs of a copy of the graph between them."""
     new = clone_get_equiv(i, o, copy_inputs, copy_inputs if copy_orphans is None else copy_orphans)
     return [new[variable] for variable in i], [new[variable] for variable in o]
 
@@ -160,7 +164,7 @@ def equal_computations(
     in_xs: Sequence[Variable] | None = None,
     in_ys: Sequence[Variable] | None = None,
 ) -> bool:
-    """Whether both lists apply the same operations to the same leaves, taking `in_xs` to be `in_ys`."""
+    """Give whether both lists apply the same operations to the same leaves, taking `in_xs` to be `in_ys`."""
     in_xs, in_ys = list(in_xs or ()), list(in_ys or ())
     if [v.type for v in in_xs] != [v.type for v in in_ys]:
         return False
@@ -183,7 +187,7 @@ def equal_computations(
 
 
 def is_same_graph(var1: Variable, var2: Variable, givens: Any = None, debug: bool = False) -> bool:
-    """Whether both are written the same, once `givens` has replaced variables in each."""
+    """Return whether both are written the same, once `givens` has replaced variables in each."""
     first, second = replaced([var1, var2], givens)
     return equal_computations([first], [second])
 
@@ -210,7 +214,7 @@ class FunctionGraph(metaclass=Public):
         return {*self.inputs, *variables(self.inputs, self.outputs)}
 
     def clients(self, r: Variable) -> list[tuple[Apply | str, int]]:
-        """Each reader of `r`, a node or "output", with the position at which it reads it."""
+        """Return each reader of `r`, a node or "output", with the position at which it reads it."""
         readers: list[tuple[Apply | str, list[Variable]]] = [(node, node.inputs) for node in self.toposort()]
         readers.append(("output", self.outputs))
         return [(reader, k) for reader, sources in readers for k, source in enumerate(sources) if source is r]

@@ -20,7 +20,7 @@ from .parameters import In, Out, describe
 
 @dataclass(frozen=True)
 class Definition:
-    """Givens and default updates have been applied: the leaves are inputs, constants and shared variables."""
+    """What a function computes, with its givens and default updates applied."""
 
     inputs: list[In]
     outputs: list[Variable]
@@ -181,7 +181,7 @@ def _check_update(target: SharedVariable, value: Variable) -> None:
 def _resolve(
     givens: Mapping[Variable, Variable], arguments: Mapping[Variable, Variable]
 ) -> dict[Variable, Variable]:
-    """Each replacement, with the earlier ones made inside it."""
+    """Return each replacement, with the earlier ones made inside it."""
     met = dict(arguments)
     for old, new in givens.items():
         if old in arguments:

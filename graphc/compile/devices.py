@@ -27,7 +27,9 @@ class Gpu(Device, Protocol):
     def without_graphs(self) -> Gpu: ...
 
     def adopt(self, array: Any, copy: bool, /) -> DeviceArray:
-        """Storage for a shared variable, from another's or from an object with `__cuda_array_interface__`."""
+        """Return storage for a shared variable, from another's or from an object with
+        `__cuda_array_interface__`.
+        """
 
 
 class _Settings(NamedTuple):

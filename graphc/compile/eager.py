@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..core.configuration import config
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.control.branches import IfElse
 from ..core.control.inlining import Inlined
 from ..core.encoded import decoded, is_encoded
@@ -31,7 +31,7 @@ _NOT_EAGER = (
 
 
 def _builders() -> list[str]:
-    """The module of each frame that led to the node, innermost first."""
+    """Return the module of each frame that led to the node, innermost first."""
     frame: FrameType | None = sys._getframe(2)
     modules = []
     while frame:
@@ -41,7 +41,9 @@ def _builders() -> list[str]:
 
 
 def _may_use_placeholders(modules: Sequence[str]) -> bool:
-    """Loops and gradients build on inputs of their own, to which the user cannot give a value."""
+    """Say whether a loop or a gradient is building on inputs of its own, to which the user cannot give a
+    value.
+    """
     caller = next((k for k, name in enumerate(modules) if not name.startswith("graphc.")), len(modules))
     in_scan = "graphc.loops.interface" in modules[:caller]
     return in_scan or any(name.startswith(("graphc.gradient", "graphc.autodiff")) for name in modules)
@@ -66,7 +68,7 @@ def _missing(x: Variable, where: str = "") -> str:
 
 
 def _evaluate(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-    if not isinstance(node.op, Enclosing | IfElse | Inlined) and (
+    if not isinstance(node.op, ControlFlowOp | IfElse | Inlined) and (
         isinstance(node.op, HostOp) or not any(map(is_encoded, node.inputs))
     ):
         return evaluate_node(node, values)
@@ -110,14 +112,16 @@ def give_first_values(
 
 
 def get_test_value(v: Any) -> Any:
-    """A variable's test value, or the value of a constant, a shared variable or plain numbers."""
+    """Return a variable's test value, or the value of a constant, a shared variable or plain numbers."""
     if (value := _find(as_variable(v))) is None:
         raise AttributeError(_missing(v))
     return decoded(as_variable(v), value.copy() if isinstance(v, SharedVariable) else value)
 
 
 def get_debug_values(*args: Any) -> list[Any]:
-    """For `for a, b in get_debug_values(x, y): ...`, whose body runs only if there are test values."""
+    """Return test values for `for a, b in get_debug_values(x, y): ...`, whose body runs only if there are
+    test values.
+    """
     if config.compute_test_value == "off":
         return []
     try:

@@ -41,7 +41,7 @@ class _Evaluator:
 
 
 def evaluate(variable: Variable, inputs_to_values: Pairs = None) -> Any:
-    """The variable's value, given a dict of values for the inputs that it depends on."""
+    """Return the variable's value, given a dict of values for the inputs that it depends on."""
     values = dict(as_pairs(inputs_to_values, "the argument of eval"))
     evaluators = vars(variable).setdefault("_evaluators", {})
     options = Options.configured()

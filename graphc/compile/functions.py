@@ -37,11 +37,13 @@ from .ranks.lockstep import Lockstep
 
 
 def _decline(*arguments: Any) -> None:
-    """The fast path of a function that has not run yet."""
+    """Stand in for the fast path of a function that has not run yet."""
 
 
 def _require_gil() -> None:
-    """The GIL is what makes a step's updates one act, and what keeps arrays alive under the C driver."""
+    """Raise without the GIL, which makes a step's updates one act and keeps arrays alive under
+    the C driver.
+    """
     if sys.version_info >= (3, 13) and not sys._is_gil_enabled():
         raise RuntimeError(
             "graphc needs the GIL: set PYTHON_GIL=1, or use a Python that is not free-threaded."

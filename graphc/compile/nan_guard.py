@@ -38,7 +38,7 @@ class NanGuardMode(metaclass=Public):
             vars(self)[name] = flag.lower() not in ("false", "0") if given is None else bool(given)
 
     def including(self, *tags: str) -> Self:
-        """Theano's ways to choose rewrites, which have no effect."""
+        """Return the mode itself. Theano's ways to choose rewrites have no effect."""
         return self
 
     excluding = requiring = including

@@ -23,9 +23,12 @@ from .observer import Observer, pass_settings
 from .options import Options
 
 
-class Program(Protocol):
+class Executable(Protocol):
     def try_run(self, *arguments: Any) -> list[Any] | None:
-        """The fast path, for unchecked arguments: None, with nothing done, unless all is in order."""
+        """Take the fast path, on unchecked arguments.
+
+        Return None, with nothing done, unless all is in order.
+        """
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         """Run on arrays of the right dtype and rank, in any layout."""
@@ -54,7 +57,7 @@ class InterpretedProgram:
 
 def build_program(
     definition: Definition, options: Options, device: Device | None, observers: Sequence[Observer]
-) -> Program:
+) -> Executable:
     """Run the passes that every back end shares, and build for `device`, or else for the interpreter."""
     shared = definition.shared  # Copies of one have one cell, and the first stands for all.
     first = {x.cell: x for x in reversed(shared)}

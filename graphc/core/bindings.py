@@ -42,7 +42,7 @@ def _method(function: str) -> Callable[..., Variable]:
 
 
 def _operator(scalar_name: str) -> tuple[Callable[[Any, Any], Variable], Callable[[Any, Any], Variable]]:
-    """A binary operator and its reflection."""
+    """Make a binary operator and its reflection."""
     return (
         lambda self, other: (
             NotImplemented
@@ -60,7 +60,7 @@ def _one_sequence(arguments: tuple[Any, ...]) -> Any:
 
 
 class TensorMethods:
-    """`==` stays identity, so that variables can be dictionary keys. `T.eq` compares elements."""
+    """A variable's operators and methods. `==` stays identity, so that variables can be dictionary keys."""
 
     __hash__ = object.__hash__
 
@@ -179,17 +179,17 @@ class TensorMethods:
         return graphc.tensor.diagonal(self).sum(-1)
 
     def transfer(self: Any, target: str | None) -> Variable:
-        """The variable itself: a whole function runs on one device, and its results come to the host."""
+        """Give the variable itself: a whole function runs on one device, and its results come to the host."""
         return graphc.tensor.as_tensor_variable(self)
 
     def copy(self, name: str | None = None) -> Variable:
-        """A new variable with the same value."""
+        """Return a new variable with the same value."""
         result = graphc.core.ops.markers.Identity()(self)
         result.name = name
         return result
 
     def eval(self: Any, inputs_to_values: Mapping[Variable, Any] | None = None) -> np.ndarray:
-        """The value, given one for each input that it depends on."""
+        """Compute the value, given one for each input that it depends on."""
         value: np.ndarray = graphc.compile.evaluate(self, inputs_to_values)
         return value
 
@@ -197,7 +197,7 @@ class TensorMethods:
         return graphc.storage.reduce_variable(self)
 
     def __setstate__(self: Any, state: Any) -> None:
-        """Only Theano's pickles bring a state. graphc's own have filled the variable in already."""
+        """Restore a variable that Theano pickled. graphc's own pickles bring no state."""
         if state:
             from ..compat.pickles import restore_variable
 

@@ -11,7 +11,7 @@ from .variable import Apply, Constant, Variable
 
 
 def scalar_value(x: Variable) -> float | None:
-    """The value of a constant that broadcasts on every axis, seen through added axes and casts."""
+    """Return the value of a constant that broadcasts on every axis, seen through added axes and casts."""
     casts = []
     if not all(x.broadcastable):
         return None
@@ -34,7 +34,7 @@ def is_finite_scalar(x: Variable) -> bool:
 
 
 def is_zeros(x: Variable) -> bool:
-    """Whether this is a zero spread over a shape, as gradients make them."""
+    """Return whether this is a zero spread over a shape, as gradients make them."""
     match x:
         case Variable(Apply(Broadcast(), [value, *_])):
             return scalar_value(value) == 0

@@ -20,22 +20,22 @@ class EncodedType(TensorType):
     def encode(
         self, value: Any, what: str, strict: bool = False, allow_downcast: bool | None = None
     ) -> np.ndarray:
-        """A new array. The arguments are those of `values.convert`."""
+        """Encode a value as a new array. The arguments are those of `values.convert`."""
         raise NotImplementedError
 
     def decode(self, array: np.ndarray) -> Any:
-        """The value, which may be a view of the array."""
+        """Return the value, which may be a view of the array."""
         raise NotImplementedError
 
     def constant(self, value: Any, what: str) -> Variable:
         raise NotImplementedError
 
     def lengths(self, variable: Variable) -> list[Variable]:
-        """The shape of the value, and not of its encoding."""
+        """Return the shape of the value, and not of its encoding."""
         raise NotImplementedError
 
     def as_tensor(self, variable: Variable) -> Variable:
-        """The same numbers, as an ordinary tensor."""
+        """Return the same numbers, as an ordinary tensor."""
         raise NotImplementedError
 
     def zeros(self, lengths: list[Variable]) -> Variable:
@@ -51,5 +51,5 @@ def as_tensor(variable: Variable) -> Variable:
 
 
 def decoded(variable: Variable, array: np.ndarray) -> Any:
-    """A variable's value as users see it."""
+    """Return a variable's value as users see it."""
     return variable.type.decode(array) if isinstance(variable.type, EncodedType) else array

@@ -74,5 +74,8 @@ class IdentityTest:
     astype = sum = mean = any = all = nonzero = dimshuffle = reshape = flatten = eval = refuse
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> bool:
-        """Programs write `np.any(rate != 0)` for a rate that may be an array. `np.where` must not pass."""
+        """Allow `any` and `all`.
+
+        Programs write `np.any(rate != 0)` for a rate that may be an array. `np.where` must not pass.
+        """
         return bool(self) if function in (np.any, np.all) else self.refuse()

@@ -32,7 +32,7 @@ def evaluate_node(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]
 
 
 class Interpreter:
-    """Results may share memory with the arguments, with constants and with each other."""
+    """Runs a graph on NumPy. Results may share memory with the arguments, constants and each other."""
 
     def __init__(
         self,

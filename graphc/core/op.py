@@ -39,7 +39,7 @@ class ShapeGuards:
         return a == b or self.holds(equal(a, b))
 
     def settle(self, variable: Variable, shape: Shape) -> Shape:
-        """The form in which a variable's shape is compiled: see `lowering.specialise`."""
+        """Return the form in which a variable's shape is compiled: see `lowering.specialise`."""
         return shape
 
     def show(self, shape: Sequence[Extent]) -> tuple[int, ...]:
@@ -71,7 +71,7 @@ class Op(OpMethods):
         return [] if self.arrays is None else node.inputs[self.arrays :]
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:
-        """The inputs whose values, and not just sizes or indices, reach an output."""
+        """Return the inputs whose values, and not just sizes or indices, reach an output."""
         return range(len(node.inputs) - len(self.size_inputs(node)))
 
     def types(self, *inputs: Variable) -> list[TensorType]:
@@ -83,7 +83,7 @@ class Op(OpMethods):
         return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
-        """The reference. `shapes` has accepted the values, which it must not write to."""
+        """Compute the outputs in NumPy. `shapes` has accepted the values, which it must not write to."""
         raise NotImplementedError
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
@@ -96,7 +96,7 @@ class Op(OpMethods):
 
 
 def label(variable: Variable, otherwise: str) -> str:
-    """What to call an operand in a message, looking through the casts and axes that were added to it."""
+    """Give what to call an operand in a message, looking through the casts and axes that were added to it."""
     while variable.name is None and variable.owner and variable.owner.op.name in ("cast", "dimshuffle"):
         if list(getattr(variable.owner.op, "kept", ())) != sorted(getattr(variable.owner.op, "kept", ())):
             break
@@ -109,7 +109,7 @@ def shape_error(node: Apply, cause: str, fix: str) -> ShapeError:
 
 
 def require_fit(node: Apply, value: Variable, have: Shape, want: Shape, guards: ShapeGuards) -> None:
-    """That `value`, of shape `have`, broadcasts to `want`."""
+    """Require that `value`, of shape `have`, broadcasts to `want`."""
     for axis, spreads in enumerate(value.broadcastable):
         if not spreads and not guards.same(have[axis], want[axis]):
             cause = f"{label(value, 'the value')} is {guards.show(have)}, but must fill {guards.show(want)}"

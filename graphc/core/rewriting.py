@@ -66,7 +66,10 @@ class Rules:
 
 
 def rewrite(outputs: Sequence[Variable], rules: Rules) -> list[Variable]:
-    """A rule sees a node whose inputs are final already. What it builds is rewritten in turn."""
+    """Rewrite a graph.
+
+    A rule sees a node whose inputs are final already. What it builds is rewritten in turn.
+    """
     final: dict[Variable, Variable] = {}
     constants: dict[Hashable, Variable] = {}
     stand_ins: dict[Hashable, list[Variable]] = {}

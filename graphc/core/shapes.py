@@ -39,12 +39,12 @@ _ARITHMETIC: dict[Op, Callable[..., Extent]] = {
 
 
 def is_count(variable: Variable) -> bool:
-    """Whether it is a scalar that an extent can hold."""
+    """Return whether it is a scalar that an extent can hold."""
     return variable.ndim == 0 and variable.dtype not in (*FLOATS, "uint64")
 
 
 def follows_from(node: Apply, known: Container[Variable]) -> bool:
-    """Whether a node's value follows from shapes and the `known` integers, with no kernel run."""
+    """Return whether a node's value follows from shapes and the `known` integers, with no kernel run."""
     if isinstance(node.op, Dim):
         return True
     arithmetic = isinstance(node.op, Cast | Identity) or (
@@ -90,7 +90,9 @@ def infer_shapes(
     values: Mapping[Variable, Extent],
     guards: ShapeGuards,
 ) -> Inferred:
-    """From the inputs' shapes, and the values of those that are integer scalars. Raises where shapes clash.
+    """Infer all shapes from the inputs', and the values of those that are integer scalars.
+
+    Raise where they clash.
 
     Every size input must follow from those: `compile.native` cuts a graph wherever one depends on data.
     """

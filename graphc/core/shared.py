@@ -28,7 +28,7 @@ class _Container:
 
 
 class SharedVariable(Variable):
-    """A function that reads this variable also applies its `default_update`, if it has been given one."""
+    """A variable that holds a value. A function that reads it also applies its `default_update`, if any."""
 
     _has_gradient = False  # Set by `grad`, and kept in pickles. By it the ranks of a job know a weight.
 
@@ -46,7 +46,7 @@ class SharedVariable(Variable):
         self.allow_downcast = allow_downcast
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> Any:
-        """A copy of the value, as a NumPy array.
+        """Return a copy of the value, as a NumPy array.
 
         With `borrow` it may be the storage itself, which a later update may overwrite. With
         `return_internal_type` as well, it is the storage wherever that is: on a GPU, a device array.
@@ -82,7 +82,7 @@ def shared(
     borrow: bool = False,
     broadcastable: Sequence[bool] | None = None,
 ) -> SharedVariable:
-    """A variable that holds `value`, and has its dtype and rank.
+    """Make a variable that holds `value`, and has its dtype and rank.
 
     Args:
         strict: `set_value` accepts only arrays of that very dtype.

@@ -28,7 +28,7 @@ def _is_installed(file: str) -> bool:
 
 
 def user_site() -> Site | None:
-    """The innermost line outside installed packages; failing that, the one that called graphc."""
+    """Return the innermost line outside installed packages; failing that, the one that called graphc."""
     if inherited := _inherited.get():
         return inherited
     frame: FrameType | None = sys._getframe(1)
@@ -45,7 +45,9 @@ def user_site() -> Site | None:
 
 @contextmanager
 def on_behalf_of(site: Site | None) -> Iterator[None]:
-    """Nodes built inside, by a derivative or a rewrite, belong to the line of the node they came from."""
+    """Put nodes that are built inside, by a derivative or a rewrite, down to the line of the node they came
+    from.
+    """
     token = _inherited.set(site)
     try:
         yield

@@ -25,7 +25,7 @@ Pairs = Mapping[Any, Any] | Iterable[Sequence[Any]] | None
 
 
 def as_pairs(pairs: Pairs, what: str) -> list[tuple[Variable, Any]]:
-    """A dict or a list of pairs, each led by a variable."""
+    """Read a dict or a list of pairs, each led by a variable."""
     fix = "give a dict, or a list of (variable, expression) pairs"
     if isinstance(pairs, Variable) or not isinstance(pairs, Iterable | None):
         refuse(f"{what} is {pairs!r}", fix)
@@ -37,7 +37,7 @@ def as_pairs(pairs: Pairs, what: str) -> list[tuple[Variable, Any]]:
 
 
 def as_stand_in(value: Any, old: Variable, what: str) -> Variable:
-    """Plain numbers become a constant of the type of the variable that they are for."""
+    """Convert a value to stand in for a variable. Plain numbers become a constant of its type."""
     if holds_variables(value):
         return as_variable(value)
     if isinstance(old.type, EncodedType):
@@ -65,7 +65,10 @@ def read_replacements(pairs: Pairs, what: str, strict: bool) -> dict[Variable, V
 
 
 def substitute(outputs: Sequence[Variable], new: dict[Variable, Variable]) -> list[Variable]:
-    """The outputs with replacements made. `new` gains every variable met, so a later call extends this."""
+    """Return the outputs with replacements made.
+
+    `new` gains every variable met, so a later call extends this.
+    """
     for variable in variables_under(outputs, new):
         if variable in new:
             continue
@@ -102,7 +105,10 @@ def _reapply(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
 
 
 def _require_any_dtype(node: Apply, position: int, new: Variable) -> None:
-    """Beyond a change of float width, only operations that do no arithmetic suit another dtype."""
+    """Raise unless the node suits a new dtype.
+
+    Beyond a change of float width, only operations that do no arithmetic suit another dtype.
+    """
     moves_elements = node.has(Trait.MOVES) and position in node.op.connected(node, 0)
     indexes = isinstance(node.op, Gather | Scatter) and new.dtype in INTEGERS
     if not (moves_elements or indexes or isinstance(node.op, Dim | Ensure)):
@@ -112,7 +118,7 @@ def _require_any_dtype(node: Apply, position: int, new: Variable) -> None:
 
 
 def clone(output: Any, replace: Pairs = None, strict: bool = True, share_inputs: bool = True) -> Any:
-    """A variable, or a list of them, computed as `output` is but with some variables replaced.
+    """Return a variable, or a list of them, computed as `output` is but with some variables replaced.
 
     Args:
         replace: Pairs of a variable and what stands in for it. All are replaced at once.

@@ -24,7 +24,7 @@ MAX_RANK = 64
 
 
 def dtype_name(dtype: Any) -> str:
-    """The name of anything that NumPy takes as a dtype. None and "floatX" mean `config.floatX`."""
+    """Return the name of anything that NumPy takes as a dtype. None and "floatX" mean `config.floatX`."""
     if dtype is None or (isinstance(dtype, str) and dtype in ("floatX", *DTYPES)):
         return str(dtype if dtype in DTYPES else default_float())
     try:
@@ -37,17 +37,17 @@ def dtype_name(dtype: Any) -> str:
 
 
 def upcast(*dtypes: str) -> str:
-    """The narrowest dtype that holds all of these."""
+    """Return the narrowest dtype that holds all of these."""
     return dtypes[0] if len(set(dtypes)) == 1 else np.result_type(*dtypes).name
 
 
 def float_for(*dtypes: str) -> str:
-    """What a function such as `exp` computes in: integers and booleans count as float32 at least."""
+    """Return what a function such as `exp` computes in: integers and booleans count as float32 at least."""
     return upcast(*(dtype if dtype in FLOATS else upcast("float32", dtype) for dtype in dtypes))
 
 
 def literal_dtype(number: int | float) -> str:
-    """A Python number gets the narrowest dtype that holds it, so that it rarely widens what it meets."""
+    """Return the narrowest dtype that holds a Python number, so that it rarely widens what it meets."""
     if isinstance(number, int):
         fitting = (name for name in (*SIGNED, "uint64") if np.iinfo(name).min <= number <= np.iinfo(name).max)
         return next(fitting, "float64")
@@ -60,7 +60,7 @@ def literal_dtype(number: int | float) -> str:
 
 @dataclass(frozen=True, init=False)
 class TensorType(metaclass=Public):
-    """Calling a type makes a new input variable of it."""
+    """A dtype and a broadcast pattern. Calling a type makes a new input variable of it."""
 
     dtype: str
     broadcastable: tuple[bool, ...]

@@ -15,7 +15,7 @@ from .variable import holds_variables
 
 
 def is_on_gpu(value: Any) -> bool:
-    """Another library's array, or the storage of one of our shared variables."""
+    """Say whether this is another library's array, or the storage of one of our shared variables."""
     return _is_our_storage(value) or hasattr(value, "__cuda_array_interface__")  # That would export ours.
 
 
@@ -28,7 +28,7 @@ def refuse(cause: str, fix: str) -> NoReturn:
 
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
-    """`value` as a plain array of whatever dtype NumPy gives it. `what` names it in errors."""
+    """Return `value` as a plain array of whatever dtype NumPy gives it. `what` names it in errors."""
     if hasattr(value, "mask") and isinstance(value, np.ma.MaskedArray):
         refuse(f"{what} is a masked array, whose mask would be lost", "pass its .filled(value)")
     if is_on_gpu(value):
@@ -50,7 +50,7 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
 def convert(
     value: Any, type: TensorType, what: str, strict: bool = False, allow_downcast: bool | None = None
 ) -> np.ndarray:
-    """`value` as an array of `type`, copied only if its dtype changes.
+    """Return `value` as an array of `type`, copied only if its dtype changes.
 
     An array may widen. Numbers and lists may also narrow where no value changes, and a Python float may
     round to `floatX` unless `allow_downcast` is False. If it is True, anything may narrow.
@@ -103,7 +103,7 @@ def gpu_layout(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
 
 
 def check_gpu_array(value: Any, type: TensorType, what: str) -> None:
-    """Arrays on a GPU are never converted, so they must have the very dtype."""
+    """Check an array on a GPU. These are never converted, so they must have the very dtype."""
     if isinstance(type, EncodedType):
         refuse(f"{what} must be {type}, but is a GPU array", "pass a value in the host's memory")
     dtype, shape = gpu_layout(value)

@@ -54,7 +54,7 @@ class Variable(bindings.TensorMethods, metaclass=Public):
         return self.type.broadcastable
 
     def __copy__(self) -> Variable:
-        """Another variable with the same value: a shared one keeps its storage."""
+        """Make another variable with the same value: a shared one keeps its storage."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         vars(twin).pop("_evaluators", None)
@@ -169,7 +169,7 @@ class Apply(metaclass=Public):
 
 
 def as_array(value: Any) -> np.ndarray:
-    """A number, a nested list or an array, with the dtype that it has in a graph."""
+    """Convert a number, a nested list or an array to the dtype that it has in a graph."""
     if isinstance(value, int | float) and not isinstance(value, np.generic):
         return np.array(value, literal_dtype(value))
     array = np.asarray(value)
@@ -182,7 +182,7 @@ def as_array(value: Any) -> np.ndarray:
 
 
 def as_variable(value: Any) -> Variable:
-    """A variable as it is, a list that holds variables stacked, and anything else as a constant."""
+    """Return a variable as it is, a list that holds variables stacked, and anything else as a constant."""
     if isinstance(value, Variable):
         return value
     if holds_variables(value):

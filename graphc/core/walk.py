@@ -13,7 +13,9 @@ _NONE: Mapping[Variable, Apply] = {}
 def variables_under(
     outputs: Iterable[Variable], stop: Container[Variable] = (), detours: Mapping[Variable, Apply] = _NONE
 ) -> list[Variable]:
-    """Each variable that the outputs need, once, after its own inputs. Those in `stop` count as inputs.
+    """Return each variable that the outputs need, once, after its own inputs.
+
+    Those in `stop` count as inputs.
 
     A variable that has a detour counts as made by that node.
     """
@@ -35,18 +37,18 @@ def variables_under(
 def toposort(
     outputs: Iterable[Variable], stop: Container[Variable] = (), detours: Mapping[Variable, Apply] = _NONE
 ) -> list[Apply]:
-    """The nodes that compute the outputs, in an order in which they can run."""
+    """Return the nodes that compute the outputs, in an order in which they can run."""
     found = variables_under(outputs, stop, detours)
     return list({detours.get(v, v.owner): None for v in found if v.owner and v not in stop})
 
 
 def leaves(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[Variable]:
-    """The inputs, constants and shared variables under the outputs, from left to right."""
+    """Return the inputs, constants and shared variables under the outputs, from left to right."""
     return [v for v in variables_under(outputs, stop) if v.owner is None or v in stop]
 
 
 def with_inputs(node: Apply, inputs: Sequence[Variable]) -> Apply:
-    """The same operation on other inputs of the same types. Names and the site carry over."""
+    """Return the same operation on other inputs of the same types. Names and the site carry over."""
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return node
     with on_behalf_of(node.site):
@@ -58,7 +60,8 @@ def rebuild(
     replacements: Mapping[Variable, Variable] | None = None,
     change: Callable[[Apply], Sequence[Variable]] = lambda node: node.outputs,
 ) -> list[Variable]:
-    """The outputs with some variables replaced, and each node then passed through `change`, inputs first.
+    """Return the outputs with some variables replaced, and each node then passed through `change`, inputs
+    first.
 
     Every stand-in must have the type of what it replaces. Untouched parts are shared with the original.
     """

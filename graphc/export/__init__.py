@@ -1,4 +1,4 @@
-"""Export to ONNX. A graph is translated into `Value`s, which are plain data, and those are written out."""
+"""Export to ONNX. A graph is translated into `OnnxValue`s, which are plain data, and then written out."""
 
 from .interface import export_onnx
 

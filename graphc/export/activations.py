@@ -9,11 +9,14 @@ from ..core.variable import Apply, Variable
 from ..core.walk import under
 from . import functions
 from .scope import Scope
-from .values import Value, apply, only_element
+from .values import OnnxValue, apply, only_element
 
 
-def as_activation(scope: Scope, node: Apply) -> Value | None:
-    """The fewest operators for what ends in this node. They give what the formula does, for NaN too."""
+def as_activation(scope: Scope, node: Apply) -> OnnxValue | None:
+    """Return the fewest operators for what ends in this node.
+
+    They give what the formula does, for NaN too.
+    """
     dtype = scope.dtype(node.output.dtype)
     if dtype not in ("float32", "float64"):
         return None
@@ -25,18 +28,21 @@ def as_activation(scope: Scope, node: Apply) -> Value | None:
 
 
 def _numbers(scope: Scope, *variables: Variable) -> list[float | None]:
-    """Those of constants that broadcast. A shared variable is none, so that it stays an initialiser."""
+    """Return the values of constants that broadcast.
+
+    A shared variable is none, so that it stays an initialiser.
+    """
     values = [scope.values[x] if all(x.broadcastable) else None for x in variables]
     return [None if value is None or value.source is not None else only_element(value) for value in values]
 
 
 def _compares(scope: Scope, test: Variable, op: object, x: Variable) -> bool:
-    """Whether `test` is op(x, 0)."""
+    """Return whether `test` is op(x, 0)."""
     node = test.owner
     return bool(node and node.op is op and node.inputs[0] is x and _numbers(scope, node.inputs[1]) == [0])
 
 
-def _relu(scope: Scope, node: Apply) -> Value | None:
+def _relu(scope: Scope, node: Apply) -> OnnxValue | None:
     match node:
         case Apply(scalar.MAXIMUM, [x, zero]) if _numbers(scope, zero) == [0]:
             return apply("Relu", scope.values[x])
@@ -54,7 +60,7 @@ def _relu(scope: Scope, node: Apply) -> Value | None:
 
 
 def _as_written(x: Variable) -> Variable:
-    """Without the casts and axes that an operand is given."""
+    """Return x without the casts and axes that an operand is given."""
     x = under(x, Cast, DimShuffle)
     return x
 
@@ -66,7 +72,7 @@ def _is_halfway_to_one(scope: Scope, mean: Variable, leak: Variable) -> bool:
     return False
 
 
-def _leaky_relu(scope: Scope, node: Apply) -> Value | None:
+def _leaky_relu(scope: Scope, node: Apply) -> OnnxValue | None:
     match node:
         case Apply(scalar.MUL, [x, Variable(Apply(scalar.SELECT, [above, one, rest]))]):
             match rest.owner:
@@ -83,7 +89,7 @@ def _leaky_relu(scope: Scope, node: Apply) -> Value | None:
     return None
 
 
-def _elu(scope: Scope, node: Apply) -> Value | None:
+def _elu(scope: Scope, node: Apply) -> OnnxValue | None:
     match node:
         case Apply(
             scalar.SELECT,
@@ -94,7 +100,7 @@ def _elu(scope: Scope, node: Apply) -> Value | None:
     return None
 
 
-def _softsign(scope: Scope, node: Apply) -> Value | None:
+def _softsign(scope: Scope, node: Apply) -> OnnxValue | None:
     match node:
         case Apply(scalar.DIV, [x, Variable(Apply(scalar.ADD, [one, Variable(Apply(scalar.ABS, [y]))]))]):
             if y is x and _numbers(scope, one) == [1]:
@@ -102,7 +108,7 @@ def _softsign(scope: Scope, node: Apply) -> Value | None:
     return None
 
 
-def _clip(scope: Scope, node: Apply) -> Value | None:
+def _clip(scope: Scope, node: Apply) -> OnnxValue | None:
     match node:
         case Apply(scalar.MINIMUM, [Variable(Apply(scalar.MAXIMUM, [x, floor])), ceiling]):
             low, high = _numbers(scope, floor, ceiling)
@@ -111,8 +117,8 @@ def _clip(scope: Scope, node: Apply) -> Value | None:
     return None
 
 
-def _hard_sigmoid(scope: Scope, x: Variable, low: float, high: float) -> Value:
-    """Or else a plain clip."""
+def _hard_sigmoid(scope: Scope, x: Variable, low: float, high: float) -> OnnxValue:
+    """Match a hard sigmoid, or else a plain clip."""
     match x.owner:
         case Apply(scalar.ADD, [Variable(Apply(scalar.MUL, [inner, slope])), shift]):
             alpha, beta = _numbers(scope, slope, shift)

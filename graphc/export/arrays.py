@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 
 from .dtypes import LONGEST_SHORT_SUM, computed_in
-from .values import Size, Value, as_value, constant, convert, emit
+from .values import OnnxValue, Size, as_value, constant, convert, emit
 
 # Bounds beyond either end of any axis.
 LAST, FIRST = 2**63 - 1, -(2**63)
 
 
-def _rearranged(x: Value, data: np.ndarray) -> Value:
-    result = Value(x.dtype, data=data)
+def _rearranged(x: OnnxValue, data: np.ndarray) -> OnnxValue:
+    result = OnnxValue(x.dtype, data=data)
     result.name, result.source = x.name, x.source
     return result
 
 
-def transpose(x: Value, order: Sequence[int]) -> Value:
+def transpose(x: OnnxValue, order: Sequence[int]) -> OnnxValue:
     if x.node and x.node.op == "Transpose":
         earlier, x = x.node.attributes["perm"], x.node.inputs[0]
         order = [earlier[axis] for axis in order]
@@ -33,13 +33,13 @@ def transpose(x: Value, order: Sequence[int]) -> Value:
     )
 
 
-def unsqueeze(x: Value, axes: Sequence[int]) -> Value:
+def unsqueeze(x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     if not axes:
         return x
     return emit("Unsqueeze", x, axes) if x.data is None else _rearranged(x, np.expand_dims(x.data, axes))
 
 
-def squeeze(x: Value, axes: Sequence[int]) -> Value:
+def squeeze(x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     if not axes:
         return x
     if x.data is None or any(x.data.shape[axis] != 1 for axis in axes):
@@ -47,7 +47,7 @@ def squeeze(x: Value, axes: Sequence[int]) -> Value:
     return _rearranged(x, x.data.squeeze(tuple(axes)))
 
 
-def flip(x: Value, axes: Sequence[int]) -> Value:
+def flip(x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     if not axes:
         return x
     if x.data is not None:
@@ -55,7 +55,7 @@ def flip(x: Value, axes: Sequence[int]) -> Value:
     return emit("Slice", x, [-1] * len(axes), [FIRST] * len(axes), axes, [-1] * len(axes))
 
 
-def vector(sizes: Sequence[Size]) -> Value:
+def vector(sizes: Sequence[Size]) -> OnnxValue:
     parts = []
     for known, group in itertools.groupby(sizes, lambda size: isinstance(size, int)):
         run = list(group)
@@ -65,55 +65,55 @@ def vector(sizes: Sequence[Size]) -> Value:
     return parts[0] if parts else constant([])
 
 
-def shape_of(x: Value) -> Value:
+def shape_of(x: OnnxValue) -> OnnxValue:
     return emit("Shape", x, dtype="int64")
 
 
-def length_of(x: Value, axis: int) -> Value:
+def length_of(x: OnnxValue, axis: int) -> OnnxValue:
     return emit("Gather", shape_of(x), axis)
 
 
-def size_of(x: Value) -> Value:
+def size_of(x: OnnxValue) -> OnnxValue:
     return emit("Size", x, dtype="int64")
 
 
-def reshape(x: Value, shape: Value | Sequence[Size]) -> Value:
-    shape = shape if isinstance(shape, Value) else vector(shape)
+def reshape(x: OnnxValue, shape: OnnxValue | Sequence[Size]) -> OnnxValue:
+    shape = shape if isinstance(shape, OnnxValue) else vector(shape)
     if x.data is not None and shape.data is not None:
         with contextlib.suppress(ValueError):  # It fails when it is run, if it ever is.
             return _rearranged(x, x.data.reshape(shape.data))
     return emit("Reshape", x, shape, allowzero=1)  # Or a length of 0 would mean "as in x".
 
 
-def filled(number: Any, dtype: str, shape: Value) -> Value:
+def filled(number: Any, dtype: str, shape: OnnxValue) -> OnnxValue:
     return emit("Expand", constant(number, dtype), shape)
 
 
-def iota(length: Size) -> Value:
+def iota(length: Size) -> OnnxValue:
     return emit("Range", constant(0), length, 1)
 
 
-def numbered(x: Value) -> Value:
-    """Each element's place in C order."""
+def numbered(x: OnnxValue) -> OnnxValue:
+    """Return each element's place in C order."""
     return reshape(iota(size_of(x)), shape_of(x))
 
 
-def flat(x: Value) -> Value:
+def flat(x: OnnxValue) -> OnnxValue:
     return reshape(x, [size_of(x)])
 
 
-def crop(x: Value, starts: Sequence[Size], stops: Sequence[Size], axes: Sequence[int]) -> Value:
+def crop(x: OnnxValue, starts: Sequence[Size], stops: Sequence[Size], axes: Sequence[int]) -> OnnxValue:
     return emit("Slice", x, vector(starts), vector(stops), axes)
 
 
-def pad(x: Value, margins: Sequence[tuple[Size, Size]], filler: Any = 0) -> Value:
-    """`margins` has a pair for every axis."""
+def pad(x: OnnxValue, margins: Sequence[tuple[Size, Size]], filler: Any = 0) -> OnnxValue:
+    """Pad with a pair of margins for every axis."""
     wide = computed_in("Pad", x.dtype)
     amounts = vector([pair[side] for side in (0, 1) for pair in margins])
     return convert(emit("Pad", convert(x, wide), amounts, constant(filler, wide)), x.dtype)
 
 
-def accumulating(x: Value, terms: Size | None) -> Value:
+def accumulating(x: OnnxValue, terms: Size | None) -> OnnxValue:
     """Return x in the dtype in which to add up that many of its elements. None stands for any number."""
     is_short = isinstance(terms, int) and terms <= LONGEST_SHORT_SUM
     return convert(x, "float64") if x.dtype == "float32" and not is_short else x

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from .arrays import squeeze
-from .values import Body, Value
+from .values import OnnxGraph, OnnxValue
 
 
-def _as_bias(layer: Value, term: Value) -> Value | None:
-    """`term` as a vector, if it is a constant for each of the layer's channels."""
+def _as_bias(layer: OnnxValue, term: OnnxValue) -> OnnxValue | None:
+    """Return `term` as a vector, if it is a constant for each of the layer's channels."""
     node = layer.node
     if node is None or node.op not in ("Conv", "Gemm") or len(node.inputs) != 2 or term.data is None:
         return None
@@ -22,8 +22,11 @@ def _as_bias(layer: Value, term: Value) -> Value | None:
     return squeeze(term, [0, *range(2, len(shape))])
 
 
-def fuse_biases(model: Body) -> None:
-    """In place. A layer with another reader is left, since it would be computed twice."""
+def fuse_biases(model: OnnxGraph) -> None:
+    """Fuse biases into their layers, in place.
+
+    One with another reader is left, since it would be computed twice.
+    """
     bodies = model.with_inner()
     readers = Counter(value for body in bodies for node in body.nodes() for value in node.inputs)
     readers.update(value for body in bodies for value, _ in body.outputs)

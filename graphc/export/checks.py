@@ -15,7 +15,7 @@ from ..core.ops.views import Reshape
 from ..core.variable import Apply
 from ..runtime.extents import Extent, equal, product
 from .arrays import reshape, shape_of
-from .values import Size, Value, as_value, constant, emit
+from .values import OnnxValue, Size, as_value, constant, emit
 
 
 class Misfit(NamedTuple):
@@ -43,13 +43,13 @@ def engine_checks(node: Apply) -> bool:
     return isinstance(node.op, Reshape | Slice)
 
 
-def assertion(failed: Size, cause: str) -> Value:
+def assertion(failed: Size, cause: str) -> OnnxValue:
     """Return 0, or fail if `failed` is 1. ONNX has no assertion, so this is an index that is out of range."""
     zero = emit("Gather", constant([0]), as_value(failed))
     zero.name = cause  # Engines name the node that fails.
     return zero
 
 
-def after(x: Value, assertions: Sequence[Value]) -> Value:
+def after(x: OnnxValue, assertions: Sequence[OnnxValue]) -> OnnxValue:
     """Return x, in a form that an engine cannot compute without making the assertions."""
     return reshape(x, shape_of(x) + functools.reduce(operator.add, assertions)) if assertions else x

@@ -12,10 +12,10 @@ from .arrays import flip, length_of, reshape
 from .checks import Misfit, after, all_hold, assertion
 from .lengths import is_negative_length
 from .scope import Scope
-from .values import Body, Dims, Value, constant, convert, emit, emit_many, only_element, serials
+from .values import Dims, OnnxGraph, OnnxValue, constant, convert, emit, emit_many, only_element, serials
 
 
-def _results(scope: Scope, outputs: Sequence[Variable]) -> list[tuple[Value, Dims]]:
+def _results(scope: Scope, outputs: Sequence[Variable]) -> list[tuple[OnnxValue, Dims]]:
     return list(zip(scope.checked(scope.translate(outputs)), map(scope.declared, outputs), strict=True))
 
 
@@ -31,7 +31,7 @@ def translate_cond(op: Cond, scope: Scope, node: Apply, read: Sequence[int]) -> 
     bodies, shapes = [], []
     for side in sides:
         start, inner = next(serials), scope.entered(op.inputs, node.inputs[1:])
-        bodies.append(Body([], _results(inner, side), start))
+        bodies.append(OnnxGraph([], _results(inner, side), start))
         shapes.append([inner.shapes[x] for x in side])
     results = [value for value, _ in bodies[0].outputs]
     if known is None:
@@ -42,9 +42,11 @@ def translate_cond(op: Cond, scope: Scope, node: Apply, read: Sequence[int]) -> 
         scope.bind(node.outputs[k], value, shape)
 
 
-def _live(wanted: Sequence[Value], following: Mapping[Value, Value], start: int) -> set[Value]:
-    """What a step needs for `wanted`, now or at a later step. An idle random state is not among it."""
-    live: set[Value] = set()
+def _live(
+    wanted: Sequence[OnnxValue], following: Mapping[OnnxValue, OnnxValue], start: int
+) -> set[OnnxValue]:
+    """Return what a step needs for `wanted`, now or at a later step. An idle random state is not among it."""
+    live: set[OnnxValue] = set()
     pending = list(wanted)
     while pending:
         if (value := pending.pop()) not in live and value.serial > start:
@@ -68,7 +70,7 @@ def _hoist_checks(scope: Scope, step: Scope, steps: Extent) -> Extent:
     return sum(failing)
 
 
-def _with_lengths(scope: Scope, stack: Value, rows: Value, shape: Shape) -> Value:
+def _with_lengths(scope: Scope, stack: OnnxValue, rows: OnnxValue, shape: Shape) -> OnnxValue:
     """Give a loop's output the lengths of a step's result, which engines make 0 if there is no step."""
     sizes = [scope.formulas.evaluate(extent) for extent in shape]
     if any(size is None for size in sizes):
@@ -83,12 +85,12 @@ def translate_scan(op: Scan, scope: Scope, node: Apply, read: Sequence[int]) -> 
     stacked = [k for k in read if count <= k < count + len(op.stacked)]
 
     start, inner = next(serials), scope.entered(op.constants, [outer[x] for x in op.constants])
-    turn, going = Value("int64"), Value("bool")
+    turn, going = OnnxValue("int64"), OnnxValue("bool")
     row = steps - 1 - turn if op.reverse else turn
     for x in op.sequences:
         inner.bind(x, emit("Gather", scope.values[outer[x]], row), scope.shapes[outer[x]][1:])
     for x in op.carry:
-        inner.bind(x, Value(scope.dtype(x.dtype)), scope.shapes[outer[x]])
+        inner.bind(x, OnnxValue(scope.dtype(x.dtype)), scope.shapes[outer[x]])
     results = inner.translate(op.results)
     for x, new in zip(op.carry, op.following, strict=True):
         for before, now in zip(inner.shapes[x], inner.shapes[new], strict=True):
@@ -103,7 +105,7 @@ def translate_scan(op: Scan, scope: Scope, node: Apply, read: Sequence[int]) -> 
     outputs = [(results[k], inner.declared(op.results[k])) for k in carried + stacked]
     counted = op.stop is not None
     outputs += [(turn, [])] * counted
-    step = Body([(turn, []), (going, []), *inputs], [(again, []), *outputs], start)
+    step = OnnxGraph([(turn, []), (going, []), *inputs], [(again, []), *outputs], start)
 
     initial = [scope.values[outer[op.carry[k]]] for k in carried]
     dtypes = [value.dtype for value, _ in outputs]

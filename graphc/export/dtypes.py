@@ -17,7 +17,7 @@ _WIDER = {"float16": "float32", "uint32": "int64", "uint64": "int64"}
 
 
 def computed_in(op: str, dtype: str) -> str:
-    """Casting the result back wraps, as the narrow operation would have.
+    """Choose the dtype to compute in. Casting the result back wraps, as the narrow operation would have.
 
     int64 stands for uint64 bit by bit, which does for all but order and division.
     """

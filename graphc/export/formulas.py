@@ -13,19 +13,21 @@ from collections.abc import Callable
 from ..runtime.extents import OPERATIONS, Atom, Extent, Symbol, atoms_in, terms_of
 from . import integers
 from .arrays import product
-from .values import Size, Value, apply, as_value, convert, equal, only_element, where
+from .values import OnnxValue, Size, apply, as_value, convert, equal, only_element, where
 
 
-def _dividing(divide: Callable[[Value, Value], Value]) -> Callable[[Value, Value], Value]:
-    """As for any extent, a divisor of 0 gives 0."""
+def _dividing(
+    divide: Callable[[OnnxValue, OnnxValue], OnnxValue],
+) -> Callable[[OnnxValue, OnnxValue], OnnxValue]:
+    """Divide lengths. As for any extent, a divisor of 0 gives 0."""
 
-    def guarded(a: Value, b: Value) -> Value:
+    def guarded(a: OnnxValue, b: OnnxValue) -> OnnxValue:
         return divide(a, b) if only_element(b) else where(equal(b, 0), 0, divide(a, where(equal(b, 0), 1, b)))
 
     return guarded
 
 
-_OPERATIONS: dict[str, Callable[[Value, Value], Value]] = {
+_OPERATIONS: dict[str, Callable[[OnnxValue, OnnxValue], OnnxValue]] = {
     "floordiv": _dividing(integers.floordiv),
     "mod": _dividing(integers.mod),
     "min": functools.partial(apply, "Min"),

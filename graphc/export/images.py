@@ -19,7 +19,7 @@ from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
 from .arrays import crop, flip, pad
 from .scope import Scope
-from .values import Size, Value, as_value, emit
+from .values import OnnxValue, Size, as_value, emit
 
 _UNPADDED: list[tuple[Size, Size]] = [(0, 0), (0, 0)]  # The samples and the channels.
 
@@ -50,7 +50,7 @@ def _expanded(op: Convolution, a: Variable, b: Variable, *sizes: Variable) -> Va
     return as_variable(backpropagate([(output, b)], [zeros], [a, b, zeros, *sizes])[0])
 
 
-def dissolved(op: Convolution | Pool, scope: Scope, node: Apply, is_for_dtype: bool) -> Value:
+def dissolved(op: Convolution | Pool, scope: Scope, node: Apply, is_for_dtype: bool) -> OnnxValue:
     [result] = scope.translate([op.dissolve(node) if isinstance(op, Pool) else _expanded(op, *node.inputs)])
     if is_for_dtype and result.dtype == "float64":
         cause = f"ONNX engines have no float64 {node.op.name}, so it is exported as simpler, slower operators"
@@ -64,7 +64,9 @@ def as_pads(margins: Sequence[tuple[Any, Any]]) -> list[int]:
     return [pair[side] for side in (0, 1) for pair in margins]
 
 
-def translate_convolution(op: Convolution, scope: Scope, node: Apply, a: Value, b: Value, *_: Value) -> Value:
+def translate_convolution(
+    op: Convolution, scope: Scope, node: Apply, a: OnnxValue, b: OnnxValue, *_: OnnxValue
+) -> OnnxValue:
     if op.role == "filters" or a.dtype != "float32":
         return dissolved(op, scope, node, is_for_dtype=op.role != "filters")
     x, filters = (a, b) if op.role == "output" else (b, a)

@@ -34,7 +34,7 @@ from .arrays import (
 )
 from .dtypes import computed_in
 from .scope import Scope
-from .values import Size, Value, apply, as_value, convert, emit, where
+from .values import OnnxValue, Size, apply, as_value, convert, emit, where
 
 
 def _bounds(part: slice, length: Size) -> tuple[Size, Size, Size]:
@@ -53,7 +53,7 @@ def _bounds(part: slice, length: Size) -> tuple[Size, Size, Size]:
     return start, stop, step
 
 
-def _sliced(x: Value, key: Sequence[Any], lengths: Sequence[Size]) -> Value:
+def _sliced(x: OnnxValue, key: Sequence[Any], lengths: Sequence[Size]) -> OnnxValue:
     parts = {axis: part for axis, part in enumerate(key) if isinstance(part, slice) and part != slice(None)}
     if all(part == slice(None, None, -1) for part in parts.values()):
         x = flip(x, list(parts))
@@ -65,7 +65,7 @@ def _sliced(x: Value, key: Sequence[Any], lengths: Sequence[Size]) -> Value:
     return x
 
 
-def _gathered(x: Value, axis: int, indices: Sequence[Value], lengths: Sequence[Size]) -> Value:
+def _gathered(x: OnnxValue, axis: int, indices: Sequence[OnnxValue], lengths: Sequence[Size]) -> OnnxValue:
     first, *others = (convert(index, "int64") if index.dtype != "int32" else index for index in indices)
     if not others:
         return emit("Gather", x, first, axis=axis)
@@ -77,15 +77,18 @@ def _gathered(x: Value, axis: int, indices: Sequence[Value], lengths: Sequence[S
     return emit("Gather", joined, place, axis=axis)
 
 
-def _windowed(x: Value, first: int, axes: Sequence[Sliding[Size]]) -> Value:
+def _windowed(x: OnnxValue, first: int, axes: Sequence[Sliding[Size]]) -> OnnxValue:
     for k, axis in reversed(list(enumerate(axes))):
         places = unsqueeze(iota(axis.positions) * axis.stride, [1]) + iota(axis.length) * axis.dilation
         x = emit("Gather", x, places, axis=first + k)
     return x
 
 
-def _written(x: Value, places: Value, new: Value, accumulate: bool, distinct: bool) -> Value:
-    """`places` counts the elements of `x` in C order. `new` broadcasts to its shape."""
+def _written(x: OnnxValue, places: OnnxValue, new: OnnxValue, accumulate: bool, distinct: bool) -> OnnxValue:
+    """Write `new` into `x`.
+
+    `places` counts its elements in C order, and `new` broadcasts to the shape of that.
+    """
     wide = computed_in("ScatterElements", x.dtype)
     new = flat(emit("Expand", convert(new, wide), shape_of(places)))
     old, places = flat(convert(x, wide)), flat(places)
@@ -97,11 +100,13 @@ def _written(x: Value, places: Value, new: Value, accumulate: bool, distinct: bo
     return convert(reshape(result, shape_of(x)), x.dtype)
 
 
-def translate_slice(op: Slice, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_slice(op: Slice, scope: Scope, node: Apply, x: OnnxValue, *_: OnnxValue) -> OnnxValue:
     return _sliced(x, key_of(op.layout, scope.sizes(node)), scope.lengths(node.inputs[0]))
 
 
-def translate_set_slice(op: SetSlice, scope: Scope, node: Apply, x: Value, new: Value, *_: Value) -> Value:
+def translate_set_slice(
+    op: SetSlice, scope: Scope, node: Apply, x: OnnxValue, new: OnnxValue, *_: OnnxValue
+) -> OnnxValue:
     key, lengths = key_of(op.layout, scope.sizes(node)), scope.lengths(node.inputs[0])
     is_block = all(isinstance(part, slice) and part.step is None for part in key)
     if key and is_block and is_zeros(node.inputs[0]) and not any(node.inputs[1].broadcastable):
@@ -110,7 +115,7 @@ def translate_set_slice(op: SetSlice, scope: Scope, node: Apply, x: Value, new: 
 
 
 def _margins(part: slice, total: Size, length: Size) -> tuple[Size, Size]:
-    """On either side of a slice that has this length."""
+    """Return the margins on either side of a slice that has this length."""
     if part == slice(None):
         return 0, 0
     start = as_value(0 if part.start is None else part.start)
@@ -118,32 +123,36 @@ def _margins(part: slice, total: Size, length: Size) -> tuple[Size, Size]:
     return before, total - before - length
 
 
-def translate_gather(op: Gather, scope: Scope, node: Apply, x: Value, *indices: Value) -> Value:
+def translate_gather(op: Gather, scope: Scope, node: Apply, x: OnnxValue, *indices: OnnxValue) -> OnnxValue:
     return _gathered(x, op.axis, indices, scope.lengths(node.inputs[0]))
 
 
-def translate_scatter(op: Scatter, scope: Scope, node: Apply, x: Value, new: Value, *indices: Value) -> Value:
+def translate_scatter(
+    op: Scatter, scope: Scope, node: Apply, x: OnnxValue, new: OnnxValue, *indices: OnnxValue
+) -> OnnxValue:
     places = _gathered(numbered(x), op.axis, indices, scope.lengths(node.inputs[0]))
     wide = accumulating(x, None) if op.accumulate else x
     return convert(_written(wide, places, new, op.accumulate, distinct=False), x.dtype)
 
 
-def translate_nonzero(op: Op, scope: Scope, node: Apply, mask: Value, count: Value) -> Value:
+def translate_nonzero(op: Op, scope: Scope, node: Apply, mask: OnnxValue, count: OnnxValue) -> OnnxValue:
     return squeeze(emit("NonZero", mask, dtype="int64"), [0])
 
 
-def translate_windows(op: Windows, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_windows(op: Windows, scope: Scope, node: Apply, x: OnnxValue, *_: OnnxValue) -> OnnxValue:
     return _windowed(x, op.first, slidings(scope.sizes(node)))
 
 
-def translate_overlap_add(op: OverlapAdd, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_overlap_add(
+    op: OverlapAdd, scope: Scope, node: Apply, x: OnnxValue, *_: OnnxValue
+) -> OnnxValue:
     first, rank, sizes, lengths = op.first, op.rank, scope.sizes(node), scope.lengths(node.inputs[0])
     zeros = filled(0, x.dtype, vector([*lengths[:first], *sizes[:rank], *lengths[first + 2 * rank :]]))
     places = _windowed(numbered(zeros), first, slidings(sizes[rank:]))
     return _written(zeros, places, x, accumulate=True, distinct=False)
 
 
-def translate_pad(op: Pad, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_pad(op: Pad, scope: Scope, node: Apply, x: OnnxValue, *_: OnnxValue) -> OnnxValue:
     filler, lengths = op.filler(x.dtype), scope.lengths(node.inputs[0])
     axes = dict(enumerate(placings(scope.sizes(node)), op.first))
     if all(axis.step == 1 for axis in axes.values()):

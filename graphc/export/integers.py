@@ -5,27 +5,27 @@ from __future__ import annotations
 import numpy as np
 
 from .arrays import size_of
-from .values import Value, apply, constant, convert, equal, is_nan, only_element, where
+from .values import OnnxValue, apply, constant, convert, equal, is_nan, only_element, where
 
 
-def _is_signed(x: Value) -> bool:
+def _is_signed(x: OnnxValue) -> bool:
     return np.dtype(x.dtype).kind == "i"
 
 
-def _safe_divisor(x: Value, y: Value) -> Value:
-    """1 in place of -1, which traps with the lowest integer, and of a 0 that has nothing to divide."""
+def _safe_divisor(x: OnnxValue, y: OnnxValue) -> OnnxValue:
+    """Put 1 in place of -1, which traps with the lowest integer, and of a 0 that has nothing to divide."""
     if only_element(y) not in (None, 0, -1):
         return y
     is_idle = equal(size_of(x), 0)
     return where(is_idle | equal(y, -1) if _is_signed(y) else is_idle, 1, y)
 
 
-def mod(x: Value, y: Value) -> Value:
+def mod(x: OnnxValue, y: OnnxValue) -> OnnxValue:
     return apply("Mod", x, _safe_divisor(x, y))
 
 
-def floordiv(x: Value, y: Value) -> Value:
-    """ONNX rounds towards zero."""
+def floordiv(x: OnnxValue, y: OnnxValue) -> OnnxValue:
+    """Divide and round down. ONNX rounds towards zero."""
     if (known := only_element(y)) is not None and known > 0 and known.bit_count() == 1:
         return (x - mod(x, y)) / y  # The lowest integer is a multiple, so this cannot wrap.
     safe = _safe_divisor(x, y)
@@ -36,8 +36,11 @@ def floordiv(x: Value, y: Value) -> Value:
     return quotient if safe is y else where(equal(y, -1), -x, quotient)
 
 
-def power(x: Value, y: Value) -> Value:
-    """By repeated squaring. Engines take a power of floats, which rounds and does not wrap."""
+def power(x: OnnxValue, y: OnnxValue) -> OnnxValue:
+    """Raise to a power by repeated squaring.
+
+    Engines take a power of floats, which rounds and does not wrap.
+    """
     known = only_element(y)
     bits = np.iinfo(y.dtype).bits if known is None or known < 0 else max(known.bit_length(), 1)
     result, square = None, x
@@ -49,15 +52,15 @@ def power(x: Value, y: Value) -> Value:
     return where((y < 0) & ~equal(abs(x), 1), 0, result) if _is_signed(y) else result
 
 
-def saturated(x: Value, dtype: str) -> Value:
-    """A float as an integer: the nearest that there is beyond the range, and 0 for NaN."""
+def saturated(x: OnnxValue, dtype: str) -> OnnxValue:
+    """Return a float as an integer: the nearest that there is beyond the range, and 0 for NaN."""
     x, limits = convert(x, "float32") if x.dtype == "float16" else x, np.iinfo(dtype)
     low, high = x <= float(limits.min), x >= float(limits.max + 1)
     inside = convert(where(low | high | is_nan(x), 0, x), dtype)
     return where(low, limits.min, where(high, limits.max, inside))
 
 
-def in_signed_order(x: Value) -> Value:
-    """uint64 as int64 with the order kept, or back again. Few operators take uint64."""
+def in_signed_order(x: OnnxValue) -> OnnxValue:
+    """Convert uint64 to int64 with the order kept, or back again. Few operators take uint64."""
     flipped = apply("BitwiseXor", convert(x, "int64"), np.iinfo("int64").min)
     return convert(flipped, "int64" if x.dtype == "uint64" else "uint64")

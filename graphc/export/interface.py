@@ -29,7 +29,7 @@ from .names import Names
 from .protobuf import Model, as_message
 from .rules import RULES
 from .scope import Scope
-from .values import Body, Dims, Value, refused
+from .values import Dims, OnnxGraph, OnnxValue, refused
 
 
 def export_onnx(function: Function, path: str | os.PathLike[str], *, float32: bool = False) -> None:
@@ -75,7 +75,9 @@ def _write(model: Model, path: str | os.PathLike[str]) -> None:
 
 
 def _is_generator(x: SharedVariable) -> bool:
-    """Whether it is a random stream's state, which a function advances even if no output uses the draw."""
+    """Return whether it is a random stream's state, which a function advances even if no output uses the
+    draw.
+    """
     return hasattr(x, "default_update") and (x.dtype, x.ndim) == ("uint64", 0)
 
 
@@ -91,7 +93,7 @@ def _check(definition: Definition) -> None:
 
 
 def _bind_shared(scope: Scope, definition: Definition, roots: Sequence[Variable], snapshot: Snapshot) -> None:
-    values: dict[Cell, Value] = {}
+    values: dict[Cell, OnnxValue] = {}
     for target, update in definition.updates:
         [values[target.cell]] = refused(refusals.of_update(target, update), [target.dtype])
     for x in leaves(roots):
@@ -118,7 +120,7 @@ def _translated(definition: Definition, title: str, float32: bool, snapshot: Sna
     axis_names = Names([])
     defaults = {}
     for entry in definition.inputs:
-        value = Value(scope.dtype(entry.variable.dtype))
+        value = OnnxValue(scope.dtype(entry.variable.dtype))
         scope.bind(entry.variable, value)
         for axis, extent in enumerate(scope.shapes[entry.variable]):
             free[extent] = axis_names.take(f"{entry.name or 'input'}_axis{axis}", "")
@@ -130,7 +132,7 @@ def _translated(definition: Definition, title: str, float32: bool, snapshot: Sna
     for extent in free.keys() & scope.required.keys():  # Engines check the lengths that inputs declare.
         scope.settle(extent, scope.required[extent])
     results = scope.checked(results)
-    body = Body(
+    body = OnnxGraph(
         [(scope.values[x], _dims(scope, x, free)) for x in inputs],
         [(value, _dims(scope, x, free)) for value, x in zip(results, roots, strict=True)],
     )

@@ -34,7 +34,7 @@ class _Placeholders(Sizes):
         return 0
 
 
-class _Supposing(ShapeGuards):
+class _ScriptedGuards(ShapeGuards):
     """Answers the open questions from a script, and with no once that runs out."""
 
     def __init__(self, script: Sequence[bool]) -> None:
@@ -58,7 +58,7 @@ class _Supposing(ShapeGuards):
 
 
 def is_negative_length(condition: Symbol) -> bool:
-    """Whether it asks if sums and products of lengths are below 0."""
+    """Return whether it asks if sums and products of lengths are below 0."""
     atom = next(atom for atoms in condition.terms for atom in atoms)
     if atom.op != "less" or not isinstance(size := atom.args[0], Symbol) or condition != less(size, 0):
         return False
@@ -81,7 +81,7 @@ def infer(node: Apply, shapes: Sequence[Shape], sizes: Sequence[Extent]) -> Infe
     scripts: list[list[bool]] = [[]]
     outcomes, errors, misfits = [], [], []
     for script in scripts:
-        guards = _Supposing(script)
+        guards = _ScriptedGuards(script)
         try:
             outcomes.append((node.op.shapes(node, shapes, sizes, guards)[0], guards))
         except FAILURES as error:

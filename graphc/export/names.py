@@ -12,13 +12,13 @@ def _usable(name: object) -> str:
 
 class Names:
     def __init__(self, wanted: Iterable[object]) -> None:
-        """No made-up name will be one of `wanted`."""
+        """Reserve the `wanted` names, so that no made-up name is one of them."""
         self._wanted = set(map(_usable, wanted))
         self._taken: set[str] = set()
         self._counts = Counter[str]()
 
     def take(self, wanted: object, otherwise: str) -> str:
-        """The name itself for the first that wants it, and then with _2, _3 and so on."""
+        """Return the name itself for the first that wants it, and then with _2, _3 and so on."""
         own = _usable(wanted)
         name = stem = own or otherwise
         while name in self._taken or (name in self._wanted and name != own):

@@ -16,12 +16,24 @@ from .checks import Misfit
 from .dtypes import LONGEST_SHORT_SUM
 from .images import as_pads, dissolved
 from .scope import Scope
-from .values import Body, Size, Value, apply, as_value, convert, emit, emit_many, equal, serials, values_under
+from .values import (
+    OnnxGraph,
+    OnnxValue,
+    Size,
+    apply,
+    as_value,
+    convert,
+    emit,
+    emit_many,
+    equal,
+    serials,
+    values_under,
+)
 
 _NEVER_NEGATIVE = ("Relu", "HardSigmoid", "Softplus")
 
 
-def translate_pool(op: Pool, scope: Scope, node: Apply, x: Value, *_: Value) -> Value:
+def translate_pool(op: Pool, scope: Scope, node: Apply, x: OnnxValue, *_: OnnxValue) -> OnnxValue:
     sizes = [size for size in scope.sizes(node) if isinstance(size, int)]
     if op.role != "output" or len(sizes) < 3 * op.rank:
         return dissolved(op, scope, node, is_for_dtype=False)
@@ -52,16 +64,21 @@ def translate_pool(op: Pool, scope: Scope, node: Apply, x: Value, *_: Value) -> 
         scope.misfits += [Misfit(((extents.less(count, 1), True),), cause) for count in counts]
         return result
     dims = [n if isinstance(n, int) else None for n in after]
-    usual, start = Body([], [(result, dims)], start), next(serials)
+    usual, start = OnnxGraph([], [(result, dims)], start), next(serials)
     filler = least_value(x.dtype) if op.mode == "max" else 0
-    empty = Body([], [(filled(filler, x.dtype, vector(list(map(scope.computed, after)))), dims)], start)
+    empty = OnnxGraph([], [(filled(filler, x.dtype, vector(list(map(scope.computed, after)))), dims)], start)
     is_empty = equal(as_value(product(list(map(scope.computed, unknown)))), 0)
     return emit_many("If", [is_empty], [x.dtype], then_branch=empty, else_branch=usual)[0]
 
 
 def _pooled(
-    op: Pool, x: Value, lengths: Sequence[Size], windows: list[int], strides: list[int], padding: list[int]
-) -> Value:
+    op: Pool,
+    x: OnnxValue,
+    lengths: Sequence[Size],
+    windows: list[int],
+    strides: list[int],
+    padding: list[int],
+) -> OnnxValue:
     is_positive = x.node is not None and x.node.op in _NEVER_NEGATIVE
     leading, space = lengths[: -op.rank], lengths[-op.rank :]
     margins = [(margin, margin) for margin in padding]
@@ -89,8 +106,11 @@ def _pooled(
     return squeeze(result, added)
 
 
-def _maximum(x: Value, is_positive: bool, settings: dict[str, Any]) -> Value:
-    """Engines skip NaN, and start from the lowest finite number. `Where` is slow, so this is arithmetic."""
+def _maximum(x: OnnxValue, is_positive: bool, settings: dict[str, Any]) -> OnnxValue:
+    """Pool by maximum.
+
+    Engines skip NaN, and start from the lowest finite number. `Where` is slow, so this is arithmetic.
+    """
     result, narrow = emit("MaxPool", x, **settings), convert(x, "float32")
     if not is_positive:
         # No half is as low as where an engine starts, so only a window of -inf overflows when it is doubled.

@@ -10,20 +10,20 @@ from ..core.types import FLOATS
 from ..core.variable import Apply
 from .arrays import accumulating, product, reshape, squeeze, transpose, unsqueeze
 from .scope import Scope
-from .values import Size, Value, apply, convert
+from .values import OnnxValue, Size, apply, convert
 
 
 def _grouped(
-    x: Value, labels: Sequence[int], groups: Sequence[Sequence[int]], lengths: Mapping[int, Size]
-) -> Value:
-    """With one axis for each group of labels."""
+    x: OnnxValue, labels: Sequence[int], groups: Sequence[Sequence[int]], lengths: Mapping[int, Size]
+) -> OnnxValue:
+    """Reshape with one axis for each group of labels."""
     x = transpose(x, [labels.index(label) for group in groups for label in group])
     if any(len(group) > 1 for group in groups):
         return reshape(x, [product([lengths[label] for label in group]) for group in groups])
     return unsqueeze(x, [axis for axis, group in enumerate(groups) if not group])
 
 
-def _gemm(a: Value, b: Value) -> Value:
+def _gemm(a: OnnxValue, b: OnnxValue) -> OnnxValue:
     operands = []
     flags: dict[str, Any] = {}
     for flag, x in (("transA", a), ("transB", b)):
@@ -40,7 +40,7 @@ def _gemm(a: Value, b: Value) -> Value:
     return apply("Gemm", *operands, **flags)
 
 
-def translate_contract(op: Contract, scope: Scope, node: Apply, a: Value, b: Value) -> Value:
+def translate_contract(op: Contract, scope: Scope, node: Apply, a: OnnxValue, b: OnnxValue) -> OnnxValue:
     lengths = op.by_label(*map(scope.lengths, node.inputs))
     extents = op.by_label(*(scope.shapes[x] for x in node.inputs))
     batch = [[label] for label in op.result if label in op.left and label in op.right]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core import __version__
 from .names import Names
-from .values import Body, Dims, Node, Value
+from .values import Dims, OnnxGraph, OnnxNode, OnnxValue
 
 # The oldest that has bitwise operators and a scatter with maxima, so that old engines read the model too.
 OPSET, IR_VERSION = 18, 8
@@ -19,11 +19,11 @@ OPSET, IR_VERSION = 18, 8
 
 @dataclass
 class Model:
-    body: Body
+    body: OnnxGraph
     title: str
     input_names: Sequence[object]
     output_names: Sequence[object]
-    defaults: Mapping[Value, np.ndarray]
+    defaults: Mapping[OnnxValue, np.ndarray]
 
 
 def element_type(dtype: Any) -> int:
@@ -32,8 +32,11 @@ def element_type(dtype: Any) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-def _content(value: Value) -> Hashable:
-    """Equal for constants that can be one initialiser. Shared variables are kept apart."""
+def _content(value: OnnxValue) -> Hashable:
+    """Return a key that is equal for constants that can be one initialiser.
+
+    Shared variables are kept apart.
+    """
     data = value.data
     assert data is not None
     if value.source is None:
@@ -66,9 +69,12 @@ class _Writer:
                 self.name_of[value] = stored[content]
 
     def graph(
-        self, body: Body, title: str, outputs: Sequence[str], made: ChainMap[Hashable, list[str]]
+        self, body: OnnxGraph, title: str, outputs: Sequence[str], made: ChainMap[Hashable, list[str]]
     ) -> Any:
-        """`made` has the outputs' names for each node so far, here and in the graphs around."""
+        """Write a graph.
+
+        `made` has the outputs' names for each node so far, here and in the graphs around.
+        """
         for value, _ in body.inputs:
             if value not in self.name_of:
                 self.name_of[value] = self.names.take(None, "state")
@@ -84,10 +90,12 @@ class _Writer:
             [self._declared(name, *output) for name, output in zip(outputs, body.outputs, strict=True)],
         )
 
-    def _declared(self, name: str, value: Value, dims: Dims) -> Any:
+    def _declared(self, name: str, value: OnnxValue, dims: Dims) -> Any:
         return self.helper.make_tensor_value_info(name, element_type(value.dtype), dims)
 
-    def _node(self, node: Node, final: Mapping[Value, str], made: ChainMap[Hashable, list[str]]) -> list[Any]:
+    def _node(
+        self, node: OnnxNode, final: Mapping[OnnxValue, str], made: ChainMap[Hashable, list[str]]
+    ) -> list[Any]:
         inputs = [self.name_of[value] for value in node.inputs]
         key = node if node.bodies else (node.op, *inputs, repr(node.attributes))
         protos = []
@@ -99,14 +107,14 @@ class _Writer:
         return protos
 
     def _attribute(self, name: str, item: Any, made: ChainMap[Hashable, list[str]]) -> Any:
-        if isinstance(item, Body):
+        if isinstance(item, OnnxGraph):
             outputs = [self.names.take(None, "result") for _ in item.outputs]
             return self.graph(item, name, outputs, made.new_child())
         return element_type(item) if isinstance(item, np.dtype) else item
 
 
 def as_message(model: Model) -> tuple[Any, dict[str, np.ndarray]]:
-    """A `ModelProto` without its initialisers, and their arrays by name."""
+    """Return a `ModelProto` without its initialisers, and their arrays by name."""
     writer = _Writer(model)
     message = writer.helper.make_model(
         writer.graph(model.body, model.title, writer.outputs, ChainMap()),

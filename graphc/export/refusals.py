@@ -40,7 +40,10 @@ def of_node(node: Apply) -> ExportError:
 
 
 def of_misfit(node: Apply, shapes: Sequence[Dims]) -> ExportError:
-    """Engines refuse to load such a node, even in a branch that is never taken."""
+    """Make the error for sizes that never fit.
+
+    Engines refuse to load such a node, even in a branch that is never taken.
+    """
     tensors = [", ".join("?" if n is None else str(n) for n in shape) for shape in shapes if shape]
     cause = f"{node.op.name} fails whatever the inputs are"
     cause += f": its operands are ({') and ('.join(tensors)})" if tensors else ""

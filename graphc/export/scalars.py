@@ -17,29 +17,29 @@ from ..core.variable import Apply
 from . import functions, integers, special
 from .activations import as_activation
 from .scope import Scope
-from .values import Value, apply, convert, equal, only_element, where
+from .values import OnnxValue, apply, convert, equal, only_element, where
 
-Table: TypeAlias = dict[str, Callable[..., Value]]
+Table: TypeAlias = dict[str, Callable[..., OnnxValue]]
 
 
 def _operators(**names: str) -> Table:
     return {ours: partial(apply, theirs) for ours, theirs in names.items()}
 
 
-def _unchanged(x: Value) -> Value:
+def _unchanged(x: OnnxValue) -> OnnxValue:
     return x
 
 
-def _never(x: Value) -> Value:
+def _never(x: OnnxValue) -> OnnxValue:
     return x < x
 
 
-def _divide(x: Value, y: Value) -> Value:
-    """ONNX Runtime rewrites a product with Div(1, y), and can break the model as it does."""
+def _divide(x: OnnxValue, y: OnnxValue) -> OnnxValue:
+    """Divide. ONNX Runtime rewrites a product with Div(1, y), and can break the model as it does."""
     return apply("Reciprocal", y) if x.source is None and only_element(x) == 1 else x / y
 
 
-def _special(name: str, x: Value) -> Value:
+def _special(name: str, x: OnnxValue) -> OnnxValue:
     return special.by_formula(name, x, _FLOAT64)
 
 
@@ -108,7 +108,7 @@ _FLOAT32: Table = {
 _TABLES = {"bool": _BOOL, "float32": _FLOAT32, "float64": _FLOAT64, **dict.fromkeys(INTEGERS, _INTEGER)}
 
 
-def translate_elemwise(op: Op, scope: Scope, node: Apply, *operands: Value) -> Value:
+def translate_elemwise(op: Op, scope: Scope, node: Apply, *operands: OnnxValue) -> OnnxValue:
     if op is scalar.SELECT and (test := only_element(operands[0])) is not None:
         chosen = 1 if test else 2  # The other side may be dropout, behind a flag that is off.
         if node.inputs[chosen].type == node.output.type:
@@ -119,7 +119,7 @@ def translate_elemwise(op: Op, scope: Scope, node: Apply, *operands: Value) -> V
     return function(*operands) if function else scope.refuse(node)[0]
 
 
-def translate_cast(op: Op, scope: Scope, node: Apply, x: Value) -> Value:
+def translate_cast(op: Op, scope: Scope, node: Apply, x: OnnxValue) -> OnnxValue:
     dtype = scope.dtype(node.output.dtype)
     if x.dtype in FLOATS and np.dtype(dtype).kind in "iu":
         return integers.saturated(x, dtype)

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.interpreter import evaluate_node
 from ..core.op import Op
 from ..core.ops import scalar
@@ -25,11 +25,11 @@ from ..runtime.extents import Extent, Shape, Symbol, equal, larger, smaller
 from . import checks, lengths, refusals
 from .arrays import length_of
 from .formulas import Formulas
-from .values import Dims, Size, Value, as_value, constant, convert, only_element, refused
+from .values import Dims, OnnxValue, Size, as_value, constant, convert, only_element, refused
 
 # From the operation, the scope, the node and its inputs' values: its output's value. The rule of a loop or a
 # branch is given the positions of the outputs that are read instead, and binds those itself.
-Rule: TypeAlias = Callable[..., Value | None]
+Rule: TypeAlias = Callable[..., OnnxValue | None]
 
 _LARGEST_FOLD = 1024  # Elements. More would swell the file, and engines fold constants themselves.
 _POLYNOMIAL: dict[Op, Callable[[Extent, Extent], Extent]] = {
@@ -46,7 +46,7 @@ _MOST_FACTORS = 16  # In a size that is followed, so that long arithmetic takes 
 class Scope:
     def __init__(self, rules: Mapping[type[Op], Rule], float32: bool, outer: Scope | None = None) -> None:
         self.rules, self.float32 = rules, float32
-        self.values: dict[Variable, Value] = {}
+        self.values: dict[Variable, OnnxValue] = {}
         self.shapes: dict[Variable, Shape] = {}
         self.required: dict[Extent, int] = {}  # Lengths without which a call fails.
         self.misfits: list[checks.Misfit] = []  # Those that no engine would notice.
@@ -54,11 +54,13 @@ class Scope:
         self.settled: ChainMap[Extent, Extent] = outer.settled.new_child() if outer else ChainMap()
         self.formulas: Formulas = Formulas(self.size, outer.formulas if outer else None)
         self._integers: dict[Variable, Extent] = {}
-        self._scalars: ChainMap[Extent, Value] = outer._scalars.new_child() if outer else ChainMap()
+        self._scalars: ChainMap[Extent, OnnxValue] = outer._scalars.new_child() if outer else ChainMap()
         # Each length that is worked out gets a symbol of its own, which keeps expressions small.
         self._symbols: ChainMap[Extent, Extent] = outer._symbols.new_child() if outer else ChainMap()
         # The first place of each, so that a tensor is not computed just for its shape.
-        self._places: ChainMap[Extent, tuple[Value, int]] = outer._places.new_child() if outer else ChainMap()
+        self._places: ChainMap[Extent, tuple[OnnxValue, int]] = (
+            outer._places.new_child() if outer else ChainMap()
+        )
 
     def entered(self, inputs: Sequence[Variable], given: Sequence[Variable]) -> Scope:
         """Return a scope within this one, in which `inputs` stand for the `given` variables."""
@@ -72,8 +74,8 @@ class Scope:
     def dtype(self, dtype: str) -> str:
         return "float32" if self.float32 and dtype == "float64" else dtype
 
-    def constant(self, data: np.ndarray, x: Variable) -> Value:
-        """The value of `x`. A few weights may round to 0 unremarked, but not a lone epsilon."""
+    def constant(self, data: np.ndarray, x: Variable) -> OnnxValue:
+        """Return the value of `x`. A few weights may round to 0 unremarked, but not a lone epsilon."""
         value, given = constant(data, self.dtype(x.dtype)), np.asarray(data)
         if value.dtype != x.dtype and value.data is not None:
             lost = np.isfinite(given) & np.isinf(value.data) | (given != 0) & ~value.data.any()
@@ -83,7 +85,7 @@ class Scope:
                 warnings.warn(report(x.site or user_site(), cause, fix), stacklevel=1)
         return value
 
-    def bind(self, x: Variable, value: Value, shape: Sequence[Extent | None] | None = None) -> None:
+    def bind(self, x: Variable, value: OnnxValue, shape: Sequence[Extent | None] | None = None) -> None:
         if value.data is not None:
             shape = value.data.shape
         axes = zip(shape or [None] * x.ndim, x.broadcastable, strict=True)
@@ -106,7 +108,7 @@ class Scope:
     # What rules ask
 
     def size(self, extent: Extent) -> Size | None:
-        """None for a length that only a scope within this one has."""
+        """Return an extent as a size, or None for a length that only a scope within this one has."""
         if isinstance(extent, int):
             return extent
         return length_of(*self._places[extent]) if extent in self._places else self._scalars.get(extent)
@@ -127,7 +129,7 @@ class Scope:
         given = node.op.size_inputs(node)
         return [n if isinstance(n := self.integer(x), int) else self.values[x] for x in given]
 
-    def refuse(self, node: Apply) -> list[Value]:
+    def refuse(self, node: Apply) -> list[OnnxValue]:
         return refused(refusals.of_node(node), [self.dtype(x.dtype) for x in node.outputs])
 
     # Checks
@@ -147,7 +149,7 @@ class Scope:
             found.setdefault(checks.all_hold(answers), checks.Misfit(answers, cause))
         return [misfit for happens, misfit in found.items() if happens != 0]
 
-    def checked(self, results: Sequence[Value]) -> list[Value]:
+    def checked(self, results: Sequence[OnnxValue]) -> list[OnnxValue]:
         """Return the scope's results, behind its checks. At the end they are in the way of no fusion."""
         assertions = [
             checks.assertion(self.computed(checks.all_hold(answers)), cause)
@@ -159,7 +161,7 @@ class Scope:
 
     # The walk
 
-    def translate(self, outputs: Sequence[Variable]) -> list[Value]:
+    def translate(self, outputs: Sequence[Variable]) -> list[OnnxValue]:
         nodes = toposort(outputs, self.values)
         read = {*outputs, *(x for node in nodes for x in node.inputs)}
         for x in (*outputs, *(x for node in nodes for x in node.inputs)):
@@ -167,7 +169,7 @@ class Scope:
                 self.bind(x, self.constant(x.data, x))
         for node in nodes:
             with on_behalf_of(node.site):
-                if isinstance(node.op, Enclosing):
+                if isinstance(node.op, ControlFlowOp):
                     self.rules[type(node.op)](
                         node.op, self, node, [x.index for x in node.outputs if x in read]
                     )
@@ -223,8 +225,12 @@ class Scope:
             if isinstance(result, Symbol) and sum(map(len, result.terms)) <= _MOST_FACTORS:
                 self._integers[node.output] = result
 
-    def _folded(self, node: Apply, operands: Sequence[Value], shape: Sequence[Extent | None]) -> Value | None:
-        """Shared variables are folded only into flags and counts, so that weights keep their names.
+    def _folded(
+        self, node: Apply, operands: Sequence[OnnxValue], shape: Sequence[Extent | None]
+    ) -> OnnxValue | None:
+        """Fold a node of constants.
+
+        Shared variables are folded only into flags and counts, so that weights keep their names.
 
         Arithmetic on one float64 is folded too, since `apply` must see the number that an engine would.
         """

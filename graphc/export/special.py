@@ -6,13 +6,16 @@ from collections.abc import Callable, Mapping
 
 from ..codegen.ir.expressions import Call, Const, Expr, in_order
 from ..codegen.maths import definition
-from .values import Value, constant, convert, where
+from .values import OnnxValue, constant, convert, where
 
 NAMES = ("erfcx", "erfinv", "erfcinv", "psi", "tri_gamma", "j0", "j1", "i0", "i1")
 
 
 def _sign_transfer(step: Call) -> tuple[Expr, Expr] | None:
-    """The magnitude and the sign's source, where a formula joins them bit by bit. ONNX has no bit casts."""
+    """Return the magnitude and the sign's source, where a formula joins them bit by bit.
+
+    ONNX has no bit casts.
+    """
     match step:
         case Call(op="bitcast", args=[Call(op="or", args=[magnitude, Call(op="and", args=[signed, _])])]):
             assert isinstance(magnitude, Call) and isinstance(signed, Call)
@@ -20,17 +23,20 @@ def _sign_transfer(step: Call) -> tuple[Expr, Expr] | None:
     return None
 
 
-def by_formula(name: str, x: Value, operations: Mapping[str, Callable[..., Value]]) -> Value:
-    """In float64, whatever the dtype. `operations` are those of floats, by name."""
+def by_formula(name: str, x: OnnxValue, operations: Mapping[str, Callable[..., OnnxValue]]) -> OnnxValue:
+    """Translate a function's formula, in float64 whatever the dtype.
+
+    `operations` are those of floats, by name.
+    """
     formula = definition(name, "float64", ("float64",))
     assert formula
-    steps: dict[str, Callable[..., Value]] = {
+    steps: dict[str, Callable[..., OnnxValue]] = {
         **operations,
         "fma": lambda a, b, c: a * b + c,
         "larger": lambda a, b: where(a > b, a, b),
         "select": where,
     }
-    values: dict[Expr, Value] = {}
+    values: dict[Expr, OnnxValue] = {}
     for step in in_order([formula.result]):
         if not isinstance(step, Call):
             values[step] = (

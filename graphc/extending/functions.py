@@ -35,7 +35,7 @@ class FromFunctionOp(Op):
 def as_op(
     itypes: Any, otypes: Any, infer_shape: Any = None
 ) -> Callable[[Callable[..., Any]], FromFunctionOp]:
-    """A decorator that makes an operation, without a gradient, of a function of NumPy arrays.
+    """Return a decorator that makes an operation, without a gradient, of a function of NumPy arrays.
 
     Example:
         @as_op([T.dvector], [T.dvector])

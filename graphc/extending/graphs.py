@@ -26,7 +26,7 @@ def _is_default(rule: Any) -> bool:
 
 
 def _apply(rule: Any, arguments: Sequence[list[Variable]], count: int) -> list[Any]:
-    """The `count` results of one override."""
+    """Return the `count` results of one override."""
     if isinstance(rule, Variable):
         return [rule] * count
     if isinstance(rule, OpFromGraph):
@@ -41,7 +41,7 @@ def _apply(rule: Any, arguments: Sequence[list[Variable]], count: int) -> list[A
 
 
 def _overridden(rules: Any, arguments: Sequence[list[Variable]], count: int) -> dict[int, Any]:
-    """By position, the results that `rules` does not leave to the graph."""
+    """Return by position the results that `rules` does not leave to the graph."""
     if not isinstance(rules, list | tuple):
         return {} if _is_default(rules) else dict(enumerate(_apply(rules, arguments, count)))
     return {k: _apply(rule, arguments, 1)[0] for k, rule in enumerate(rules) if not _is_default(rule)}
@@ -124,7 +124,10 @@ class OpFromGraph(Inlined, Op):
         return rebuild(self.local_outputs, dict(zip(self.local_inputs, node.inputs, strict=True)))
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        """An input whose gradient is overridden is taken to reach every output."""
+        """Say which outputs each input reaches.
+
+        An input whose gradient is overridden is taken to reach every output.
+        """
         reach = reached_from(self.local_inputs, self.local_outputs)
         pattern = [[k in sources for sources in reach] for k in range(len(self.local_inputs))]
         for rules in self._rules[:2]:

@@ -85,7 +85,9 @@ class Op(HostOp, HasTangents, metaclass=Public):
         vars(self)["name"] = name
 
     def __call__(self, *inputs: Any, return_list: bool = False, **options: Any) -> Any:
-        """The output, or a list if there are several and no `default_output`."""
+        """Apply the operation, and return its output, or a list if there are several and no
+        `default_output`.
+        """
         if not isinstance(self, Inlined) and getattr(self.perform, "__func__", None) is Op.perform:
             fix = "write perform: graphc uses neither c_code nor make_thunk"
             raise NotImplementedError(blame(f"{self} has no perform method", fix))
@@ -98,7 +100,7 @@ class Op(HostOp, HasTangents, metaclass=Public):
         return outputs if return_list or len(outputs) > 1 else outputs[0]
 
     def make_node(self, *inputs: Any) -> Apply:
-        """By default, from `itypes` and `otypes`."""
+        """Build the node, by default, from `itypes` and `otypes`."""
         if self.itypes is None or self.otypes is None:
             cause = f"{self} does not say what it takes and gives"
             raise NotImplementedError(blame(cause, "write make_node, or set itypes and otypes"))
@@ -114,15 +116,15 @@ class Op(HostOp, HasTangents, metaclass=Public):
         raise NotImplementedError("there is no perform method")
 
     def grad(self, inputs: list[Variable], output_grads: list[Variable]) -> Sequence[Any]:
-        """The symbolic gradient for each input."""
+        """Return the symbolic gradient for each input."""
         return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
 
     def L_op(self, inputs: list[Variable], outputs: list[Variable], grads: list[Variable]) -> Sequence[Any]:
-        """As `grad`, for a gradient that uses the outputs."""
+        """Do what `grad` does, for a gradient that uses the outputs."""
         return self.grad(inputs, grads)
 
     def R_op(self, inputs: list[Variable], eval_points: list[Variable | None]) -> Sequence[Any]:
-        """The change of each output. Without it, `Rop` differentiates the gradient."""
+        """Return the change of each output. Without it, `Rop` differentiates the gradient."""
         raise NotImplementedError
 
     # The compiler's side.

@@ -54,12 +54,12 @@ class numeric_grad(metaclass=Public):
 
     @staticmethod
     def abs_rel_err(a: Any, b: Any) -> tuple[np.ndarray, np.ndarray]:
-        """How far apart two arrays are, and that over the sum of their sizes."""
+        """Return how far apart two arrays are, and that over the sum of their sizes."""
         distance = np.asarray(abs(a - b))
         return distance, np.asarray(distance / np.maximum(abs(a) + abs(b), 1e-8))
 
     def abs_rel_errors(self, g_pt: Sequence[Any]) -> list[tuple[np.ndarray, np.ndarray]]:
-        """`abs_rel_err` of each of these gradients and its estimate."""
+        """Return `abs_rel_err` of each of these gradients and its estimate."""
         for position, (g, slopes) in enumerate(zip(g_pt, self._slopes, strict=True)):
             if g.shape != slopes.shape:
                 cause = f"the gradient for input {position} is {g.shape}, but the input is {slopes.shape}"
@@ -67,7 +67,7 @@ class numeric_grad(metaclass=Public):
         return list(map(self.abs_rel_err, g_pt, self._slopes))
 
     def max_err(self, g_pt: Sequence[Any], abs_tol: float, rel_tol: float) -> tuple[int, int, float, float]:
-        """The input and the flat position that most exceed both tolerances, and the two errors there."""
+        """Give the input and the flat position that most exceed both tolerances, and the two errors there."""
         worst, found = -1.0, (0, 0, 0.0, 0.0)
         for position, (absolute, relative) in enumerate(self.abs_rel_errors(g_pt)):
             with np.errstate(all="ignore"):

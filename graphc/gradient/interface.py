@@ -32,7 +32,7 @@ def read_variables(name: str, given: Any) -> list[Variable]:
 
 
 def in_form_of(given: Any, results: list[Any]) -> Any:
-    """One result, a list or a tuple, as the variables were given."""
+    """Return one result, a list or a tuple, as the variables were given."""
     if isinstance(given, Variable):
         return results[0]
     return tuple(results) if isinstance(given, tuple) else results
@@ -69,7 +69,7 @@ def grad(
     return_disconnected: str = "zero",
     null_gradients: str = "raise",
 ) -> Any:
-    """The symbolic gradient of a scalar.
+    """Return the symbolic gradient of a scalar.
 
     Args:
         cost: A scalar. It may be None if `known_grads` is given.
@@ -125,7 +125,7 @@ def grad(
 
 
 def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
-    """x itself, whose gradient is clipped to the bounds on its way back."""
+    """Return x itself, whose gradient is clipped to the bounds on its way back."""
     if isinstance(lower_bound, Variable) or isinstance(upper_bound, Variable):
         raise TypeError(blame("grad_clip: a bound is symbolic", "give two numbers"))
     if not lower_bound <= upper_bound:
@@ -135,20 +135,20 @@ def grad_clip(x: Any, lower_bound: float, upper_bound: float) -> Variable:
 
 
 def zero_grad(x: Any) -> Variable:
-    """x itself, with a gradient of zero."""
+    """Return x itself, with a gradient of zero."""
     return Identity("zero")(x)
 
 
 def consider_constant(x: Any) -> Variable:
-    """The older name of `zero_grad`."""
+    """Do what `zero_grad` does. This is its older name."""
     return zero_grad(x)
 
 
 def disconnected_grad(x: Any) -> Variable:
-    """x itself, which `grad` treats as not depending on anything."""
+    """Return x itself, which `grad` treats as not depending on anything."""
     return Identity("disconnected")(x)
 
 
 def undefined_grad(x: Any) -> Variable:
-    """x itself. A gradient through it raises `NullTypeGradError`."""
+    """Return x itself. A gradient through it raises `NullTypeGradError`."""
     return Identity("undefined")(x)

@@ -39,7 +39,7 @@ def _summed(pairs: Sequence[tuple[Variable, Variable]]) -> dict[Variable, Variab
 def Rop(
     f: Any, wrt: Any, eval_points: Any, disconnected_outputs: str = "raise", return_disconnected: str = "zero"
 ) -> Any:
-    """The Jacobian of `f` times a vector: how `f` changes when `wrt` moves along `eval_points`.
+    """Return the Jacobian of `f` times a vector: how `f` changes when `wrt` moves along `eval_points`.
 
     Example:
         hessian_times_v = Rop(grad(loss, W), W, v)
@@ -64,7 +64,9 @@ def Rop(
 def Lop(
     f: Any, wrt: Any, eval_points: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
-    """A vector times the Jacobian of `f`: the gradient of `sum(f * eval_points)`, with those held fixed."""
+    """Return a vector times the Jacobian of `f`: the gradient of `sum(f * eval_points)`, with those held
+    fixed.
+    """
     # Copies, so that an output that another is computed from gets both gradients.
     known = {x.copy(): point for x, point in _paired("Lop", f, eval_points)}
     return grad(None, wrt, consider_constant, disconnected_inputs, known_grads=known)
@@ -73,7 +75,7 @@ def Lop(
 def jacobian(
     expression: Any, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise"
 ) -> Any:
-    """For a vector, its elements' gradients, stacked on a new first axis. For a scalar, its gradient."""
+    """Return a vector's elements' gradients, stacked on a new first axis, or a scalar's gradient."""
     expression = as_variable(expression)
     if expression.ndim == 0:
         return grad(expression, wrt, consider_constant, disconnected_inputs)
@@ -94,7 +96,7 @@ def jacobian(
 
 
 def hessian(cost: Any, wrt: Any, consider_constant: Any = None, disconnected_inputs: str = "raise") -> Any:
-    """The matrix of a scalar's second derivatives, for each vector in `wrt` by itself."""
+    """Return the matrix of a scalar's second derivatives, for each vector in `wrt` by itself."""
     results = []
     for x in read_variables("wrt", wrt):
         if x.ndim != 1:
@@ -112,7 +114,8 @@ def subgraph_grad(
     cost: Variable | None = None,
     details: bool = False,
 ) -> tuple[Any, ...]:
-    """The gradients for `wrt` and for `end`, from `cost` and the gradients in `start`, stopping at `end`.
+    """Return the gradients for `wrt` and for `end`, from `cost` and the gradients in `start`, stopping at
+    `end`.
 
     With `details`, also the parts of the gradients for `wrt` that come from `start` and from `cost`.
     """

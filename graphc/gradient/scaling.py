@@ -27,5 +27,5 @@ class GradScale(Inlined):
 
 
 def grad_scale(x: Any, multiplier: Any) -> Variable:
-    """x itself, whose gradient is multiplied by a number or a variable."""
+    """Return x itself, whose gradient is multiplied by a number or a variable."""
     return GradScale()(x, multiplier)

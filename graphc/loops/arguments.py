@@ -72,7 +72,7 @@ def read_sequences(sequences: Any) -> list[Tapped]:
 
 
 def read_states(outputs_info: Any) -> list[Tapped | None]:
-    """None for an output that is not fed back."""
+    """Read `outputs_info`, with None for an output that is not fed back."""
     result = []
     for number, entry in enumerate(as_list(outputs_info), start=1):
         state = _read_entry(entry, "initial", -1, f"entry {number} of outputs_info")
@@ -96,7 +96,7 @@ def _is_updates(item: Any) -> bool:
 
 
 def read_step(returned: Any) -> Step:
-    """Outputs, updates and a stop condition, each of which may be missing."""
+    """Read outputs, updates and a stop condition, each of which may be missing."""
     items: Sequence[Any] = [returned] if _is_updates(returned) else as_list(returned)
     step = Step([], {}, None)
     for position, item in enumerate(items, start=1):

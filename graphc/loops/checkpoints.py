@@ -25,7 +25,9 @@ def scan_checkpoints(
     save_every_N: int = 10,
     padding: bool = True,
 ) -> tuple[Any, Updates]:
-    """`scan`, giving only every `save_every_N`th row of each output, and the last. It takes no taps.
+    """Loop as `scan` does, but give only every `save_every_N`th row of each output, and the last.
+
+    It takes no taps.
 
     The gradient needs memory for those rows and for one run of steps between two, and runs each step twice.
     `padding` has no effect: the last run may always be short.

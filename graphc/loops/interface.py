@@ -42,7 +42,7 @@ class Updates(dict[Variable, Variable]):
 
 
 def _tapped_rows(sequence: Tapped, backwards: bool) -> list[Variable]:
-    """For each tap, the rows that the steps read through it, in the order that they do."""
+    """Return, for each tap, the rows that the steps read through it, in the order that they do."""
     before, after = -min(0, *sequence.taps), max(0, *sequence.taps)
     result = []
     for tap in sequence.taps:
@@ -54,7 +54,7 @@ def _tapped_rows(sequence: Tapped, backwards: bool) -> list[Variable]:
 
 
 def _history(state: Tapped) -> dict[Variable, Variable]:
-    """An input of the step for each earlier value of an output, oldest first, with its initial value."""
+    """Make an input of the step for each earlier value of an output, oldest first, with its initial value."""
     if state.taps == [-1]:
         return {state.value.type(state.value.name): state.value}
     rows = [take_slice(state.value, [row]) for row in range(-min(state.taps))]
@@ -76,7 +76,7 @@ def _like_state(value: Variable, state: Variable, what: str) -> Variable:
 
 
 def _with_default_updates(step: Step, fixed: Collection[Variable]) -> Updates:
-    """The step's own updates, and those of the shared variables that it meets, such as random state."""
+    """Give the step's own updates, and those of the shared variables that it meets, such as random state."""
     updates = Updates(step.updates)
     pending = [*step.outputs, *updates.values(), *([] if step.stop is None else [step.stop])]
     while pending:
@@ -90,7 +90,7 @@ def _with_default_updates(step: Step, fixed: Collection[Variable]) -> Updates:
 
 
 def _captured(loop: Loop, fixed: Collection[Variable], first_node: int) -> list[Variable]:
-    """What the step takes from outside: whatever was built before it, and is the same at every step."""
+    """Give what the step takes from outside: whatever was built before it, and is the same at every step."""
     varying = {*loop.sequences, *(carry.inner for carry in loop.carries)}
     outside = set()
     for x in variables_under(loop.results, fixed):
@@ -132,7 +132,7 @@ def scan(
     strict: bool = False,
     return_list: bool = False,
 ) -> tuple[Any, Updates]:
-    """A loop in the graph.
+    """Build a loop in the graph.
 
     Args:
         fn: Builds one step. It is given the sequences' taps, the outputs' taps and the non-sequences. It
@@ -219,7 +219,7 @@ def map(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`scan` with no output fed back."""
+    """Loop as `scan` does, with no output fed back."""
     return scan(fn, sequences, None, non_sequences, None, truncate_gradient, go_backwards, mode, name)
 
 
@@ -232,7 +232,10 @@ def reduce(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`scan`, giving only each output's last row. With no steps there is none, which is an IndexError."""
+    """Loop as `scan` does, and give only each output's last row.
+
+    With no steps there is none, which is an IndexError.
+    """
     outputs, updates = scan(fn, sequences, outputs_info, non_sequences, None, -1, go_backwards, mode, name)
     last = [take_slice(x, [-1]) for x in as_list(outputs)]
     return (last if len(last) > 1 else last[0] if last else None), updates
@@ -246,7 +249,7 @@ def foldl(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`reduce` from the first row to the last."""
+    """Apply `reduce` from the first row to the last."""
     return reduce(fn, sequences, outputs_info, non_sequences, False, mode, name)
 
 
@@ -258,5 +261,5 @@ def foldr(
     mode: Any = None,
     name: str | None = None,
 ) -> tuple[Any, Updates]:
-    """`reduce` from the last row to the first."""
+    """Apply `reduce` from the last row to the first."""
     return reduce(fn, sequences, outputs_info, non_sequences, True, mode, name)

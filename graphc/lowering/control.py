@@ -24,7 +24,7 @@ from .walker import Lowering
 _optimised_branches: WeakKeyDictionary[Apply, dict[tuple[Variable, ...], Optimised]] = WeakKeyDictionary()
 
 
-class _Body(Lowering):
+class _BlockLowering(Lowering):
     """Its inputs and results have buffers of their own while it is fused, and then move to their `homes`."""
 
     def __init__(self, outer: Lowering, known: Inferred) -> None:
@@ -82,7 +82,7 @@ class _LoopLowering:
         self.counter = new_counter()
         self.row = steps - 1 - self.counter if op.reverse else self.counter
         shapes = [low.shape(x) for x in node.inputs]
-        self.body = _Body(low, op.infer_step(shapes, low.known.sizes(node), low.facts))
+        self.body = _BlockLowering(low, op.infer_step(shapes, low.known.sizes(node), low.facts))
         self.inputs: dict[Variable, Formula] = {}
         self.finals: dict[Variable, Formula] = {}
         self.stacks: dict[Variable, Formula] = {}
@@ -170,11 +170,11 @@ def _branch(
     given = node.op.bind([low.shape(x) for x in node.inputs], low.known.sizes(node))
     try:
         outputs, known = cache[branch].for_sizes(*given, low.facts)
-        body = _Body(low, known)
+        body = _BlockLowering(low, known)
         formulas = body.run(inputs, [outputs[position] for position in results])
     except SIZE_ERRORS as raised:  # A mistake only in a call that takes this branch.
         error, zero = raised.with_traceback(None), const(0, "int64")
-        body = _Body(low, low.known)
+        body = _BlockLowering(low, low.known)
         body.check((), Check(const(False, "bool"), (zero, zero), lambda *_: copy.copy(error)))
         return body.finish()
     for formula, result in zip(formulas, results.values(), strict=True):

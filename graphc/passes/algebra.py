@@ -55,12 +55,15 @@ def absorb_negation(node: Apply) -> Variable | None:
 
 
 def _half_power(x: Variable) -> Variable:
-    """Unlike a square root, x ** 0.5 is inf at -inf, and 0.0 at -0.0."""
+    """Compute x ** 0.5. Unlike a square root, it is inf at -inf, and 0.0 at -0.0."""
     return scalar.SELECT(scalar.EQ(x, like(x, -math.inf)), like(x, math.inf), scalar.ABS(scalar.SQRT(x)))
 
 
 def expand_power(node: Apply) -> Variable | None:
-    """A general power costs a logarithm and an exponential. Powers 3, 4 and -0.5 round more than once."""
+    """x ** 2 -> x * x, and its like.
+
+    A general power costs a logarithm and an exponential. Powers 3, 4 and -0.5 round more than once.
+    """
     x, exponent = node.inputs
     match scalar_value(exponent):
         case 0:
@@ -106,7 +109,7 @@ def _is_exact(source: str, target: str) -> bool:
 
 
 def skip_exact_cast(node: Apply) -> Variable | None:
-    """A cast that loses nothing need not come before another."""
+    """Drop a cast that loses nothing, if another follows it."""
     match node.inputs[0]:
         case Variable(Apply(Cast(middle), [x])) if _is_exact(x.dtype, middle):
             target = node.output.dtype

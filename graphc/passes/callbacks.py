@@ -16,7 +16,10 @@ from .loop_merging import group_of, merge_loops
 
 
 def _twins_of(node: Apply) -> Hashable | None:
-    """Loops that were made from one `scan`, for its gradient or for a stable form, share its variables."""
+    """Return a key that twin loops share.
+
+    Loops that were made from one `scan`, for its gradient or for a stable form, share its variables.
+    """
     if not isinstance(node.op, Scan) or not (calls := host_calls([node])):
         return None
     own = tuple(zip(node.op.carry + node.op.sequences[:1], node.inputs, strict=False))

@@ -19,7 +19,7 @@ LONGEST_CHAIN = 16  # Looking further from every sum would take quadratic time.
 
 
 def _increments_of_zeros(x: Variable) -> list[Apply]:
-    """The nodes, first to last, if x is nothing but increments to a tensor of zeros."""
+    """Return the nodes, first to last, if x is nothing but increments to a tensor of zeros."""
     chain: list[Apply] = []
     while len(chain) < LONGEST_CHAIN and x.owner:
         if not (isinstance(x.owner.op, SetSlice | Scatter) and x.owner.op.accumulate):
@@ -30,7 +30,10 @@ def _increments_of_zeros(x: Variable) -> list[Apply]:
 
 
 def _without_factor(x: Variable) -> tuple[Variable, Variable | None]:
-    """An infinite or unknown factor stays where it is, since it could turn the zeros into NaN."""
+    """Split off a finite factor.
+
+    An infinite or unknown factor stays where it is, since it could turn the zeros into NaN.
+    """
     match x:
         case Variable(Apply(scalar.MUL, [factor, rest])) if is_finite_scalar(factor):
             return rest, factor

@@ -79,7 +79,7 @@ def compute_before_broadcast(node: Apply) -> Variable | None:
 
 
 def shuffle_before_broadcast(node: Apply) -> Variable | None:
-    """So that the operations which follow see the broadcast."""
+    """Shuffle before a broadcast, so that the operations which follow see the broadcast."""
     match node:
         case Apply(DimShuffle(order), [Variable(Apply(Broadcast(), [_, *sizes])) as spread]):
             small = dimshuffle(_before_broadcast(spread), order)

@@ -1,4 +1,4 @@
-"""Joins loops that can run as one, so that a cost and its gradients share a single forward loop."""
+"""Loop fusion: joins loops that can run as one, so that a cost and its gradients share a forward loop."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ def group_of(node: Apply) -> Hashable | None:
 
 
 def _side_by_side(loops: Sequence[Loop]) -> Loop:
-    """One loop with the results of all. Equal sequences and constants become one input."""
+    """Make one loop with the results of all. Equal sequences and constants become one input."""
     sequences: dict[Variable, Variable] = {}
     constants: dict[Variable, Variable] = {}
     whole = Loop(loops[0].steps, reverse=loops[0].reverse)
@@ -39,7 +39,7 @@ def _side_by_side(loops: Sequence[Loop]) -> Loop:
 
 
 def _equal_carries(carries: Sequence[Carry]) -> dict[Variable, Variable]:
-    """For each carry, the first that always has its value.
+    """Return, for each carry, the first that always has its value.
 
     Those that start equal are taken to stay so, and are parted until a step bears that out.
     """

@@ -1,4 +1,4 @@
-"""Moves work out of a loop, to before it or after it.
+"""Loop-invariant code motion: moves work out of a loop, to before it or after it.
 
     h = tanh(dot(x[t], W) + dot(h, 2 * U))    2 * U once, and one product of all of x with W, before
     total = total + dot(h.T, g)               h and g are stacked, and one product after sums over time too
@@ -39,7 +39,7 @@ def _cannot_fail(node: Apply) -> bool:
 
 
 def _outer_values(loop: Loop) -> dict[Variable, Variable]:
-    """Each of the step's variables that needs no carry, as computed outside: once, or for all steps."""
+    """Give each of the step's variables that needs no carry, as computed outside: once, or for all steps."""
     outer = loop.constants | {x: x for x in leaves(loop.results) if isinstance(x, Constant)}
     if loop.stop is None:  # Otherwise most of the rows may never be reached.
         outer |= loop.sequences
@@ -59,7 +59,10 @@ def _outer_values(loop: Loop) -> dict[Variable, Variable]:
 
 
 def _move_before(loop: Loop) -> Loop:
-    """Invariants become constants. Sums, lookups and outputs of sequences alone become sequences."""
+    """Hoist work out of a loop.
+
+    Invariants become constants. Sums, lookups and outputs of sequences alone become sequences.
+    """
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
     stacked, moved = set(loop.stacked), {}
     for x, outer in _outer_values(loop).items():
@@ -71,7 +74,9 @@ def _move_before(loop: Loop) -> Loop:
 
 
 def _additions(carry: Carry, readers: Counter[Variable], results: list[Variable]) -> list[tuple[Apply, int]]:
-    """If the step only adds to a carry: each node that does, first to last, and which input is the total."""
+    """If the step only adds to a carry, return each node that does, in order, and which input
+    is the total.
+    """
     if readers[carry.inner] != 1 or readers[carry.following] != 1:
         return []
     totals, x, links = downstream([carry.inner], results), carry.following, []
@@ -88,7 +93,7 @@ def _additions(carry: Carry, readers: Counter[Variable], results: list[Variable]
 
 
 def _under_linear_steps(term: Variable) -> tuple[list[Apply], Variable]:
-    """The sums and views that end a term, outermost first, and what they are applied to."""
+    """Return the sums and views that end a term, outermost first, and what they are applied to."""
     steps = []
     while (node := term.owner) and (
         isinstance(node.op, DimShuffle | Rebroadcast)
@@ -99,7 +104,7 @@ def _under_linear_steps(term: Variable) -> tuple[list[Apply], Variable]:
     return steps, term
 
 
-class _Epilogue:
+class _Sinking:
     """Decides which additions to carries, and which outputs, are cheaper to compute after the loop."""
 
     def __init__(self, loop: Loop) -> None:
@@ -135,7 +140,9 @@ class _Epilogue:
         return len(fixed) == 1 and not self.varying.isdisjoint(x.owner.inputs)
 
     def _costly_operands(self, node: Apply, total: int) -> list[Variable]:
-        """Those of a scatter, or of a product that makes a matrix, if all change from step to step."""
+        """Return the operands of a scatter, or of a product that makes a matrix, if all change from step to
+        step.
+        """
         operands = node.inputs[1:]
         if node.op is ADD:
             _, term = _under_linear_steps(node.inputs[1 - total])
@@ -144,7 +151,7 @@ class _Epilogue:
         return operands if self.varying.issuperset(operands) else []
 
     def remaining(self, carry: Carry) -> Variable:
-        """The carry's next value, without the additions that wait."""
+        """Return the carry's next value, without the additions that wait."""
         total = carry.inner
         for node, place in self.links[carry.inner]:
             if node not in self.late:
@@ -174,27 +181,27 @@ class _Epilogue:
         return total
 
 
-def _build_with_epilogue(loop: Loop) -> list[Variable]:
-    """The loop's outputs, with the products that no later step needs made once, after it."""
+def _build_with_sunk_work(loop: Loop) -> list[Variable]:
+    """Return the loop's outputs, with the products that no later step needs made once, after it."""
     if loop.stop is not None:
         return loop.without_unused_inputs().build().all
-    epilogue = _Epilogue(loop)
-    carries = [carry._replace(following=epilogue.remaining(carry)) for carry in loop.carries]
-    carries = [c for c in carries if not (epilogue.links[c.inner] and c.following is c.inner)]
-    stacked = [x for x in epilogue.stacked if x not in loop.sequences]
+    sinking = _Sinking(loop)
+    carries = [carry._replace(following=sinking.remaining(carry)) for carry in loop.carries]
+    carries = [c for c in carries if not (sinking.links[c.inner] and c.following is c.inner)]
+    stacked = [x for x in sinking.stacked if x not in loop.sequences]
     built = replace(loop, carries=carries, stacked=stacked).without_unused_inputs().build()
 
     def rows(x: Variable) -> Variable:
         return loop.sequences[x] if x in loop.sequences else built.stacks[x]
 
     def output(x: Variable) -> Variable | None:
-        if x.owner is None or x not in epilogue.late_outputs:
+        if x.owner is None or x not in sinking.late_outputs:
             return rows(x)
-        operands = [rows(k) if k in epilogue.varying else loop.constants.get(k, k) for k in x.owner.inputs]
+        operands = [rows(k) if k in sinking.varying else loop.constants.get(k, k) for k in x.owner.inputs]
         with on_behalf_of(x.owner.site):
             return batched(x.owner, operands)
 
-    finals = [epilogue.completed(c, built.finals.get(c.inner, c.initial), rows) for c in loop.carries]
+    finals = [sinking.completed(c, built.finals.get(c.inner, c.initial), rows) for c in loop.carries]
     return finals + [rebroadcast(output(x), (False, *x.broadcastable)) for x in loop.stacked]
 
 
@@ -222,7 +229,7 @@ def move_work_out_of_loops(outputs: Sequence[Variable], is_allowed: bool) -> lis
 
     def change(node: Apply) -> Sequence[Variable]:
         return (
-            _build_with_epilogue(_move_before(Loop.of(node))) if isinstance(node.op, Scan) else node.outputs
+            _build_with_sunk_work(_move_before(Loop.of(node))) if isinstance(node.op, Scan) else node.outputs
         )
 
     return rebuild(outputs, change=change) if is_allowed else list(outputs)

@@ -1,4 +1,4 @@
-"""Narrow formats, as float32 arithmetic between roundings. Every back end gets the graph in this form.
+"""Mixed precision, as float32 arithmetic between roundings. Every back end gets the graph in this form.
 
     tanh(h) for a float16 h           float16(tanh(float32(h)))
     dot(x, W) at precision=bfloat16   dot(round_bfloat16(x), round_bfloat16(W))
@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.op import Op, label
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
@@ -33,7 +33,7 @@ def round_to_precision(outputs: Sequence[Variable], precision: str) -> list[Vari
     """Widen all arithmetic on float16, and round the operands of float32 products to `precision`."""
 
     def change(node: Apply) -> Sequence[Variable]:
-        if isinstance(node.op, Enclosing):
+        if isinstance(node.op, ControlFlowOp):
             return node.op.with_bodies(node, lambda results, _: round_to_precision(results, precision))
         computes = node.has(Trait.ARITHMETIC) or (
             isinstance(node.op, Scatter | SetSlice) and node.op.accumulate
@@ -57,7 +57,10 @@ def _narrowed(product: Any, precision: str) -> Op:
 
 
 def _widened(node: Apply) -> Variable:
-    """A whole softmax or convolution is one operation here, and so is rounded once."""
+    """Compute a float16 node in float32.
+
+    A whole softmax or convolution is one operation here, and so is rounded once.
+    """
     op = _narrowed(node.op, "float16") if node.has(Trait.PRODUCT) else node.op
     inputs = [cast(x, "float32") if x.dtype == "float16" else x for x in node.inputs]
     return cast(op.make_node(*inputs).output, node.output.dtype)
@@ -72,7 +75,7 @@ def _reduced_product(node: Apply, precision: str) -> Variable:
 
 
 def _operand(x: Variable, precision: str) -> tuple[Variable, Variable | None]:
-    """Rounded, and for float16 the power of two that it now counts in.
+    """Return an operand rounded, and for float16 the power of two that it now counts in.
 
     It is rounded under its views, so that a product and its gradients share one copy.
     """

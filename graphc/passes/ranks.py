@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.random import WORD, RandomBits
 from ..core.traits import Trait
@@ -21,7 +21,10 @@ _KEY_STEP = 0x85EBCA6B  # It is odd, so no two ranks get one key.
 
 
 def is_arithmetic(node: Apply) -> bool:
-    """What is left out may depend on the rank, through the bounds of a shard or the dtype of a literal."""
+    """Say whether all ranks have this node.
+
+    What is left out may depend on the rank, through the bounds of a shard or the dtype of a literal.
+    """
     return not node.has(Trait.CONVERTS | Trait.STRIDED) and any(x.dtype in FLOATS for x in node.outputs)
 
 
@@ -39,7 +42,7 @@ def adapt_to_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Va
         turns = iter(_turns(outputs, counter))
 
         def change(node: Apply) -> Sequence[Variable]:
-            if isinstance(node.op, Enclosing):
+            if isinstance(node.op, ControlFlowOp):
                 return node.op.with_bodies(node, lambda results, _: adapted(results))
             if isinstance(node.op, MeanOverRanks):
                 return [MeanOverRanks(next(turns), job=ranks)(*node.inputs)]
@@ -53,7 +56,10 @@ def adapt_to_rank(outputs: Sequence[Variable], ranks: job.Job | None) -> list[Va
 
 
 def _turns(outputs: Sequence[Variable], counter: itertools.count[int]) -> list[int]:
-    """For the means in topological order. The last layer's gradient has the shortest path, and goes first."""
+    """Give the means their turns, in topological order.
+
+    The last layer's gradient has the shortest path, and goes first.
+    """
     depth: dict[Variable, int] = defaultdict(int)
     means = []
     for node in toposort(outputs):

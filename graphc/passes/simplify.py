@@ -27,7 +27,7 @@ LARGEST_FOLD = 1 << 16  # Elements. A larger result is better computed where it 
 
 
 def fold_constants(node: Apply) -> list[Variable] | None:
-    """A node that would fail is left to do so when it is run, if it ever is."""
+    """Compute a node of constants now. One that would fail is left to do so when it is run, if it ever is."""
     values = [source.data for source in node.inputs if isinstance(source, Constant)]
     if len(values) < len(node.inputs) or not node.has(Trait.FOLDABLE):
         return None

@@ -12,7 +12,7 @@ from ..core.variable import Variable
 from ..runtime.plan import Launch
 from .kernels import describe, runs_on
 from .labels import shape_of
-from .sketch import Body, Item, Sketch, Source
+from .sketch import Cluster, Item, Sketch, Source
 from .text import one_line, places
 
 _MOST_OPERATIONS_OPEN = 40  # With more, the arrows between kernels' operations hide the model's structure.
@@ -102,10 +102,10 @@ class Drawing:
             parent.members.append(self._shapes[key])
         return self._shapes[key]
 
-    def _body(self, body: Body | None) -> _Shape:
+    def _body(self, body: Cluster | None) -> _Shape:
         return self._shape(body, [body.title], "body", self._body(body.parent)) if body else self._page
 
-    def _kernel(self, number: int, body: Body | None) -> _Shape:
+    def _kernel(self, number: int, body: Cluster | None) -> _Shape:
         if number in self._shapes:
             return self._shapes[number]
         step, shape = self._sketch.kernels[number]
@@ -121,7 +121,10 @@ class Drawing:
         return parent if number and self._is_closed else self._shape(copy, item.lines, item.style, parent)
 
     def _leaf(self, x: Variable, reader: _Copy) -> _Shape:
-        """Each kernel has its own box for an input, which saves arrows across the whole picture."""
+        """Draw an input.
+
+        Each kernel has its own box for an input, which saves arrows across the whole picture.
+        """
         lines, style, number = [self._sketch.name_of(x)], "input", reader.kernel
         if isinstance(x, SharedVariable):
             lines, style = [*lines, shape_of(x, x.cell.shape)], "shared"
@@ -129,13 +132,13 @@ class Drawing:
         return self._shape((x, number), lines, style, inside)
 
     def _quoted(self, lines: Iterable[str], end: str) -> str:
-        """Graphviz reads backslashes and entities in a label, and a quote would end it."""
+        """Quote a label. Graphviz reads backslashes and entities in a label, and a quote would end it."""
         escapes = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
         shown = (one_line(line, self._label_size).translate(escapes) + end for line in lines)
         return f'"{"".join(shown)}"'
 
     def _table(self, kernel: _Shape) -> str:
-        """A closed kernel's label, in Graphviz's HTML, in which it still reads backslashes."""
+        """Return a closed kernel's label, in Graphviz's HTML, in which it still reads backslashes."""
         escapes = str.maketrans({"\\": "\\\\", "&": "&amp;", "<": "&lt;", ">": "&gt;"})
         title, where, *operations = kernel.lines
         rows = [(title, 'point-size="10"'), *((line, 'point-size="12"') for line in operations)]
@@ -175,7 +178,10 @@ def _wrapped(words: Sequence[str], start: str = "") -> list[str]:
 
 
 def _choose(source: Source, reader: int | None) -> _Copy | Variable:
-    """A kernel computes a value itself if it can, and otherwise reads that of the latest one which does."""
+    """Choose where an arrow starts.
+
+    A kernel computes a value itself if it can, and otherwise reads that of the latest one which does.
+    """
     if not isinstance(source, Item):
         return source
     earlier = [number for number in source.kernels if reader is None or number <= reader]

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
-from ..core.control.bodies import Enclosing, read_under
+from ..core.control.bodies import ControlFlowOp, read_under
 from ..core.rewriting import recording
 from ..core.sites import blame
 from ..core.values import refuse
@@ -20,7 +20,17 @@ from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
 from ..runtime.target import CpuTarget
-from .kernels import Part, Work, describe, host_runs_on, is_view, parts_of, result_shape, runs_on, unpacked
+from .kernels import (
+    StagePlan,
+    Work,
+    describe,
+    host_runs_on,
+    is_view,
+    parts_of,
+    result_shape,
+    runs_on,
+    unpacked,
+)
 from .labels import is_function, shape_of
 from .text import code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
@@ -35,12 +45,12 @@ Numbers = dict[int, int]  # Each kernel's number, by the identity of its step.
 
 
 def _operation_count(roots: Sequence[Variable]) -> int:
-    """Without views, and arithmetic on sizes."""
+    """Count operations, without views, and arithmetic on sizes."""
     nodes = {x.owner for x in read_under(roots) if x.owner and not is_view(x.owner)}
-    return sum(_operation_count(n.op.results) if isinstance(n.op, Enclosing) else 1 for n in nodes)
+    return sum(_operation_count(n.op.results) if isinstance(n.op, ControlFlowOp) else 1 for n in nodes)
 
 
-def _heading(function: Any, parts: Sequence[Part]) -> str:
+def _heading(function: Any, parts: Sequence[StagePlan]) -> str:
     names = [one_line(entry.name or f"<{entry.variable.type}>") for entry in function.definition.inputs]
     where = "the NumPy interpreter"
     if parts:
@@ -121,14 +131,14 @@ def _refusal_notes(declined: Sequence[Declined]) -> Iterator[str]:
 
 
 def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
-    """What the plan's all-reduces run on, and for a GPU why that is not NCCL."""
+    """Return what the plan's all-reduces run on, and for a GPU why that is not NCCL."""
     if isinstance(stage.device.target, CpuTarget) or not any(isinstance(s, AllReduce) for s in plan.steps):
         return "MPI", None
     why = cast("Gpu", stage.device).route.detour
     return "MPI, through the host" if why else "NCCL", why
 
 
-def _kernels(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
+def _kernels(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
     rows: list[Sequence[object]] = [("#", "operations", "result", "runs on", "lines")]
     detours: set[str | None] = set()
     for stage, plan, sizes in parts:
@@ -153,7 +163,7 @@ def _lines(work: Sequence[Work]) -> Iterator[str]:
         yield from table("<<", [(place(site), code_at(site)) for site in sites])
 
 
-def _memory(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
+def _memory(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
     planned = [part for part in parts if part.plan]
     rows, buffers = max(
         (_memory_of(part, numbers, alone=len(parts) == 1) for part in planned),
@@ -167,9 +177,9 @@ def _memory(parts: Sequence[Part], numbers: Numbers) -> Iterator[str]:
 
 
 def _memory_of(
-    part: Part, numbers: Numbers, alone: bool
+    part: StagePlan, numbers: Numbers, alone: bool
 ) -> tuple[list[tuple[int, str]], list[Sequence[object]]]:
-    """A stage's bytes by their use, and a row for each of its largest buffers."""
+    """Return a stage's bytes by their use, and a row for each of its largest buffers."""
     stage, plan, sizes = part
     assert plan and isinstance(stage, Stage)
     users: dict[int, list[Work]] = defaultdict(list)

@@ -50,7 +50,7 @@ def _applied(node: Apply, operands: Sequence[str]) -> str:
 
 
 def pp(variable: Any) -> str:
-    """The formula for a variable. Long parts that it uses twice follow on lines of their own.
+    """Return the formula for a variable. Long parts that it uses twice follow on lines of their own.
 
     Example:
         >>> graphc.pp(T.tanh(T.dot(x, W) + b) ** 2)

@@ -17,7 +17,7 @@ from ..codegen.plan.planning import build_plan
 from ..compile.native import NativeProgram
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.ops import reduction
 from ..core.ops.convolution import Convolution
 from ..core.ops.views import Dim
@@ -39,7 +39,7 @@ def is_view(node: Apply) -> bool:
     return node.has(Trait.VIEW) or isinstance(node.op, Dim)
 
 
-class Part(NamedTuple):
+class StagePlan(NamedTuple):
     """A stage of a function. It has no plan if Python runs it, or if no call has brought sizes yet."""
 
     stage: Stage | HostedStage
@@ -47,8 +47,11 @@ class Part(NamedTuple):
     sizes: Sizes = Sizes(())
 
 
-def parts_of(function: Any, arguments: Sequence[Any] = ()) -> list[Part]:
-    """The plans for a call on these arguments, which is not made. Without any, those of the first call."""
+def parts_of(function: Any, arguments: Sequence[Any] = ()) -> list[StagePlan]:
+    """Return the plans for a call on these arguments, which is not made.
+
+    Without any, those of the first call.
+    """
     if not isinstance(function.program, NativeProgram):
         return []
     [first, *later] = stages = function.program.stages
@@ -63,12 +66,20 @@ def parts_of(function: Any, arguments: Sequence[Any] = ()) -> list[Part]:
         inputs = [*map(first._readable, function._parameters.bind(arguments, {})), *first.cells]
         sizes = Sizes(inputs)
         plan = next((plan for plan in first.plans if all(map(sizes, plan.guards))), None)
-        return [Part(first, plan or build_plan(first.program_for(inputs)[0], first.device.target), sizes)]
-    return [Part(s, s.plans[0], s.sizes[0]) if isinstance(s, Stage) and s.plans else Part(s) for s in stages]
+        return [
+            StagePlan(first, plan or build_plan(first.program_for(inputs)[0], first.device.target), sizes)
+        ]
+    return [
+        StagePlan(s, s.plans[0], s.sizes[0]) if isinstance(s, Stage) and s.plans else StagePlan(s)
+        for s in stages
+    ]
 
 
 def _members(launch: Launch) -> Sequence[Kernel]:
-    """A GPU packs several small kernels into one launch, and a nest runs several on each tile."""
+    """Return a launch's kernels.
+
+    A GPU packs several small kernels into one launch, and a nest runs several on each tile.
+    """
     if isinstance(launch.kernel, Nest):
         return list(kernels_in(launch.kernel.body))
     assert isinstance(launch.kernel, Kernel)
@@ -76,14 +87,17 @@ def _members(launch: Launch) -> Sequence[Kernel]:
 
 
 def unpacked(step: Work) -> list[Work]:
-    """Each kernel of a launch as if it were alone, for describing it."""
+    """Return each kernel of a launch as if it were alone, for describing it."""
     if isinstance(step, LibraryCall):
         return [step]
     return [replace(step, kernel=kernel, sites=kernel.sites) for kernel in _members(step)]
 
 
 def nodes_in(step: Work) -> dict[Apply, Shape]:
-    """The nodes whose arithmetic it does. Its sites also name the one that it gets an operand ready for."""
+    """Return the nodes whose arithmetic it does.
+
+    Its sites also name the one that it gets an operand ready for.
+    """
     if isinstance(step, LibraryCall):
         return {node: shape for node, shape in _noted(step.sites) if node.has(Trait.PRODUCT)}
     return {node: shape for kernel in _members(step) for node, shape in _computed(kernel).items()}
@@ -94,7 +108,7 @@ def _noted(sites: Sequence[Site]) -> list[tuple[Apply, Shape]]:
 
 
 def _chore(kernel: Kernel) -> str | None:
-    """What a kernel does, if that is no operation of the graph."""
+    """Return what a kernel does, if that is no operation of the graph."""
     if kernel.check or kernel.prepares:
         return "check operands" if kernel.check else "rearrange an operand"
     return "fill" if all(isinstance(store.value, Const) for store in kernel.stores) else None
@@ -108,7 +122,7 @@ def _computed(kernel: Kernel) -> dict[Apply, Shape]:
     if _chore(kernel):
         return {}
     pairs = [
-        (n, shape) for n, shape in _noted(kernel.sites) if not (is_view(n) or isinstance(n.op, Enclosing))
+        (n, shape) for n, shape in _noted(kernel.sites) if not (is_view(n) or isinstance(n.op, ControlFlowOp))
     ]
     return {n: shape for n, shape in pairs if (kernel.folds if n.has(_FOLDS) else not _is_partial(kernel))}
 
@@ -126,14 +140,14 @@ def operation(node: Apply) -> str:
 
 
 def main_sites(step: Work) -> Sequence[Site]:
-    """The lines that its time is put down to: that of a product outweighs whatever is fused with it."""
+    """Give the lines that its time is put down to: that of a product outweighs whatever is fused with it."""
     prepares = isinstance(step, Launch) and all(kernel.prepares for kernel in _members(step))
     nodes = dict(_noted(step.sites)) if prepares else nodes_in(step)
     return [node.site for node in nodes if node.site and node.has(Trait.PRODUCT)] or step.sites
 
 
 def describe(step: Work) -> str:
-    """As in `dot, add, mul x2`. Semicolons part the kernels that share a launch."""
+    """Describe a step, as in `dot, add, mul x2`. Semicolons part the kernels that share a launch."""
     if isinstance(step, LibraryCall):
         return _listed(nodes_in(step))
     return "; ".join(map(_describe, _members(step)))
@@ -145,7 +159,7 @@ def _describe(kernel: Kernel) -> str:
 
 
 def _listed(nodes: Iterable[Apply]) -> str:
-    """A product comes first, since a long list is cut short."""
+    """List operations. A product comes first, since a long list is cut short."""
     counts = Counter(map(operation, sorted(nodes, key=lambda node: not node.has(Trait.PRODUCT))))
     return ", ".join(name + f" x{count}" * (count > 1) for name, count in counts.items())
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compile import Function
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.encoded import is_encoded
 from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Elemwise
@@ -23,7 +23,7 @@ def is_function(subject: Any) -> bool:
 
 
 def roots_of(subject: Any) -> list[Variable]:
-    """The results of a variable, a node or a function, or of a list or a dict of those."""
+    """Return the results of a variable, a node or a function, or of a list or a dict of those."""
     items = subject.values() if isinstance(subject, dict) else subject
     roots: list[Variable] = []
     for item in items if isinstance(subject, list | tuple | dict) else [subject]:
@@ -37,7 +37,7 @@ def roots_of(subject: Any) -> list[Variable]:
 
 
 def only_adds_axes(node: Apply) -> bool:
-    """Whether it is the kind of node that broadcasting puts in, which the user did not write."""
+    """Return whether it is the kind of node that broadcasting puts in, which the user did not write."""
     if not isinstance(node.op, DimShuffle):
         return isinstance(node.op, Rebroadcast)
     rank = node.inputs[0].ndim
@@ -53,7 +53,7 @@ def leaf_label(x: Variable) -> str:
 
 
 def shape_of(x: Variable, held: Sequence[int]) -> str:
-    """The array that holds a sparse matrix does not have its shape."""
+    """Show a shape. The array that holds a sparse matrix does not have its shape."""
     return str(x.type) if is_encoded(x) else shape_text(held)
 
 
@@ -70,14 +70,14 @@ def subscript(layout: Layout, numbers: Sequence[str]) -> str:
 
 
 def op_label(node: Apply, with_settings: bool = True) -> str:
-    """The name, with whatever settings tell the operation from others of that name."""
+    """Return the name, with whatever settings tell the operation from others of that name."""
     op, name = node.op, one_line(node.op.name)
     if isinstance(op, Slice | SetSlice):
         bounds = [leaf_label(x) if isinstance(x, Constant) else "_" for x in op.size_inputs(node)]
         return name + subscript(op.layout, bounds)
     if (
         not with_settings
-        or isinstance(op, Contract | Elemwise | Enclosing)
+        or isinstance(op, Contract | Elemwise | ControlFlowOp)
         or not dataclasses.is_dataclass(op)
     ):
         return name

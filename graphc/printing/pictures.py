@@ -74,7 +74,7 @@ def pydotprint(
 
 
 def notebook_view(function: Any) -> str | None:
-    """SVG, or None for the notebook to show the function's `repr`."""
+    """Return SVG, or None for the notebook to show the function's `repr`."""
     drawing = Drawing(function)
     if drawing.box_count > _MOST_BOXES_IN_A_NOTEBOOK or shutil.which("dot") is None:
         return None

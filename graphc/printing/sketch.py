@@ -20,25 +20,25 @@ from ..core.variable import Apply, Constant, Variable
 from ..core.walk import leaves, toposort
 from ..runtime.device import Cell
 from ..runtime.plan import work_in
-from .kernels import Part, Work, host_runs_on, is_view, nodes_in, operation, parts_of, result_shape
+from .kernels import StagePlan, Work, host_runs_on, is_view, nodes_in, operation, parts_of, result_shape
 from .labels import is_function, leaf_label, only_adds_axes, op_label, roots_of
 from .text import place
 from .trees import graph_that_runs
 
 
 @dataclass(eq=False)
-class Body:
+class Cluster:
     """A loop or a branch."""
 
     title: str
-    parent: Body | None
+    parent: Cluster | None
 
 
 @dataclass(eq=False)
 class Item:
     lines: list[str]
     style: str
-    body: Body | None = None
+    body: Cluster | None = None
     sources: list[Source] = field(default_factory=list)
     next_values: list[Source] = field(default_factory=list)  # Of a loop's state.
     kernels: Sequence[int] = ()  # Cheap arithmetic is done again by each kernel that needs it.
@@ -82,7 +82,7 @@ class Sketch:
             self.results.append(Item([f"new {name}"], "result", sources=self._of([root]), updates=name))
 
     def name_of(self, x: Variable) -> str:
-        """Shared variables with no name are numbered in the order that they were made."""
+        """Name a variable. Shared variables with no name are numbered in the order that they were made."""
         if isinstance(x, SharedVariable) and x.name is None:
             return f"shared{self._unnamed.setdefault(x.cell, len(self._unnamed) + 1)}"
         return leaf_label(x)
@@ -110,7 +110,7 @@ class Sketch:
             passed.update({cells[stage.inputs[x]]: self._of([roots[k]]) for k, x in stage.replaces.items()})
         return roots
 
-    def _note_kernels(self, parts: Sequence[Part]) -> None:
+    def _note_kernels(self, parts: Sequence[StagePlan]) -> None:
         for part in parts:
             for step in work_in(part.plan.steps) if part.plan else ():
                 number = len(self.kernels) + 1
@@ -122,8 +122,8 @@ class Sketch:
         found = (self._sources.get(x, [] if _is_number(x) else [x]) for x in variables)
         return list(dict.fromkeys(itertools.chain(*found)))
 
-    def _add(self, roots: Sequence[Variable], body: Body | None) -> None:
-        """Nodes that do no work are left out, and arrows pass through them."""
+    def _add(self, roots: Sequence[Variable], body: Cluster | None) -> None:
+        """Add nodes to the picture. Nodes that do no work are left out, and arrows pass through them."""
         read = read_under(roots)
         for node in toposort(roots, self._sources):
             in_no_kernel = self._is_planned and node not in self._holders
@@ -137,11 +137,11 @@ class Sketch:
             else:
                 self._add_node(node, body)
 
-    def _add_node(self, node: Apply, body: Body | None) -> None:
+    def _add_node(self, node: Apply, body: Cluster | None) -> None:
         where = [place(node.site)] if node.site else []
         if isinstance(node.op, Scan | Cond):
             name = "backward scan" if isinstance(node.op, Scan) and node.op.reverse else node.op.name
-            self._add_body(node, node.op, Body("  ".join([name, *where]), body))
+            self._add_body(node, node.op, Cluster("  ".join([name, *where]), body))
             return
         name = operation(node) if self._is_rewritten else op_label(node, self._detailed)
         numbers = [leaf_label(x)[:9] for x in node.inputs if _is_number(x) and x.dtype.startswith("float")]
@@ -154,7 +154,7 @@ class Sketch:
         self.item_count += 1
         self._sources.update({x: [item] for x in node.outputs})
 
-    def _add_body(self, node: Apply, op: Scan | Cond, body: Body) -> None:
+    def _add_body(self, node: Apply, op: Scan | Cond, body: Cluster) -> None:
         outer = node.inputs if isinstance(op, Scan) else node.inputs[1:]
         self._sources.update({x: self._of([value]) for x, value in zip(op.inputs, outer, strict=False)})
         if isinstance(op, Cond):

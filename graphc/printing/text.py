@@ -14,7 +14,10 @@ WIDTH = 120
 
 
 def one_line(text: object, limit: int | None = None) -> str:
-    """Control characters are spelled out, so that a name cannot break a table, a terminal or a picture."""
+    """Put text on one line.
+
+    Control characters are spelled out, so that a name cannot break a table, a terminal or a picture.
+    """
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
     return shown if limit is None or len(shown) <= limit else shown[: limit - 3] + "..."
 
@@ -24,7 +27,7 @@ def place(site: Site) -> str:
 
 
 def places(sites: Sequence[Site]) -> str:
-    """As in `lenet.py:27,48 layers.py:9`."""
+    """List lines, as in `lenet.py:27,48 layers.py:9`."""
     lines: dict[str, set[int]] = {}
     for site in sites:
         lines.setdefault(one_line(os.path.basename(site.file)), set()).add(site.line)
@@ -54,7 +57,10 @@ def time_text(seconds: float) -> str:
 
 
 def table(align: str, rows: Sequence[Sequence[object]]) -> list[str]:
-    """`align` has a `<` or a `>` for each column. The last column is cut short to fit the width."""
+    """Lay out a table.
+
+    `align` has a `<` or a `>` for each column. The last column is cut short to fit the width.
+    """
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     limit = max(WIDTH, sum(widths[:-1]) + 2 * len(widths) + 40)

@@ -8,7 +8,7 @@ from typing import Any, Literal, TextIO
 
 from ..compile.native import NativeProgram
 from ..compile.observer import pass_settings
-from ..core.control.bodies import Enclosing
+from ..core.control.bodies import ControlFlowOp
 from ..core.sites import blame
 from ..core.variable import Apply, Variable
 from ..passes.pipeline import optimize, prepare, run_passes
@@ -26,7 +26,10 @@ def rewritten(function: Any) -> list[Variable]:
 
 
 def graph_that_runs(function: Any) -> list[Variable]:
-    """A function of several stages is shown whole, as it would be without the cuts."""
+    """Return a function's optimised graph.
+
+    One of several stages is shown whole, as it would be without the cuts.
+    """
     stages: Sequence[Any] = getattr(function.program, "stages", ())
     return list(stages[0].graph.outputs) if len(stages) == 1 else rewritten(function)
 
@@ -73,10 +76,10 @@ class _Tree:
 
     def bodies(self) -> Iterator[str]:
         shown: set[Apply] = set()
-        while nodes := [n for n in self._opened if isinstance(n.op, Enclosing) and n not in shown]:
+        while nodes := [n for n in self._opened if isinstance(n.op, ControlFlowOp) and n not in shown]:
             shown.update(nodes)
             for node in nodes:
-                assert isinstance(node.op, Enclosing)
+                assert isinstance(node.op, ControlFlowOp)
                 yield from ["", f"Inside {node.op.name}{self._id(node.outputs[0])}:"]
                 yield from self.lines(node.op.results, " >")
 

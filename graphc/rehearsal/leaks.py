@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ..compile.definition import Definition
-from ..core.control.bodies import Enclosing, read_under
+from ..core.control.bodies import ControlFlowOp, read_under
 from ..core.ops.elemwise import Cast
 from ..core.ops.views import DimShuffle
 from ..core.shared import SharedVariable
@@ -47,7 +47,7 @@ def _graphs(roots: Sequence[Variable]) -> Iterator[list[Apply]]:
     nodes = [node for node in toposort(roots) if not read.isdisjoint(node.outputs)]
     yield nodes
     for node in nodes:
-        if isinstance(node.op, Enclosing):
+        if isinstance(node.op, ControlFlowOp):
             yield from _graphs(node.op.results)
 
 
@@ -66,7 +66,11 @@ def _leaks(roots: Sequence[Variable]) -> Iterator[Finding]:
             is_downstream = not widened.isdisjoint(node.inputs)
             if is_downstream or any(map(_is_narrow, node.inputs)):
                 widened.update(x for x in node.outputs if x.dtype == "float64")
-                if is_downstream or isinstance(node.op, Enclosing) or reaches_array.isdisjoint(node.outputs):
+                if (
+                    is_downstream
+                    or isinstance(node.op, ControlFlowOp)
+                    or reaches_array.isdisjoint(node.outputs)
+                ):
                     continue
                 operation = _served(node, nodes)
                 source = _source(operation)

@@ -59,7 +59,7 @@ structured_sigmoid = _on_stored("sigmoid")
 
 
 def add(x: Any, y: Any) -> Variable:
-    """Sparse if both are. Beside a dense operand, the sparse one's gradient is structured."""
+    """Add. The sum is sparse if both are. Beside a dense operand, the sparse one's gradient is structured."""
     a, b = _sparse_first(x, y, "add")
     return Combine("add")(a, b) if is_sparse(b) else dense_from_sparse(a) + b
 
@@ -70,7 +70,7 @@ def sub(x: Any, y: Any) -> Variable:
 
 
 def mul(x: Any, y: Any) -> Variable:
-    """Elementwise, and sparse. One operand may be a scalar, or a dense matrix."""
+    """Multiply elementwise into a sparse matrix. One operand may be a scalar, or a dense matrix."""
     a, b = _sparse_first(x, y, "mul")
     if b.ndim == 0:
         return OnStored("mul")(a, b)
@@ -78,12 +78,12 @@ def mul(x: Any, y: Any) -> Variable:
 
 
 def row_scale(x: Any, s: Any) -> Variable:
-    """Row i times `s[i]`."""
+    """Multiply row i by `s[i]`."""
     return OnStored("scale_rows")(as_sparse_variable(x), dense_operand(s, 1, "the vector"))
 
 
 def col_scale(x: Any, s: Any) -> Variable:
-    """Column j times `s[j]`."""
+    """Multiply column j by `s[j]`."""
     return OnStored("scale_columns")(as_sparse_variable(x), dense_operand(s, 1, "the vector"))
 
 
@@ -101,7 +101,10 @@ def _copy(x: Variable, dtype: str) -> Variable:
 
 
 def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variable:
-    """Dense, with the dtype that `T.sum` gives. With `sparse_grad` its gradient is structured."""
+    """Sum into a dense result, with the dtype that `T.sum` gives.
+
+    With `sparse_grad` its gradient is structured.
+    """
     x = as_sparse_variable(x)
     rows = x if axis is None or as_axis(axis, 2) == 1 else x.T
     dtype = stored(x).sum().dtype
@@ -112,7 +115,7 @@ def sp_sum(x: Any, axis: int | None = None, sparse_grad: bool = False) -> Variab
 
 def _comparison(name: str, kind: str, mirrored: str) -> Callable[[Any, Any], Variable]:
     def compare(x: Any, y: Any) -> Variable:
-        """As uint8: sparse if both are."""
+        """Compare, giving uint8. The result is sparse if both operands are."""
         a, b = _operands(x, y, name)
         for operand in (a, b):
             if not is_sparse(operand):
@@ -128,7 +131,7 @@ gt, ge = _comparison("gt", "gt", "lt"), _comparison("ge", "ge", "le")
 
 
 def _product(op: Dot, a: Variable, b: Variable) -> Variable:
-    """A dense vector stands for a row on the left, and a column on the right."""
+    """Multiply. A dense vector stands for a row on the left, and a column on the right."""
     if a.ndim not in (1, 2) or b.ndim not in (1, 2):
         refuse(f"a sparse product is given {a.ndim}-d and {b.ndim}-d operands", "give matrices or vectors")
     result = op(a[None, :] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b)
@@ -136,12 +139,12 @@ def _product(op: Dot, a: Variable, b: Variable) -> Variable:
 
 
 def dot(x: Any, y: Any) -> Variable:
-    """The matrix product, dense. So is the gradient for a sparse operand."""
+    """Return the matrix product, dense. So is the gradient for a sparse operand."""
     return _product(Dot(None, structured=False), *_operands(x, y, "dot"))
 
 
 def structured_dot(x: Any, y: Any) -> Variable:
-    """The matrix product, sparse if both operands are, with structured gradients."""
+    """Return the matrix product, sparse if both operands are, with structured gradients."""
     a, b = _operands(x, y, "dot")
     format = type_of(a).format if is_sparse(a) and is_sparse(b) else None
     if all(is_full(m) for m in (a, b) if is_sparse(m)):
@@ -151,7 +154,7 @@ def structured_dot(x: Any, y: Any) -> Variable:
 
 
 def true_dot(x: Any, y: Any, grad_preserves_dense: bool = True) -> Variable:
-    """The matrix product, sparse. A dense operand's gradient is always dense."""
+    """Return the matrix product, sparse. A dense operand's gradient is always dense."""
     if not grad_preserves_dense:
         refuse("the gradient for a dense operand cannot be sparse", "leave grad_preserves_dense out")
     a, b = _operands(x, y, "dot")
@@ -159,5 +162,5 @@ def true_dot(x: Any, y: Any, grad_preserves_dense: bool = True) -> Variable:
 
 
 def sampling_dot(x: Any, y: Any, p: Any) -> Variable:
-    """`p * dot(x, y.T)`, computed only where `p` stores an element."""
+    """Return `p * dot(x, y.T)`, computed only where `p` stores an element."""
     return OnStored("sampling_dot")(as_sparse_variable(p), dense_operand(x, 2, "x"), dense_operand(y, 2, "y"))

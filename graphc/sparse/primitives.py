@@ -81,7 +81,7 @@ class SparseOp(HostOp):
         ]
 
     def run(self, *values: Any) -> Any:
-        """The result, or all of them, in any format and dtype."""
+        """Return the result, or all of them, in any format and dtype."""
         raise NotImplementedError
 
 
@@ -129,7 +129,10 @@ class Properties(SparseOp):
         return x.data, x.indices, x.indptr, x.shape
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        """Elements at one place share its gradient, which is a matrix's only if they agree on it."""
+        """Differentiate `data`.
+
+        Elements at one place share its gradient, which is a matrix's only if they agree on it.
+        """
         x, g = node.inputs[0], as_variable(grads[0])
         if x.owner and isinstance(x.owner.op, SumDuplicates):
             return [with_data(x, g)]
@@ -377,7 +380,7 @@ class Dot(SparseOp):
         ]
 
     def _term(self, operand: Variable, a: Variable, b: Variable) -> Variable:
-        """The product of `a` and `b`, as the gradient for `operand`."""
+        """Return the product of `a` and `b`, as the gradient for `operand`."""
         if is_sparse(operand) and self.structured and not sparse.patterns.is_full(operand):
             pattern = sparse.patterns.pattern(operand)
             return with_data(pattern, sampled_product(a, b, pattern))
@@ -421,7 +424,7 @@ def stored(x: Variable) -> Variable:
 
 
 def with_data(x: Variable, data: Variable) -> Variable:
-    """A matrix that stores `data` where `x` stores its elements."""
+    """Return a matrix that stores `data` where `x` stores its elements."""
     return Assemble(type_of(x).format)(data, *Properties().make_node(x).outputs[1:])
 
 
@@ -435,7 +438,7 @@ def elements(x: Any, rows: Variable, columns: Variable) -> Variable:
 
 
 def sampled_product(a: Variable, b: Variable, pattern: Variable) -> Variable:
-    """The elements of the product of `a` and `b`, at the places that `pattern` stores."""
+    """Return the elements of the product of `a` and `b`, at the places that `pattern` stores."""
     rows, columns = coordinates(pattern)
     if is_sparse(a) and is_sparse(b):
         return elements(Dot("csr", False)(a, b), rows, columns)

@@ -70,7 +70,7 @@ def CSC(data: Any, indices: Any, indptr: Any, shape: Any) -> Variable:
 
 
 def csm_properties(csm: Any) -> list[Variable]:
-    """`data`, `indices`, `indptr` and the shape, as vectors."""
+    """Return `data`, `indices`, `indptr` and the shape, as vectors."""
     return list(Properties().make_node(as_sparse_variable(csm)).outputs)
 
 
@@ -91,7 +91,7 @@ def csm_shape(csm: Any) -> Variable:
 
 
 def dense_from_sparse(x: Any) -> Variable:
-    """Its gradient is structured."""
+    """Convert to a dense matrix. Its gradient is structured."""
     x = as_sparse_variable(x)
     return ToDense(structured=not is_full(x))(x)
 
@@ -116,12 +116,12 @@ def cast(variable: Any, dtype: Any) -> Variable:
 
 
 def transpose(x: Any) -> Variable:
-    """CSR becomes CSC, and the other way round."""
+    """Transpose. CSR becomes CSC, and the other way round."""
     return Transpose()(as_sparse_variable(x))
 
 
 def sp_ones_like(x: Any) -> Variable:
-    """Ones wherever x stores an element."""
+    """Return ones wherever x stores an element."""
     x = distinct(as_sparse_variable(x))
     return with_data(x, filled_like(stored(x), 1))
 
@@ -136,7 +136,7 @@ def _tidied(value: Any, sort: bool, prune: bool) -> Variable:
 
 
 def remove0(x: Any) -> Variable:
-    """Without its stored zeros."""
+    """Return x without its stored zeros."""
     return _tidied(x, sort=False, prune=True)
 
 
@@ -145,12 +145,12 @@ def ensure_sorted_indices(x: Any) -> Variable:
 
 
 def clean(x: Any) -> Variable:
-    """With sorted indices, and no stored zeros."""
+    """Return x with sorted indices, and no stored zeros."""
     return _tidied(x, sort=True, prune=True)
 
 
 def diag(x: Any) -> Variable:
-    """The diagonal of a square matrix, as a dense vector."""
+    """Return the diagonal of a square matrix, as a dense vector."""
     x = as_sparse_variable(x)
     rows, columns = dims(x)
     places = require(iota(rows), [EQ(rows, columns)], "diag: the matrix is not square", "slice it", "value")
@@ -158,14 +158,14 @@ def diag(x: Any) -> Variable:
 
 
 def square_diagonal(diag: Any) -> Variable:
-    """The CSC matrix with this vector on its diagonal."""
+    """Return the CSC matrix with this vector on its diagonal."""
     values = dense_operand(diag, 1, "the diagonal")
     length = Dim(0)(values)
     return Place("csc")(values, iota(length), iota(length), length, length)
 
 
 def construct_sparse_from_list(x: Any, values: Any, ilist: Any) -> Variable:
-    """A CSC matrix of the shape of `x`, to whose rows `ilist` the rows of `values` are added."""
+    """Return a CSC matrix of the shape of `x`, to whose rows `ilist` the rows of `values` are added."""
     values, rows = dense_operand(values, 2, "values"), dense_operand(ilist, 1, "ilist", integers=True)
     height, width = dims(dense_operand(x, 2, "x"))
     flat = iota(Dim(0)(rows) * width)
@@ -180,17 +180,20 @@ def _stacked(blocks: Sequence[Any], axis: int, format: str | None, dtype: Any) -
 
 
 def hstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Variable:
-    """Side by side. The result is CSC unless `format` says otherwise."""
+    """Join side by side. The result is CSC unless `format` says otherwise."""
     return _stacked(blocks, 1, format, dtype)
 
 
 def vstack(blocks: Sequence[Any], format: str | None = None, dtype: Any = None) -> Variable:
-    """One above the other. The result is CSC unless `format` says otherwise."""
+    """Join one above the other. The result is CSC unless `format` says otherwise."""
     return _stacked(blocks, 0, format, dtype)
 
 
 def index(x: Variable, key: Any) -> Variable:
-    """Slices and one vector give a sparse matrix. Two vectors or two integers give dense elements."""
+    """Index a sparse matrix.
+
+    Slices and one vector give a sparse matrix. Two vectors or two integers give dense elements.
+    """
     given = key if isinstance(key, tuple) else (key,)
     parts = [part if isinstance(part, slice) else as_variable(part) for part in given]
     ranks = [part.ndim for part in parts if isinstance(part, Variable)]

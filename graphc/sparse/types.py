@@ -85,7 +85,7 @@ class SparseType(EncodedType):
         return self.converted(matrix)
 
     def converted(self, value: Any) -> Any:
-        """Any matrix, as a SciPy one of this type."""
+        """Convert any matrix to a SciPy one of this type."""
         matrix = matrix_class(self.format)(value)
         matrix.data = matrix.data.astype(self.dtype, copy=False)  # SciPy's `astype` would reorder it.
         return matrix

@@ -76,7 +76,7 @@ class SparseSharedVariable(SparseVariable, SharedVariable):
 
 
 def matrix(format: str, name: str | None = None, dtype: Any = None) -> Variable:
-    """An input. Its dtype is `config.floatX` unless it is given."""
+    """Make an input. Its dtype is `config.floatX` unless it is given."""
     return SparseType(format, dtype)(name)
 
 
@@ -100,7 +100,7 @@ def _type_for(value: Any) -> SparseType:
 
 
 def constant(x: Any, name: str | None = None) -> Variable:
-    """From a SciPy matrix. Formats other than CSC become CSR."""
+    """Make a constant from a SciPy matrix. Formats other than CSC become CSR."""
     result = _type_for(x).constant(x, "a sparse constant")
     result.name = name
     return result
@@ -114,7 +114,7 @@ def shared(
     borrow: bool = False,
     format: str | None = None,
 ) -> SharedVariable:
-    """What `graphc.shared` makes of a SciPy matrix."""
+    """Return what `graphc.shared` makes of a SciPy matrix."""
     own = _type_for(value)
     type = SparseType(format or own.format, own.dtype)
     cell = Cell(type.encode(value, "the value of a shared variable"))
@@ -122,7 +122,7 @@ def shared(
 
 
 def as_sparse_variable(x: Any, name: str | None = None) -> Variable:
-    """A sparse variable as it is, and a SciPy matrix as a constant."""
+    """Return a sparse variable as it is, and a SciPy matrix as a constant."""
     return x if isinstance(x, Variable) and is_sparse(x) else constant(x, name)
 
 

@@ -161,7 +161,7 @@ def too_new(what: str) -> pickle.UnpicklingError:
 
 
 def op_record(op: Op) -> tuple[Any, ...]:
-    """The stored name, then the fields."""
+    """Return the stored name, then the fields."""
     name = OP_NAMES[type(op)]
     return (name, *(getattr(op, field) for field in OPS[name][1]))
 

@@ -64,7 +64,10 @@ def by_order_of_making(here: Sequence[Sequence[str]], stored: Sequence[Sequence[
 
 
 def _shared_in(item: Any) -> list[SharedVariable]:
-    """A function's come in the order in which the program made them, which no change to graphc can alter."""
+    """List shared variables.
+
+    A function's come in the order in which the program made them, which no change to graphc can alter.
+    """
     if isinstance(item, Function):
         found = [*(target for target, _ in item.definition.updates), *leaves(item.definition.roots)]
         return sorted((v for v in found if isinstance(v, SharedVariable)), key=lambda v: v.cell.serial)

@@ -23,7 +23,7 @@ def parts(key: str, variable: SharedVariable, storage: np.ndarray) -> dict[str, 
 
 
 def layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:
-    """What a file must hold. It is the file that says how many elements are stored."""
+    """Return what a file must hold. It is the file that says how many elements are stored."""
     present = parts(key, variable, whole_copy(variable.cell.read()))
     wanted = {name: Layout(part.dtype.name, part.shape) for name, part in present.items()}
     data, indices, _, _ = wanted
@@ -33,7 +33,7 @@ def layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) ->
 
 
 def assembled(key: str, variable: SharedVariable, values: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The variable's new storage."""
+    """Return the variable's new storage."""
     type, (*arrays, shape) = type_of(variable), (values[name] for name in keys(key, variable))
     if (stored := tuple(shape.tolist())) != (here := variable.get_value().shape):
         fault = f"does not match the variables: {key!r} is {here}, but in the file it is {stored}"

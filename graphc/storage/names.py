@@ -13,7 +13,7 @@ _published: dict[int, tuple[str, str]] = {}  # By identity. Each object's module
 
 
 def public_modules(root: ModuleType) -> Iterator[ModuleType]:
-    """`root` and the modules that `__all__` leads to, shortest path first."""
+    """Return `root` and the modules that `__all__` leads to, shortest path first."""
     modules = [root]
     for module in modules:
         yield module

@@ -20,7 +20,7 @@ from .format import IN_OPTIONS, OBJECTS, VARIABLES, VERSION, op_from_record, too
 
 
 def load(version: int, kind: str, *fields: Any) -> Any:
-    """The object that a record stands for, or None if the record fills in objects that exist already."""
+    """Give the object that a record stands for, or None if the record fills in objects that exist already."""
     if version > VERSION:
         raise too_new(f"version {version} of the format")
     if kind not in _READERS:

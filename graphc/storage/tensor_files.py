@@ -177,7 +177,7 @@ def _lists_in(text: str) -> list[list[str]]:
 
 
 def _checksums_in(metadata: Mapping[str, str], names: Sequence[str]) -> dict[str, str]:
-    """A file that another program wrote has none."""
+    """Read a file's checksums. One that another program wrote has none."""
     if _VERSION_KEY not in metadata and _CHECKSUMS_KEY not in metadata:
         return {}
     if (version := int(metadata[_VERSION_KEY])) > VERSION:

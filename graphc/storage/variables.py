@@ -125,7 +125,7 @@ def _value_attributes(variable: Variable) -> tuple[str, ...]:
 
 
 def _attributes(variable: Variable) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the user has set on a variable, `default_update` included, and on its tag."""
+    """Return what the user has set on a variable, `default_update` included, and on its tag."""
     own = _OWN_ATTRIBUTES.union(_value_attributes(variable))
     attributes = {name: value for name, value in vars(variable).items() if name not in own}
     return attributes, dict(vars(variable.tag)) if "tag" in vars(variable) else {}

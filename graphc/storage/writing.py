@@ -21,7 +21,10 @@ from .variables import reduce_cell
 
 
 def _reduce_function(function: Function) -> Reduction:
-    """Empty at first like a variable, because its graph's attributes may refer back to it."""
+    """Store a function.
+
+    It is empty at first, like a variable, because its graph's attributes may refer back to it.
+    """
     definition = function.definition
     fields = {
         "inputs": definition.inputs,
@@ -41,7 +44,10 @@ def _reduce_object(name: str, instance: Any) -> Reduction:
 
 
 def _reduce_as_op(op: FromFunctionOp) -> Any:
-    """As a decorator, the operation has taken the name under which pickle would find the function."""
+    """Store an `as_op`.
+
+    As a decorator, the operation has taken the name under which pickle would find the function.
+    """
     if getattr(sys.modules.get(op.__module__), op.name, None) is op:
         return op.name
     return record("as_op", op.function, op.itypes, op.otypes)

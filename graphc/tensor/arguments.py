@@ -25,7 +25,7 @@ def describe(x: Variable) -> str:
 
 
 def as_int(value: Any, what: str) -> int:
-    """A number that decides the structure of the graph, and so cannot be symbolic."""
+    """Read a number that decides the structure of the graph, and so cannot be symbolic."""
     try:
         return operator.index(value.data if isinstance(value, Constant) else value)
     except TypeError:
@@ -39,7 +39,7 @@ def is_several(value: Any) -> bool:
 
 
 def as_integers(value: Any, count: int, least: int, what: str) -> tuple[int, ...]:
-    """From one integer for all `count` places, or from one for each."""
+    """Read integers from one integer for all `count` places, or from one for each."""
     numbers = tuple(as_int(item, what) for item in (value if is_several(value) else [value] * count))
     if len(numbers) != count or min(numbers) < least:
         amount = "an integer" if count == 1 else f"{count} integers"
@@ -56,7 +56,7 @@ def as_axis(axis: Any, ndim: int) -> int:
 
 
 def as_axes(axes: Any, ndim: int) -> list[int]:
-    """From None for all, one axis or several. The order is kept."""
+    """Read axes from None for all, one axis or several. The order is kept."""
     if axes is None:
         return list(range(ndim))
     several = isinstance(axes, list | tuple | range) or getattr(axes, "ndim", 0) > 0
@@ -67,14 +67,17 @@ def as_axes(axes: Any, ndim: int) -> list[int]:
 
 
 def as_size(value: Any) -> Variable:
-    """An int64 scalar that reads from no vector whose elements are known."""
+    """Return an int64 scalar that reads from no vector whose elements are known."""
     size = views.as_size(value)
     [resolved] = elements(size) or [size]
     return resolved
 
 
 def as_sizes(shape: Any, length: int | None = None) -> list[Variable]:
-    """From one size, several, or a vector of them. `length` is needed if the vector's is not known."""
+    """Read sizes from one size, several, or a vector of them.
+
+    `length` is needed if the vector's is not known.
+    """
     parts: list[Any]
     if isinstance(shape, list | tuple | range):
         parts = list(shape)
@@ -105,7 +108,7 @@ def is_literal(x: Variable, number: int) -> bool:
 
 
 def with_length(x: Variable, axis: int, length: Any) -> Variable:
-    """`x` itself, but a call fails unless this axis has this length."""
+    """Return `x` itself, but a call fails unless this axis has this length."""
     pattern = [spreads and other != axis for other, spreads in enumerate(x.broadcastable)]
     shape = views.dims(x)
     shape[axis] = as_size(length)
@@ -113,7 +116,7 @@ def with_length(x: Variable, axis: int, length: Any) -> Variable:
 
 
 def _follows_from_shapes(x: Variable) -> bool:
-    """Whether shapes and constants alone decide an integer or a boolean, with no kernel run."""
+    """Return whether shapes and constants alone decide an integer or a boolean, with no kernel run."""
     pending, seen = [x], set()
     while pending:
         if (x := pending.pop()) in seen:
@@ -135,7 +138,7 @@ def require(
     fix: str,
     kind: Literal["shape", "value", "assertion"] = "shape",
 ) -> Variable:
-    """`x` itself, but a call fails unless all the elements of each condition are true.
+    """Return `x` itself, but a call fails unless all the elements of each condition are true.
 
     Conditions on sizes cost nothing, and those of the kind "shape" must be such. Others get a check kernel.
     """
@@ -156,12 +159,18 @@ def ensure(
     fix: str,
     kind: Literal["value", "index"] = "value",
 ) -> Variable:
-    """`x` itself, but a call fails unless all of `ok` is true. The message quotes `shown` as {0} and {1}."""
+    """Return `x` itself, but a call fails unless all of `ok` is true.
+
+    The message quotes `shown` as {0} and {1}.
+    """
     return Ensure(kind, cause, fix)(x, ok, *(views.with_rank(value, ok.ndim) for value in shown))
 
 
 def as_labels(labels: Variable, count: Any, function: str) -> Variable:
-    """Class numbers, which fail a call unless they are below `count`. Unlike indices, none counts back."""
+    """Check class numbers, which fail a call unless they are below `count`.
+
+    Unlike indices, none counts back.
+    """
     classes = as_size(count)
     cause = f"{function}: the label {{0}} is out of range for {{1}} classes"
     fix = "give labels from 0 to below {1}; for padding, use any such label and multiply its loss by 0"

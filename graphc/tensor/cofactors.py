@@ -65,7 +65,7 @@ class CofactorChange(LapackOp):
         return [_scaled(_orientation(u, vt) * u @ change @ vt, _log_product(s[:-2]), total - exponents, node)]
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        """The third derivative, which goes through the inverse and so raises at a singular matrix."""
+        """Return the third derivative, which goes through the inverse and so raises at a singular matrix."""
         (a, h), g, nlinalg = node.inputs, as_variable(grads[0]), tensor.nlinalg
         inverse = nlinalg.matrix_inverse(a)
         p, q = dot(inverse, h), dot(inverse, g)

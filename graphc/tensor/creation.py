@@ -22,12 +22,12 @@ __all__ = [
 
 
 def tensor(dtype: Any, broadcastable: Any, name: str | None = None) -> Variable:
-    """An input of any type."""
+    """Make an input of any type."""
     return TensorType(dtype, broadcastable)(name)
 
 
 def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: Any = None) -> Variable:
-    """A copy of `x`, fixed. Without a dtype, a Python number gets the narrowest that holds it."""
+    """Return a copy of `x`, fixed. Without a dtype, a Python number gets the narrowest that holds it."""
     if holds_variables(x):
         raise TypeError(blame(f"a constant cannot be made from {x}", "use T.as_tensor_variable"))
     data = as_array(x)
@@ -41,7 +41,9 @@ def constant(x: Any, name: str | None = None, ndim: int | None = None, dtype: An
 
 
 def as_tensor_variable(x: Any, name: str | None = None, ndim: int | None = None) -> Variable:
-    """A variable as it is, a list that holds variables stacked, and anything else as a named constant."""
+    """Return a variable as it is, a list that holds variables stacked, and anything else as a
+    named constant.
+    """
     if not holds_variables(x):
         return constant(x, name, ndim)
     return as_variable(x) if ndim is None else with_rank(x, ndim)
@@ -51,7 +53,7 @@ as_tensor = as_tensor_variable
 
 
 def alloc(value: Any, *shape: Any) -> Variable:
-    """`value`, repeated to fill a shape. The dtype is the value's."""
+    """Return `value`, repeated to fill a shape. The dtype is the value's."""
     value = as_variable(value)
     if value.ndim > len(shape):
         cause = f"alloc: {describe(value)} has more axes than the shape {shape}"
@@ -60,7 +62,7 @@ def alloc(value: Any, *shape: Any) -> Variable:
 
 
 def fill(model: Any, value: Any) -> Variable:
-    """`value`, broadcast against `model`."""
+    """Return `value`, broadcast against `model`."""
     ndim = max(as_variable(model).ndim, as_variable(value).ndim)
     model, value = with_rank(model, ndim), with_rank(value, ndim)
     sources = [value if spreads else model for spreads in model.broadcastable]
@@ -79,12 +81,12 @@ def ones(shape: Any, dtype: Any = None) -> Variable:
 
 
 def zeros_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
-    """`opt` is a hint to Theano's optimiser, and changes no result."""
+    """Return zeros of the same shape. `opt` is a hint to Theano's optimiser, and changes no result."""
     return filled_like(as_variable(model), 0, None if dtype is None else dtype_name(dtype))
 
 
 def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
-    """`opt` is a hint to Theano's optimiser, and changes no result."""
+    """Return ones of the same shape. `opt` is a hint to Theano's optimiser, and changes no result."""
     return filled_like(as_variable(model), 1, None if dtype is None else dtype_name(dtype))
 
 
@@ -100,7 +102,7 @@ def _range_length(start: Variable, stop: Variable, step: Variable) -> Any:
 
 
 def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> Variable:
-    """As in NumPy. Signed integers give int64, unless `dtype` says otherwise."""
+    """Count from start to stop, as in NumPy. Signed integers give int64, unless `dtype` says otherwise."""
     bounds = [as_variable(bound) for bound in ((0, start, step) if stop is None else (start, stop, step))]
     for bound in bounds:
         if bound.ndim:
@@ -148,14 +150,14 @@ mgrid, ogrid = _Grid(sparse=False), _Grid(sparse=True)
 
 
 def _diagonal_numbers(rows: Any, columns: Any) -> Variable:
-    """For each place in a matrix, how far above the main diagonal it is."""
+    """Return, for each place in a matrix, how far above the main diagonal it is."""
     shape = as_sizes([rows, rows if columns is None else columns])
     numbers = dimshuffle(iota(shape[1]), ["x", 0]) - dimshuffle(iota(shape[0]), [0, "x"])
     return Broadcast((False, False))(numbers, *shape)  # Refuses negative sizes, which `iota` takes as 0.
 
 
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
-    """Ones on diagonal `k` of an n by m matrix of zeros."""
+    """Return ones on diagonal `k` of an n by m matrix of zeros."""
     return cast(EQ(_diagonal_numbers(n, m), as_size(k)), dtype)
 
 
@@ -172,17 +174,17 @@ def identity_like(x: Any) -> Variable:
 
 
 def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
-    """Ones on and below diagonal `k` of an N by M matrix of zeros."""
+    """Return ones on and below diagonal `k` of an N by M matrix of zeros."""
     return cast(_diagonal_numbers(N, M) <= as_size(k), dtype)
 
 
 def tril(m: Any, k: Any = 0) -> Variable:
-    """`m` with zeros above diagonal `k`."""
+    """Return `m` with zeros above diagonal `k`."""
     m = as_variable(m)
     return SELECT(_diagonal_numbers(*_last_two_sizes(m)) <= as_size(k), m, np.zeros((), m.dtype))
 
 
 def triu(m: Any, k: Any = 0) -> Variable:
-    """`m` with zeros below diagonal `k`."""
+    """Return `m` with zeros below diagonal `k`."""
     m = as_variable(m)
     return SELECT(_diagonal_numbers(*_last_two_sizes(m)) >= as_size(k), m, np.zeros((), m.dtype))

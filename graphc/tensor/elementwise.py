@@ -51,13 +51,13 @@ real = conj = as_variable  # No dtype is complex.
 
 
 def as_float(x: Any) -> Variable:
-    """In the narrowest floating-point dtype that holds it."""
+    """Cast to the narrowest floating-point dtype that holds it."""
     x = as_variable(x)
     return cast(x, float_for(x.dtype))
 
 
 def in_dtype(value: Any, dtype: str) -> Variable:
-    """As `cast`, but a Python number keeps all its digits, whatever `floatX` is."""
+    """Cast, but let a Python number keep all its digits, whatever `floatX` is."""
     return cast(np.array(value, dtype) if isinstance(value, float) else value, dtype)
 
 
@@ -86,7 +86,10 @@ def smallest(*args: Any) -> Variable:
 
 
 def pow(a: Any, b: Any) -> Variable:
-    """a ** b. Between integers, a call fails where that is a fraction, which would be truncated to 0."""
+    """Return a ** b.
+
+    Between integers, a call fails where that is a fraction, which would be truncated to 0.
+    """
     result = scalar.POW(a, b)
     assert result.owner
     base, exponent = result.owner.inputs
@@ -111,12 +114,12 @@ square = sqr
 
 
 def inv(a: Any) -> Variable:
-    """1 / a."""
+    """Return 1 / a."""
     return 1 / as_float(a)
 
 
 def ceil_intdiv(a: Any, b: Any) -> Variable:
-    """a / b, rounded up."""
+    """Return a / b, rounded up."""
     return int_div(a, b) + neq(mod(a, b), 0)
 
 
@@ -133,12 +136,12 @@ def angle(z: Any) -> Variable:
 
 
 def clip(x: Any, min: Any, max: Any) -> Variable:
-    """At either bound the gradient goes to `x`."""
+    """Limit x to a range. At either bound the gradient goes to `x`."""
     return minimum(maximum(x, min), max)
 
 
 def round(a: Any, mode: str | None = None) -> Variable:
-    """To the nearest whole number. `mode` is "half_to_even", the default, or "half_away_from_zero"."""
+    """Round to the nearest whole number. `mode` is "half_to_even", the default, or "half_away_from_zero"."""
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(blame(f"round has no mode {mode!r}", "use 'half_to_even' or 'half_away_from_zero'"))
     return scalar.ROUND_AWAY(a) if mode == "half_away_from_zero" else scalar.RINT(a)
@@ -159,7 +162,7 @@ def rad2deg(a: Any) -> Variable:
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
-    """Whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
+    """Return whether |a - b| <= atol + rtol * |b|. An infinity is close only to itself."""
     a, b = (x if x.dtype in FLOATS else cast(x, "float64") for x in map(as_variable, (a, b)))
     close = switch(isinf(a) | isinf(b), eq(a, b), abs(a - b) <= atol + rtol * abs(b))
     return close | (isnan(a) & isnan(b)) if equal_nan else close

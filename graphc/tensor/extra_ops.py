@@ -30,7 +30,7 @@ cpu_contiguous = as_variable  # The compiler chooses every layout.
 
 
 def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
-    """A matrix of `nb_class` columns, whose row i is 1 in column `y[i]` and 0 elsewhere."""
+    """Return a matrix of `nb_class` columns, whose row i is 1 in column `y[i]` and 0 elsewhere."""
     y = as_variable(y)
     if y.ndim != 1 or y.dtype not in INTEGERS:
         raise TypeError(blame(f"to_one_hot cannot encode {describe(y)}", "give a vector of integers"))
@@ -41,7 +41,7 @@ def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
 
 
 def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
-    """The differences between neighbours along an axis, taken `n` times."""
+    """Return the differences between neighbours along an axis, taken `n` times."""
     result = as_variable(x)
     before = (slice(None),) * as_axis(axis, result.ndim)
     if as_int(n, "n") < 0:
@@ -59,7 +59,7 @@ def _integers(value: Any, function: str) -> Variable:
 
 
 def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: bool = False) -> Variable:
-    """How often each number occurs, as int64, or the `sum` of its weights. None may be negative."""
+    """Return how often each number occurs, as int64, or the `sum` of its weights. None may be negative."""
     x = _integers(x, "bincount")
     if x.ndim != 1:
         raise TypeError(blame(f"bincount cannot count {describe(x)}", "flatten it"))
@@ -72,12 +72,12 @@ def bincount(x: Any, weights: Any = None, minlength: Any = None, assert_nonneg: 
 
 
 def compress(condition: Any, x: Any, axis: int | None = None) -> Variable:
-    """The slices along an axis where the vector `condition` is true."""
+    """Return the slices along an axis where the vector `condition` is true."""
     return take(x, flatnonzero(condition), axis)
 
 
 def bartlett(M: Any) -> Variable:
-    """A triangular window of `M` points, in float64."""
+    """Return a triangular window of `M` points, in float64."""
     last = as_size(M) - 1
     return 1 - cast(abs(2 * iota(last + 1) - last), "float64") / MAXIMUM(last, 1)
 
@@ -91,7 +91,7 @@ def _filled(a: Variable, where: Variable, val: Any) -> Variable:
 
 
 def fill_diagonal(a: Any, val: Any) -> Variable:
-    """A copy with `val` wherever all the indices are equal."""
+    """Return a copy with `val` wherever all the indices are equal."""
     a = as_variable(a)
     if a.ndim < 2:
         raise TypeError(blame(f"{describe(a)} has no diagonal", "give it two axes or more"))
@@ -103,7 +103,7 @@ def fill_diagonal(a: Any, val: Any) -> Variable:
 
 
 def fill_diagonal_offset(a: Any, val: Any, offset: Any) -> Variable:
-    """A copy of a matrix with `val` on the diagonal that lies `offset` above the main one."""
+    """Return a copy of a matrix with `val` on the diagonal that lies `offset` above the main one."""
     a = as_variable(a)
     if a.ndim != 2:
         raise TypeError(blame(f"fill_diagonal_offset cannot fill {describe(a)}", "give a matrix"))
@@ -117,14 +117,14 @@ def _strides(lengths: list[Variable], order: str) -> list[Variable]:
 
 
 def unravel_index(indices: Any, dims: Any, order: str = "C", ndim: int | None = None) -> tuple[Variable, ...]:
-    """For places in a flattened tensor of shape `dims`, the index on each axis."""
+    """Return, for places in a flattened tensor of shape `dims`, the index on each axis."""
     lengths = as_sizes(dims, ndim)
     flat = in_range(_integers(indices, "unravel_index"), product(lengths), "raise", "unravel_index")
     return tuple(flat // stride % n for stride, n in zip(_strides(lengths, order), lengths, strict=True))
 
 
 def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise", order: str = "C") -> Variable:
-    """The reverse of `unravel_index`. Indices out of range "raise", "wrap" or "clip"."""
+    """Do the reverse of `unravel_index`. Indices out of range "raise", "wrap" or "clip"."""
     if not isinstance(multi_index, tuple | list):
         raise TypeError(blame("multi_index is not a tuple", "give a tuple with the indices of each axis"))
     lengths, flat = as_sizes(dims, len(multi_index)), as_size(0)

@@ -51,7 +51,7 @@ def _link(x: Variable) -> Variable:
 
 
 def linked(x: Variable) -> Variable | None:
-    """The earlier step, if `x` is such a mark."""
+    """Return the earlier step, if `x` is such a mark."""
     match x.owner:
         case Apply(DimShuffle(order), [step]) if order == tuple(range(step.ndim)):
             return step
@@ -59,7 +59,7 @@ def linked(x: Variable) -> Variable | None:
 
 
 def _measured(vector: Variable) -> Variable | None:
-    """The x of `x.shape`."""
+    """Return the x of `x.shape`."""
     match vector.owner:
         case Apply(Concatenate() | Rebroadcast()) if vector.ndim == 1 and vector.dtype == "int64":
             nodes = [scalar.owner for scalar in elements(vector) or ()]
@@ -73,7 +73,7 @@ def _measured(vector: Variable) -> Variable | None:
 
 
 def _as_index(part: Any) -> Any:
-    """None, an ellipsis, a slice of sizes, or a variable of integers or booleans."""
+    """Read None, an ellipsis, a slice of sizes, or a variable of integers or booleans."""
     if part is None or part is Ellipsis:
         return part
     if isinstance(part, slice):
@@ -99,7 +99,10 @@ def _is_mask(part: Any) -> bool:
 
 
 def _spelled_out(x: Variable, key: Any) -> list[Any]:
-    """The key with one part for each axis. Nones stay, and an ellipsis leaves itself as a separator."""
+    """Return the key with one part for each axis.
+
+    Nones stay, and an ellipsis leaves itself as a separator.
+    """
     # As in NumPy before 1.23, a list that holds a slice is a tuple.
     is_several = isinstance(key, tuple) or (isinstance(key, list) and slice in map(type, key))
     parts = [_as_index(part) for part in (key if is_several else [key])]
@@ -133,7 +136,7 @@ def _gathered(x: Variable, arrays: dict[int, Variable], is_step: bool) -> tuple[
 
 
 def index(x: Variable, key: Any) -> Variable:
-    """`x[key]`."""
+    """Return `x[key]`."""
     if (
         isinstance(key, int | np.integer)
         and not isinstance(key, bool)
@@ -168,7 +171,7 @@ def index(x: Variable, key: Any) -> Variable:
 
 
 def iterate(x: Variable) -> Iterator[Variable]:
-    """The scalars of a vector whose length is known, such as a shape."""
+    """Yield the scalars of a vector whose length is known, such as a shape."""
     if isinstance(x, Constant) and x.ndim:
         return (x[k] for k in range(len(x.data)))
     scalars = elements(x) if x.ndim else None
@@ -180,7 +183,7 @@ def iterate(x: Variable) -> Iterator[Variable]:
 
 
 def in_range(indices: Variable, length: Variable, mode: str, function: str) -> Variable:
-    """From 0 to below `length`. Other indices "raise", "wrap" or "clip"."""
+    """Bring indices into the range from 0 to below `length`. Other indices "raise", "wrap" or "clip"."""
     if indices.dtype == "uint64" and mode == "wrap":
         indices %= cast(length, "uint64")
     indices = as_index(indices)
@@ -206,7 +209,10 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
 
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:
-    """Each element from the choice that `a` names there. `choices` is a list, or a tensor's first axis."""
+    """Take each element from the choice that `a` names there.
+
+    `choices` is a list, or a tensor's first axis.
+    """
     if out is not None:
         raise ValueError(blame("choose cannot write to a tensor", "leave out `out`, and use the result"))
     if isinstance(choices, list | tuple) and choices:
@@ -219,7 +225,7 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Varia
 
 
 def flatnonzero(a: Any) -> Variable:
-    """The places of the non-zero elements of the flattened tensor."""
+    """Return the places of the non-zero elements of the flattened tensor."""
     a = as_variable(a)
     if a.ndim == 0:
         raise ValueError(blame("a scalar has no places for nonzero to list", "flatten it first"))
@@ -227,7 +233,9 @@ def flatnonzero(a: Any) -> Variable:
 
 
 def nonzero(a: Any, return_matrix: bool = False) -> Any:
-    """For each axis, a vector of the indices of the non-zero elements: a tuple, or the rows of a matrix."""
+    """Return, for each axis, a vector of the indices of the non-zero elements: a tuple, or the rows of a
+    matrix.
+    """
     sizes, flat = dims(as_variable(a)), flatnonzero(a)
     places = []
     for axis, size in enumerate(sizes):
@@ -250,7 +258,7 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
 
 
 def diag(v: Any, k: Any = 0) -> Variable:
-    """The matrix that has the vector `v` as diagonal `k`, or diagonal `k` of the matrix `v`."""
+    """Return the matrix that has the vector `v` as diagonal `k`, or diagonal `k` of the matrix `v`."""
     v, k = as_variable(v), as_size(k)
     if v.ndim != 1:
         return diagonal(v, k)

@@ -57,7 +57,7 @@ def stack(*parts: Any, tensors: Any = None, axis: int = 0) -> Variable:
 
 
 def stacklists(arg: Any) -> Variable:
-    """Nested lists of tensors, with a new axis for each level."""
+    """Stack nested lists of tensors, with a new axis for each level."""
     return as_variable(arg)
 
 
@@ -74,7 +74,10 @@ def _between(x: Variable, axis: int, start: Any, stop: Any) -> Variable:
 
 
 def split(x: Any, splits_size: Any, n_splits: int, axis: int = 0) -> Any:
-    """A list of `n_splits` parts, whose lengths must add up to the axis's. A single part comes bare."""
+    """Return a list of `n_splits` parts, whose lengths must add up to the axis's.
+
+    A single part comes bare.
+    """
     x, lengths = as_variable(x), as_sizes(splits_size, n_splits)
     axis, ends = as_axis(axis, x.ndim), list(itertools.accumulate(lengths))
     whole = with_length(x, axis, ends[-1] if ends else 0)
@@ -98,7 +101,10 @@ def _copies(x: Variable, counts: dict[int, Variable], each_element: bool) -> Var
 
 
 def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
-    """As in NumPy. `ndim` is the result's rank, needed when `reps` is a vector of unknown length."""
+    """Repeat a tensor, as in NumPy.
+
+    `ndim` is the result's rank, needed when `reps` is a vector of unknown length.
+    """
     x = as_variable(x)
     if ndim is not None and isinstance(reps, Variable) and reps.ndim == 1:
         ones = broadcast(np.int64(1), [ndim - Dim(0)(reps)])

@@ -52,7 +52,7 @@ class LapackOp(HostOp, metaclass=Public):
         return super().derivative(node, grads, [True] * len(node.inputs))
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-        """Results that nothing uses pass on zeros, even if they are NaN."""
+        """Differentiate by `terms`. Results that nothing uses pass on zeros, even if they are NaN."""
         unused = functools.reduce(AND, [EQ(g, 0).all() for g in grads if g is not None])
         # Finite terms are left alone, since their own derivatives need not vanish.
         return [None if x is None else SELECT(unused & ISNAN(x), 0, x) for x in self.terms(node, grads)]
@@ -81,5 +81,5 @@ def halved_diagonal(x: Variable) -> Variable:
 
 
 def folded(g: Variable, lower: bool) -> Variable:
-    """The gradient for a symmetric matrix, as that for the one triangle that was read."""
+    """Return the gradient for a symmetric matrix, as that for the one triangle that was read."""
     return halved_diagonal(triangle(g + g.T, lower))

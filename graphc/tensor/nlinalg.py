@@ -38,7 +38,7 @@ _ROUNDING = 2.0**-48  # LAPACK works in float64, whatever it is given.
 
 
 def matrix_dot(*args: Any) -> Variable:
-    """The product of all, from left to right."""
+    """Return the product of all, from left to right."""
     return functools.reduce(dot, map(as_variable, args))
 
 
@@ -205,7 +205,7 @@ class QR(LapackOp):
         return list(np.linalg.qr(values[0], mode))
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        """The gradient with q held still, and that through q, which only the first k columns move."""
+        """Return the gradient with q held still, and that through q, which only the first k columns move."""
         if self.mode != "reduced":
             return super().terms(node, grads)
         (q, r), (for_q, for_r), k = node.outputs, _filled(node, grads), Dim(0)(node.outputs[1])
@@ -276,14 +276,17 @@ def eigh(a: Any, UPLO: str = "L") -> list[Variable]:
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
-    """As in NumPy. The modes "reduced" and "r" have gradients, where the leading columns are independent."""
+    """Factor a matrix as NumPy's `qr` does.
+
+    The modes "reduced" and "r" have gradients, where the leading columns are independent.
+    """
     if mode not in ("reduced", "complete", "r", "raw"):
         raise ValueError(blame(f"qr: mode is {mode!r}", "use 'reduced', 'complete', 'r' or 'raw'"))
     return QR("reduced")(a)[1] if mode == "r" else QR(mode)(a)
 
 
 def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
-    """As in NumPy. The vectors have gradients only without `full_matrices`."""
+    """Factor a matrix as NumPy's `svd` does. The vectors have gradients only without `full_matrices`."""
     return SVD(bool(full_matrices), bool(compute_uv))(a)
 
 
@@ -300,7 +303,7 @@ def trace(X: Any) -> Variable:
 
 
 def matrix_power(M: Any, n: int) -> Variable:
-    """By repeated squaring. A negative power is one of the inverse."""
+    """Raise a matrix to a power by repeated squaring. A negative power is one of the inverse."""
     square, n = as_matrix(M, "matrix_power"), as_int(n, "the power")
     square, factors = matrix_inverse(square) if n < 0 else square, []
     for bit in range(abs(n).bit_length()):
@@ -310,7 +313,10 @@ def matrix_power(M: Any, n: int) -> Variable:
 
 
 def norm(x: Any, ord: Any) -> Variable:
-    """Of a vector or a matrix, as in NumPy. The infinities may be written "inf" and "-inf"."""
+    """Return the norm of a vector or a matrix, as in NumPy.
+
+    The infinities may be written "inf" and "-inf".
+    """
     x = as_matrix(x, "norm", [1, 2])
     if ord is None or (ord == "fro" and x.ndim == 2):
         return reductions.norm(x, 2)
@@ -332,7 +338,7 @@ def norm(x: Any, ord: Any) -> Variable:
 
 
 def tensorinv(a: Any, ind: int = 2) -> Variable:
-    """The inverse for `tensordot(result, a, ind)`."""
+    """Return the inverse for `tensordot(result, a, ind)`."""
     a, ind = as_variable(a), as_int(ind, "ind")
     if not 0 < ind <= a.ndim:
         raise ValueError(blame(f"tensorinv: ind is {ind}", f"give from 1 to {a.ndim}"))
@@ -341,7 +347,7 @@ def tensorinv(a: Any, ind: int = 2) -> Variable:
 
 
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Variable:
-    """The x for which `tensordot(a, x, x.ndim)` is b, once `axes` of `a` have been moved to the end."""
+    """Give the x for which `tensordot(a, x, x.ndim)` is b, once `axes` of `a` have been moved to the end."""
     a, b = as_variable(a), as_variable(b)
     last = [] if axes is None else as_axes(axes, a.ndim)
     a = a.dimshuffle([axis for axis in range(a.ndim) if axis not in last] + last)

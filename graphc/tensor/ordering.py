@@ -28,7 +28,10 @@ __all__ = ["topk", "argtopk", "topk_and_argtopk", "inverse_permutation", "permut
 def topk_and_argtopk(
     x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: Any = "int64"
 ) -> tuple[Variable, Variable]:
-    """The `kth` largest elements and their places, largest first. A negative `kth` asks for the smallest."""
+    """Return the `kth` largest elements and their places, largest first.
+
+    A negative `kth` asks for the smallest.
+    """
     (x, axis), k = along(x, axis), as_size(kth)
     if dtype_name(idx_dtype) not in INTEGERS:
         raise TypeError(blame(f"idx_dtype is {idx_dtype}", "give an integer dtype"))
@@ -52,13 +55,13 @@ def argtopk(x: Any, kth: Any, axis: Any = -1, sorted: bool = True, idx_dtype: An
 
 
 def inverse_permutation(perm: Any) -> Variable:
-    """Of each row."""
+    """Invert the permutation of each row."""
     perm = as_variable(perm)
     return cast(argsort(perm), perm.dtype)
 
 
 def permute_row_elements(x: Any, y: Any, inverse: Any = 0) -> Variable:
-    """Each row of `x` in the order that the row of `y` gives. Their leading axes broadcast."""
+    """Return each row of `x` in the order that the row of `y` gives. Their leading axes broadcast."""
     x, y = as_variable(x), as_variable(y)
     if y.dtype not in INTEGERS or 0 in (x.ndim, y.ndim):
         raise TypeError(blame(f"cannot permute {describe(x)} by {describe(y)}", "give rows of integers"))
@@ -72,7 +75,7 @@ def _in_original_order(values: Variable, order: Variable) -> Variable:
 
 
 def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Variable:
-    """For each element of `v`, where it would go in the sorted vector `x`, or in `x[sorter]`."""
+    """Return, for each element of `v`, where it would go in the sorted vector `x`, or in `x[sorter]`."""
     x, v = as_variable(x), as_variable(v)
     if side not in ("left", "right"):
         raise ValueError(blame(f"searchsorted has no side {side!r}", "use 'left' or 'right'"))
@@ -90,7 +93,7 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
 
 
 def _lexical_order(rows: Variable) -> Variable:
-    """Stable sorts, from the last column to the first."""
+    """Apply stable sorts, from the last column to the first."""
     start = iota(Dim(0)(rows))
     orders, _ = scan(
         lambda column, order: order[argsort(column[order])], rows.T, outputs_info=start, go_backwards=True

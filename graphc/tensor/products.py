@@ -20,7 +20,7 @@ __all__ = ["dot", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov
 
 
 def _sum_products(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
-    """`tensordot`, where the first `batch` axes of `a` and `b` are paired but not summed over."""
+    """Return `tensordot`, where the first `batch` axes of `a` and `b` are paired but not summed over."""
     operands = f"{describe(a)} and {describe(b)}"
     if min(a.ndim, b.ndim) < batch:
         raise TypeError(blame(f"one of {operands} has no batch axis", "give both at least one axis"))
@@ -41,7 +41,7 @@ def _sum_products(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
 
 
 def dot(a: Any, b: Any) -> Variable:
-    """As in NumPy: sums over the last axis of `a` and the second to last of `b`."""
+    """Return as in NumPy: sums over the last axis of `a` and the second to last of `b`."""
     a, b = as_variable(a), as_variable(b)
     if a.ndim == 0 or b.ndim == 0:
         return MUL(a, b)
@@ -54,23 +54,23 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:
 
 
 def batched_dot(a: Any, b: Any) -> Variable:
-    """`dot(a[i], b[i])` for each i."""
+    """Return `dot(a[i], b[i])` for each i."""
     a, b = as_variable(a), as_variable(b)
     return _sum_products(a, b, (-1, max(b.ndim - 2, 1)) if min(a.ndim, b.ndim) > 1 else 0, batch=1)
 
 
 def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
-    """`tensordot(x[i], y[i])` for each i. Lists of axes count the batch axis as 0."""
+    """Return `tensordot(x[i], y[i])` for each i. Lists of axes count the batch axis as 0."""
     return _sum_products(as_variable(x), as_variable(y), axes, batch=1)
 
 
 def outer(x: Any, y: Any) -> Variable:
-    """Of the flattened operands."""
+    """Return the outer product of the flattened operands."""
     return tensordot(flatten(x), flatten(y), 0)
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:
-    """The covariances of the rows of `m` and then `y`, or without `rowvar` of their columns."""
+    """Return the covariances of the rows of `m` and then `y`, or without `rowvar` of their columns."""
     tables = [as_variable(x) for x in ([m] if y is None else [m, y])]
     rows = [with_rank(x if rowvar else x.T, 2) for x in tables]
     data = rows[0] if y is None else concatenate(rows)

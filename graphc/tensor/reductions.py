@@ -57,7 +57,7 @@ def _accumulate(
 def sum(
     input: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
 ) -> Variable:
-    """Integers and booleans add up as int64, and unsigned integers as uint64."""
+    """Sum along axes. Integers and booleans add up as int64, and unsigned integers as uint64."""
     return _accumulate("sum", as_variable(input), axis, dtype, keepdims, acc_dtype)
 
 
@@ -69,7 +69,7 @@ def prod(
     acc_dtype: Any = None,
     no_zeros_in_input: bool = False,
 ) -> Variable:
-    """The gradient is right with zeros too, so `no_zeros_in_input` changes nothing."""
+    """Multiply along axes. The gradient is right with zeros too, so `no_zeros_in_input` changes nothing."""
     return _accumulate("prod", as_variable(input), axis, dtype, keepdims, acc_dtype)
 
 
@@ -87,7 +87,10 @@ def mean(
     keepdims: bool = False,
     acc_dtype: Any = None,
 ) -> Variable:
-    """Integers and booleans give float64. `op` picks an implementation in Theano, and changes nothing."""
+    """Average along axes.
+
+    Integers and booleans give float64. `op` picks an implementation in Theano, and changes nothing.
+    """
     x = as_variable(input)
     if (x.dtype if dtype is None else dtype_name(dtype)) == "float16":  # The sum or the count may overflow.
         return cast(mean(x, axis, "float32", op, keepdims, acc_dtype), "float16")
@@ -100,7 +103,7 @@ def mean(
 def var(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    """The variance, in two passes. `corrected` also takes out the rounding error of the mean."""
+    """Return the variance, in two passes. `corrected` also takes out the rounding error of the mean."""
     if isinstance(ddof, bool):
         raise ValueError(blame("the third argument is ddof, but it is a boolean", "write keepdims=True"))
     x = as_variable(input)
@@ -123,14 +126,14 @@ def _flat_at_zero(function: Callable[[Variable], Variable], x: Variable) -> Vari
 def std(
     input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
 ) -> Variable:
-    """The square root of `var`. Where that is 0, so is the gradient."""
+    """Return the square root of `var`. Where that is 0, so is the gradient."""
     x = as_variable(input)
     deviation = _flat_at_zero(SQRT, var(widened(x), axis, ddof, keepdims, corrected))
     return cast(deviation, x.dtype) if x.dtype == "float16" else deviation
 
 
 def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
-    """NaN wins. Every tied maximum gets the whole gradient."""
+    """Return the maximum along axes. NaN wins. Every tied maximum gets the whole gradient."""
     x = as_variable(x)
     return reduce("max", x, as_axes(axis, x.ndim), keepdims)
 
@@ -152,7 +155,7 @@ def _place_of(kind: Literal["max", "min"], x: Variable, axis: Any, keepdims: boo
 
 
 def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
-    """The place of the first maximum. Several axes count as one, flattened in C order."""
+    """Return the place of the first maximum. Several axes count as one, flattened in C order."""
     return _place_of("max", as_variable(x), axis, keepdims)
 
 
@@ -175,12 +178,12 @@ def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
 
 
 def ptp(a: Any, axis: Any = None) -> Variable:
-    """The maximum less the minimum."""
+    """Return the maximum less the minimum."""
     return max(a, axis) - min(a, axis)
 
 
 def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable:
-    """The L-norm of the elements along `axis`. Where it is 0, so is its gradient."""
+    """Return the L-norm of the elements along `axis`. Where it is 0, so is its gradient."""
     if L == 0 or abs(L) == float("inf"):
         fix = "use T.neq(x, 0).sum() for 0, and abs(x).max() for infinity"
         raise NotImplementedError(blame(f"there is no norm for L={L}", fix))
@@ -194,25 +197,25 @@ def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable
 
 
 def along(x: Any, axis: Any) -> tuple[Variable, int]:
-    """For functions of one axis, where None means the flattened tensor."""
+    """Prepare an operand for a function of one axis, where None means the flattened tensor."""
     x = as_variable(x)
     return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def cumsum(x: Any, axis: Any = None) -> Variable:
-    """The running totals, in the dtype that `sum` gives."""
+    """Return the running totals, in the dtype that `sum` gives."""
     x, axis = along(x, axis)
     return Cumulative("sum", axis)(cast(x, total_dtype(x.dtype)))
 
 
 def cumprod(x: Any, axis: Any = None) -> Variable:
-    """The running products, in the dtype that `prod` gives."""
+    """Return the running products, in the dtype that `prod` gives."""
     x, axis = along(x, axis)
     return Cumulative("prod", axis)(cast(x, total_dtype(x.dtype)))
 
 
 def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Variable:
-    """Stable whatever the `kind`, with NaN last."""
+    """Return the places that sort an axis. It is stable whatever the `kind`, with NaN last."""
     if order is not None:
         raise ValueError(blame("a tensor has no fields to sort by", "leave order out"))
     a, axis = along(a, axis)
@@ -220,7 +223,7 @@ def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None)
 
 
 def take_along(x: Variable, places: Variable, axis: int) -> Variable:
-    """Each row along an axis, indexed by its own row of `places`."""
+    """Return each row along an axis, indexed by its own row of `places`."""
     return Gather(0)(x, *(places if k == axis else positions_along(x, k) for k in range(x.ndim)))
 
 

@@ -21,13 +21,16 @@ __all__ = [
 
 
 def shape(x: Any) -> Variable:
-    """An int64 vector of the lengths of the axes."""
+    """Return an int64 vector of the lengths of the axes."""
     x = as_variable(x)
     return stack(dims(x)) if x.ndim else Constant(np.zeros(0, "int64"))
 
 
 def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
-    """One length may be -1. `ndim` is needed when `newshape` is a vector of unknown length."""
+    """Give the same elements another shape.
+
+    One length may be -1. `ndim` is needed when `newshape` is a vector of unknown length.
+    """
     return views.reshape(x, as_sizes(newshape, ndim))
 
 
@@ -77,7 +80,7 @@ def shape_padright(t: Any, n_ones: int = 1) -> Variable:
 
 
 def shape_padaxis(t: Any, axis: int) -> Variable:
-    """With a new broadcastable axis, which is axis `axis` of the result."""
+    """Return the tensor with a new broadcastable axis, which is axis `axis` of the result."""
     t = as_variable(t)
     return restore_axes(t, [as_axis(axis, t.ndim + 1)])
 

@@ -115,7 +115,7 @@ class Expm(LapackOp):
         return [scipy.linalg.expm(values[0])]
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        """The corner of the exponential of [[A', g], [0, A']]. A large g is scaled, for accuracy."""
+        """Return the corner of the exponential of [[A', g], [0, A']]. A large g is scaled, for accuracy."""
         a, g = node.inputs[0].T, as_variable(grads[0])
         scale, n = Identity("disconnected")(MAXIMUM(abs(g).sum(), 1)), Dim(0)(a)
         block = concatenate([concatenate([a, g / scale], 1), concatenate([zeros_like(a), a], 1)])
@@ -128,7 +128,7 @@ solve_lower_triangular, solve_upper_triangular = Solve("lower_triangular", True)
 
 
 def eigvalsh(a: Any, b: Any = None, lower: bool = True) -> Variable:
-    """The rising w for which `a v = w b v`. One triangle of each is read. None is the identity."""
+    """Return the rising w for which `a v = w b v`. One triangle of each is read. None is the identity."""
     a = as_matrix(a, "eigvalsh")
     if b is None:
         return eigh(a, "L" if lower else "U")[0]
@@ -139,7 +139,7 @@ def eigvalsh(a: Any, b: Any = None, lower: bool = True) -> Variable:
 
 
 def kron(a: Any, b: Any) -> Variable:
-    """The Kronecker product, as in NumPy."""
+    """Return the Kronecker product, as in NumPy."""
     a, b = as_variable(a), as_variable(b)
     ndim = max(a.ndim, b.ndim)
     a, b = with_rank(a, ndim), with_rank(b, ndim)

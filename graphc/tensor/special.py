@@ -21,17 +21,17 @@ jv, iv, gammainc, gammaincc = map(SciPyFunction, ["jv", "iv", "gammainc", "gamma
 
 
 def gammal(k: Any, x: Any) -> Variable:
-    """The integral of t**(k - 1) exp(-t) from 0 to x. `gammainc` is its share of `gamma(k)`."""
+    """Return the integral of t**(k - 1) exp(-t) from 0 to x. `gammainc` is its share of `gamma(k)`."""
     share = gammainc(k, x)
     return share * gamma(in_dtype(k, share.dtype))
 
 
 def gammau(k: Any, x: Any) -> Variable:
-    """As `gammal`, from x to infinity."""
+    """Return the integral of `gammal`, but from x to infinity."""
     share = gammaincc(k, x)
     return share * gamma(in_dtype(k, share.dtype))
 
 
 def chi2sf(x: Any, k: Any) -> Variable:
-    """The chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
+    """Return the chance that a chi-squared variable with `k` degrees of freedom exceeds `x`."""
     return gammaincc(as_float(k) / 2, maximum(as_float(x), 0) / 2)

@@ -32,7 +32,7 @@ def _uniform(x: Variable, known: dict[Variable, np.ndarray]) -> np.ndarray | Non
 
 
 def get_scalar_constant_value(v: Any) -> np.ndarray:
-    """The one number that fills `v`, if constants alone decide it."""
+    """Return the one number that fills `v`, if constants alone decide it."""
     x = as_variable(v)
     if x.ndim == 0:
         [x] = elements(x) or [x]
@@ -56,7 +56,7 @@ def get_scalar_constant_value(v: Any) -> np.ndarray:
 
 
 def get_vector_length(v: Any) -> int:
-    """The length of a vector such as a shape, which is known before any call."""
+    """Return the length of a vector such as a shape, which is known before any call."""
     x = as_variable(v)
     if x.ndim != 1:
         raise TypeError(blame(f"{describe(x)} is not a vector", "give a vector"))
@@ -68,7 +68,7 @@ def get_vector_length(v: Any) -> int:
 
 
 def specify_shape(x: Any, shape: Any) -> Variable:
-    """`x` itself, but a call fails unless it has this shape."""
+    """Return `x` itself, but a call fails unless it has this shape."""
     x = as_variable(x)
     equal = map(EQ, dims(x), as_sizes(shape, x.ndim))
     return require(x, equal, f"specify_shape: the shape is not {shape}", "give it that shape")

@@ -18,14 +18,14 @@ __all__ = ["set_subtensor", "inc_subtensor"]
 
 
 def _unshuffled(value: Variable, shuffle: DimShuffle, ndim: int) -> Variable:
-    """A value for the result of a shuffle, as one for its input, which has `ndim` axes."""
+    """Return a value for the result of a shuffle, as one for its input, which has `ndim` axes."""
     added = [axis == "x" for axis in shuffle.order]
     value = rebroadcast(value, [new or old for new, old in zip(added, value.broadcastable, strict=True)])
     return dimshuffle(value, [shuffle.order.index(k) if k in shuffle.order else "x" for k in range(ndim)])
 
 
 def _written(part: Variable, value: Variable, accumulate: bool) -> Variable:
-    """The tensor that `part` was taken from by one node, with `value` in its place."""
+    """Return the tensor that `part` was taken from by one node, with `value` in its place."""
     match part.owner:
         case Apply(Slice(layout), [x, *sizes]):
             return SetSlice(layout, accumulate)(x, value, *sizes)

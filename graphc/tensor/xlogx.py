@@ -12,11 +12,11 @@ __all__ = ["xlogx", "xlogy0"]
 
 
 def xlogx(x: Any) -> Variable:
-    """x * log(x). At 0 it is 0, and so is its gradient."""
+    """Return x * log(x). At 0 it is 0, and so is its gradient."""
     return xlogy0(x, x)
 
 
 def xlogy0(x: Any, y: Any) -> Variable:
-    """x * log(y), but 0 where x is 0 and the logarithm is not finite."""
+    """Return x * log(y), but 0 where x is 0 and the logarithm is not finite."""
     weight, value = as_float(x), as_float(y)
     return weight * LOG(SELECT(EQ(weight, 0) & ~((value > 0) & (value < float("inf"))), 1, value))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..compile.nan_guard import NanGuardMode
 from ..compile.observer import Observer
-from ..core.control.bodies import Compiler, Enclosing, Run, read_under
+from ..core.control.bodies import Compiler, ControlFlowOp, Run, read_under
 from ..core.control.loops import Scan
 from ..core.encoded import decoded, is_encoded
 from ..core.interpreter import Evaluate, evaluate_node
@@ -61,7 +61,7 @@ class NanGuard(Observer):
 
 
 def _numbers(x: Variable, value: np.ndarray) -> np.ndarray:
-    """Of a sparse matrix, its stored elements."""
+    """Return a value's numbers: for a sparse matrix, its stored elements."""
     return np.asarray(decoded(x, value).data) if is_encoded(x) else value
 
 
@@ -141,7 +141,7 @@ class _Search(Stepper):
 
     def _only_moves(self, node: Apply, values: Sequence[np.ndarray]) -> bool:
         """Say whether it makes no numbers, so that a constant such as a bound of inf may pass through it."""
-        is_move = node.has(Trait.VIEW | Trait.MARKER) or isinstance(node.op, Enclosing)
+        is_move = node.has(Trait.VIEW | Trait.MARKER) or isinstance(node.op, ControlFlowOp)
         return is_move or bool(node.has(Trait.CONVERTS) and _bad(self._guard, values[0]))
 
     def _steps(self) -> str:
@@ -161,7 +161,7 @@ class _Search(Stepper):
 def first_nonfinite(
     inputs: Sequence[Variable], outputs: Sequence[Variable], values: Sequence[np.ndarray]
 ) -> Fault | None:
-    """Where a NaN or an infinity in the outputs of a prepared graph began. None if they hold none.
+    """Return where a NaN or an infinity in the outputs of a prepared graph began. None if they hold none.
 
     One that never reaches an output, such as that in the unused half of a `switch`, is passed over.
     """

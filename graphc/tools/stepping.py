@@ -6,13 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..core.control.bodies import Enclosing, Run
+from ..core.control.bodies import ControlFlowOp, Run
 from ..core.interpreter import Evaluate, Interpreter, evaluate_node
 from ..core.variable import Apply, Variable
 
 
 class Stepper:
-    """`interpreter` stands wherever the class `Interpreter` would. `plain` runs the nodes with no bodies."""
+    """Passes every node through `evaluate`, inside bodies too. `plain` runs the nodes that have none."""
 
     def __init__(self, plain: Evaluate = evaluate_node) -> None:
         self._plain = plain
@@ -21,6 +21,6 @@ class Stepper:
         return Interpreter(inputs, outputs, self.evaluate)
 
     def evaluate(self, node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if isinstance(node.op, Enclosing):
+        if isinstance(node.op, ControlFlowOp):
             return node.op.driver(node, self.interpreter)(values)
         return self._plain(node, values)

@@ -14,7 +14,7 @@ from programs import Call, make_call
 
 import graphc
 from graphc.compile import functions, programs
-from graphc.core.control.bodies import SIZE_ERRORS, Enclosing
+from graphc.core.control.bodies import SIZE_ERRORS, ControlFlowOp
 from graphc.core.walk import toposort
 from graphc.errors import ShapeError
 from graphc.passes.pipeline import Optimised, prepare
@@ -68,7 +68,7 @@ def _has_differences(nodes):
     for node in nodes:
         if any(y.dtype == "float32" for y in node.outputs) or node.op.name in ("max", "min", "pool"):
             return False
-        if isinstance(node.op, Enclosing) and not _has_differences(toposort(node.op.results)):
+        if isinstance(node.op, ControlFlowOp) and not _has_differences(toposort(node.op.results)):
             return False
     return True
 

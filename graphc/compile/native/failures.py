@@ -16,7 +16,7 @@ from ...runtime.target import Target
 
 
 def least_memory(program: Program, target: Target) -> int:
-    """The smallest `memory_budget` that this program meets, in bytes."""
+    """Return the smallest `memory_budget` that this program meets, in bytes."""
     try:
         build_plan(replace(program, budget=-1), target)
     except OverBudget as error:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ...core.control.bodies import Compiler, Enclosing, Run, host_calls
+from ...core.control.bodies import Compiler, ControlFlowOp, Run, host_calls
 from ...core.interpreter import Evaluate, evaluate_node
 from ...core.variable import Apply
 from ...runtime.device import Cell
@@ -41,14 +41,17 @@ class HostedStage:
     @functools.cached_property
     def _drive(self) -> Run:
         node = self.node
-        if not isinstance(node.op, Enclosing):
+        if not isinstance(node.op, ControlFlowOp):
             return functools.partial(self._call, node)
         drive = node.op.driver(node, self._compile)
         # Copies, since a loop of no steps returns its operands, which an update may then overwrite.
         return lambda values: [np.array(value, order="C") for value in drive(values)]
 
     def run(self, arguments: Sequence[Any], finished: dict[Apply, list[np.ndarray]]) -> None:
-        """A call that has to start again finds in `finished` what has run, and so repeats no side effect."""
+        """Run the node.
+
+        A call that has to start again finds in `finished` what has run, and so repeats no side effect.
+        """
         if self.node not in finished:
             finished[self.node] = self._drive(self.operands(arguments))
         for cell, value in zip(self.cells, finished[self.node], strict=True):

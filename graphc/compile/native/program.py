@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ...core.configuration.pinning import pinned
-from ...core.control.bodies import Enclosing, Run, averages, host_calls
+from ...core.control.bodies import ControlFlowOp, Run, averages, host_calls
 from ...core.op import Op
 from ...core.ops.host import NeedsHost
 from ...core.shapes import follows_from, is_count
@@ -37,7 +37,10 @@ class _Round(NamedTuple):
 
 
 def _rounds(outputs: Sequence[Variable], hosted: Container[Op]) -> list[_Round]:
-    """One ends at each size input that only kernels can compute. Each needs the results of earlier ones."""
+    """Cut a graph into rounds, which end at each size that only kernels can compute.
+
+    Each needs the earlier ones.
+    """
     known = set(filter(is_count, leaves(outputs)))
     round_of: dict[Variable, int] = defaultdict(int)
     rounds: dict[int, _Round] = defaultdict(lambda: _Round({}, []))
@@ -60,8 +63,11 @@ def _rounds(outputs: Sequence[Variable], hosted: Container[Op]) -> list[_Round]:
 
 
 def _needs_host(node: Apply, options: Options) -> bool:
-    """All-reduces stay out of a plan's loops and branches, so that each runs once in a call of its plan."""
-    return bool(host_calls([node]) or (options.job and isinstance(node.op, Enclosing) and averages(node)))
+    """Say whether Python must drive the node.
+
+    All-reduces stay out of a plan's loops and branches, so that each runs once in a call of its plan.
+    """
+    return bool(host_calls([node]) or (options.job and isinstance(node.op, ControlFlowOp) and averages(node)))
 
 
 def _empty(variable: Variable) -> np.ndarray:
@@ -69,7 +75,7 @@ def _empty(variable: Variable) -> np.ndarray:
 
 
 class NativeProgram:
-    """Values pass between stages in cells, so they stay on the device. Only the last stage updates."""
+    """A graph as compiled stages. Values pass between them on the device, and only the last updates."""
 
     def __init__(
         self, work: Computation, device: Device, options: Options, observers: Sequence[Observer]
@@ -124,7 +130,10 @@ class NativeProgram:
         return {x: cell for x in variables if (cell := self._stored.get(x) or self._passed.get(x))}
 
     def _operands(self, variables: Sequence[Variable]) -> Operands:
-        """Each is a constant, an argument or in a cell, so that no kernel is needed to fetch it."""
+        """Make a reader of these values on the host.
+
+        Each is a constant, an argument or in a cell, so that no kernel is needed to fetch it.
+        """
         cells = self._cells(variables) | {x: Cell(x.data) for x in variables if isinstance(x, Constant)}
         positions = {x: position for position, x in enumerate(self._arguments)}
         return lambda arguments: [
@@ -140,7 +149,10 @@ class NativeProgram:
             return NativeProgram(work, self._device, self._options, self._observers).run
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        """Whether a loop or a branch fits in a plan shows only when one is built, before any update."""
+        """Run the stages.
+
+        Whether a loop or a branch fits in a plan shows only when one is built, before any update.
+        """
         finished: dict[Apply, list[np.ndarray]] = {}
         while True:
             stages = self.stages

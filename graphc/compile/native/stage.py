@@ -90,13 +90,18 @@ class Stage:
         return plan
 
     def _readable(self, argument: Any) -> Any:
-        """Another library's GPU array need have no `shape`, nor convert to an int."""
+        """Wrap an argument so that its sizes can be read.
+
+        Another library's GPU array need have no `shape`, nor convert to an int.
+        """
         return cast(Gpu, self.device).adopt(argument, False) if is_on_gpu(argument) else argument
 
     def program_for(
         self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None
     ) -> tuple[Program, Seen]:
-        """The kernels for a call on these inputs, of which only shapes and integer scalars are looked at."""
+        """Return the kernels for a call on these inputs, of which only shapes and integer scalars are looked
+        at.
+        """
         guards = Specialiser(Sizes(inputs), self._seen if earlier is None else earlier)
         shapes = {x: self._shape(x, position, guards) for position, x in enumerate(self.inputs)}
         values: dict[Variable, Extent] = {x: input_value(k) for k, x in enumerate(self.inputs) if is_count(x)}

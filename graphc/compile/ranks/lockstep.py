@@ -65,7 +65,10 @@ class Lockstep(Observer):
 
     @staticmethod
     def of(definition: Definition, name: str | None) -> Lockstep | None:
-        """None for a function that a rank can call by itself. One from a pickle may be what joins the job."""
+        """Return None for a function that a rank can call by itself.
+
+        One from a pickle may be what joins the job.
+        """
         operations = _operations(prepare(definition.roots)) if launcher() else {}
         if not (operations and (ranks := joined())):
             return None

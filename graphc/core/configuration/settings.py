@@ -59,7 +59,10 @@ def _switch(text: str) -> bool:
 
 
 def parse_size(text: str) -> int:
-    """Bytes, from such as `512MB` or `1.5 GiB`. Every unit is a power of 1024, as a card's memory is sold."""
+    """Read bytes from such as `512MB` or `1.5 GiB`.
+
+    Every unit is a power of 1024, as a card's memory is sold.
+    """
     size = re.fullmatch(r"([0-9]+\.?[0-9]*) *(?:([kmgt])i?)?b?", text.strip().lower())
     if size is None:
         raise ValueError(text)

@@ -32,7 +32,7 @@ class Entry:
 
 
 def read_entries(environment: Mapping[str, str]) -> Iterator[Entry]:
-    """Everything that the user configured, lowest precedence first."""
+    """Return everything that the user configured, lowest precedence first."""
     for path in filter(None, environment.get("THEANORC", "~/.theanorc").split(os.pathsep)):
         yield from read_file(path, environment)
     yield from read_flags(environment.get("THEANO_FLAGS", ""), "THEANO_FLAGS")
@@ -41,7 +41,7 @@ def read_entries(environment: Mapping[str, str]) -> Iterator[Entry]:
 
 
 def read_flags(text: str, variable: str) -> Iterator[Entry]:
-    """`key=value` pairs, separated by commas outside quotes."""
+    """Read `key=value` pairs, separated by commas outside quotes."""
     lexer = shlex.shlex(text, posix=True)
     lexer.whitespace, lexer.whitespace_split = ",", True
     lexer.commenters = lexer.escape = ""
@@ -64,7 +64,7 @@ def read_flags(text: str, variable: str) -> Iterator[Entry]:
 
 
 def read_file(name: str, environment: Mapping[str, str]) -> list[Entry]:
-    """An INI file, if it exists. Not `configparser`, which cannot tell the line of a value."""
+    """Read an INI file, if it exists. Not `configparser`, which cannot tell the line of a value."""
     path = Path(os.path.expanduser(name))
     try:
         text = path.read_text(encoding="utf-8-sig", errors="surrogateescape")
@@ -126,6 +126,6 @@ def _filled_in(entries: list[Entry], environment: Mapping[str, str]) -> list[Ent
 
 
 def _bare_value(text: str) -> str:
-    """A value without its quotes and trailing comment."""
+    """Return a value without its quotes and trailing comment."""
     quoted = _QUOTED.fullmatch(text)
     return quoted["text"] if quoted else _TRAILING_COMMENT.sub("", text).strip()

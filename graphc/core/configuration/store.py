@@ -142,12 +142,12 @@ class _Section:
 
 
 def describe(config: Config) -> list[Entry]:
-    """Each setting's name, value and origin: "default", a flag variable, or a file and line."""
+    """Return each setting's name, value and origin: "default", a flag variable, or a file and line."""
     return [Entry(name, getattr(config, name), origin) for name, origin in config._origins.items()]
 
 
 def _normal(key: str) -> str:
-    """Theano-PyMC spells `blas.ldflags` as `blas__ldflags`."""
+    """Normalise a key. Theano-PyMC spells `blas.ldflags` as `blas__ldflags`."""
     return key.lower().replace("__", ".")
 
 
@@ -178,7 +178,10 @@ def _check_fixed(fixed: Fixed, entry: Entry) -> None:
 
 
 def _refuse_joined_settings(entry: Entry) -> None:
-    """In `openmp=True device=cuda`, the device would otherwise vanish into an ignored value."""
+    """Raise if a value holds another setting.
+
+    In `openmp=True device=cuda`, the device would otherwise vanish into an ignored value.
+    """
     joined = _EMBEDDED_SETTING.search(str(entry.value))
     if joined:
         raise ConfigurationError(

@@ -30,7 +30,7 @@ BodyChange: TypeAlias = Callable[[Sequence[Variable], Mapping[Variable, Variable
 SIZE_ERRORS = (ValueError, IndexError, ZeroDivisionError)  # What shape inference raises for a mistake.
 
 
-class Enclosing(Op):
+class ControlFlowOp(Op):
     """An operation that runs graphs of its own."""
 
     checks_own_shapes = True
@@ -41,15 +41,15 @@ class Enclosing(Op):
         raise NotImplementedError
 
     def with_bodies(self, node: Apply, change: BodyChange) -> Sequence[Variable]:
-        """The node's outputs, computed by changed graphs."""
+        """Return the node's outputs, computed by changed graphs."""
         raise NotImplementedError
 
     def live_inputs(self, node: Apply, read: Collection[int]) -> list[Variable]:
-        """The inputs whose elements are needed, when only some of the outputs are read."""
+        """Return the inputs whose elements are needed, when only some of the outputs are read."""
         raise NotImplementedError
 
     def driver(self, node: Apply, compile: Compiler) -> Run:
-        """The node as Python control flow, around graphs that `compile` makes callable."""
+        """Return the node as Python control flow, around graphs that `compile` makes callable."""
         raise NotImplementedError
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -72,17 +72,17 @@ class Enclosing(Op):
 
 
 def zeros_for(x: Variable, type: TensorType) -> Variable:
-    """Zeros of this type, with the shape of x."""
+    """Return zeros of this type, with the shape of x."""
     if isinstance(type, EncodedType):
         return type.zeros(dims(x))
     return rebroadcast(filled_like(x, 0, type.dtype), type.broadcastable)
 
 
 def nodes_within(nodes: Iterable[Apply]) -> list[Apply]:
-    """The nodes, and those inside their loops and branches."""
+    """Return the nodes, and those inside their loops and branches."""
     found = list(nodes)
     for node in found:
-        found += toposort(node.op.results) if isinstance(node.op, Enclosing) else ()
+        found += toposort(node.op.results) if isinstance(node.op, ControlFlowOp) else ()
     return found
 
 
@@ -91,12 +91,12 @@ def host_calls(nodes: Iterable[Apply]) -> list[Apply]:
 
 
 def averages(node: Apply) -> bool:
-    """Whether it is a mean over ranks, or encloses one."""
+    """Return whether it is a mean over ranks, or encloses one."""
     return any(isinstance(inner.op, MeanOverRanks) for inner in nodes_within([node]))
 
 
 def known_counts(outputs: Sequence[Variable], given: Iterable[Variable]) -> set[Variable]:
-    """The integers that follow from shapes, constants and the `given` ones, with no kernel run."""
+    """Return the integers that follow from shapes, constants and the `given` ones, with no kernel run."""
     known = {*given, *(x for x in leaves(outputs) if isinstance(x, Constant) and is_count(x))}
     for node in toposort(outputs):
         if follows_from(node, known):
@@ -105,7 +105,7 @@ def known_counts(outputs: Sequence[Variable], given: Iterable[Variable]) -> set[
 
 
 def sizes_last(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> tuple[tuple[Variable, ...], int]:
-    """The inputs, ending with the integers that decide sizes, and how many those are."""
+    """Return the inputs, ending with the integers that decide sizes, and how many those are."""
     deciding: set[Variable] = set()
     for node in reversed(toposort(outputs)):
         deciding.update(node.op.size_inputs(node))
@@ -116,15 +116,15 @@ def sizes_last(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> tuple
 
 
 def data_inputs(node: Apply, read: Collection[int]) -> list[Variable]:
-    """Those whose elements a node needs, for the outputs that are `read`."""
-    if isinstance(node.op, Enclosing):
+    """Return those whose elements a node needs, for the outputs that are `read`."""
+    if isinstance(node.op, ControlFlowOp):
         return node.op.live_inputs(node, read)
     sizes = len(node.op.size_inputs(node))
     return [] if isinstance(node.op, Dim) else node.inputs[: len(node.inputs) - sizes]
 
 
 def read_under(outputs: Sequence[Variable], stop: Collection[Variable] = ()) -> set[Variable]:
-    """The variables whose elements, and not just shapes, the outputs need."""
+    """Return the variables whose elements, and not just shapes, the outputs need."""
     read = set(outputs)
     for node in reversed(toposort(outputs, stop)):
         if wanted := [x.index for x in node.outputs if x in read and x not in stop]:
@@ -133,7 +133,7 @@ def read_under(outputs: Sequence[Variable], stop: Collection[Variable] = ()) -> 
 
 
 def downstream(sources: Iterable[Variable], outputs: Sequence[Variable]) -> set[Variable]:
-    """The sources, and whatever under the outputs is computed from one."""
+    """Return the sources, and whatever under the outputs is computed from one."""
     found = set(sources)
     for x in variables_under(outputs):
         if x.owner and not found.isdisjoint(x.owner.inputs):

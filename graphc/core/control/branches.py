@@ -26,7 +26,7 @@ from .bodies import (
     SIZE_ERRORS,
     BodyChange,
     Compiler,
-    Enclosing,
+    ControlFlowOp,
     NeedsHost,
     Run,
     read_under,
@@ -68,7 +68,7 @@ class IfElse(Op):
 
 
 def side_of(node: Apply, taken: bool) -> list[Variable]:
-    """An `IfElse`'s results for one value of its condition."""
+    """Return an `IfElse`'s results for one value of its condition."""
     return node.inputs[1 : 1 + len(node.outputs)] if taken else node.inputs[1 + len(node.outputs) :]
 
 
@@ -80,7 +80,7 @@ def common_path(paths: Sequence[Path]) -> Path:
 
 
 def zero_elsewhere(g: Variable, x: Variable, path: Path) -> Variable:
-    """The gradient for `x`, given that it is `g` at the end of `path` and zero in all other branches."""
+    """Give the gradient for `x`, given that it is `g` at the end of `path` and zero in all other branches."""
     zeros = zeros_for(x, g.type)
     for condition, taken in reversed(path):
         g = IfElse()(condition, *((g, zeros) if taken else (zeros, g)))
@@ -88,7 +88,7 @@ def zero_elsewhere(g: Variable, x: Variable, path: Path) -> Variable:
 
 
 def _add_path(paths: dict[Path, None], path: Path) -> None:
-    """What both sides of a condition need is needed whatever its value."""
+    """Add a path. What both sides of a condition need is needed whatever its value."""
     while path and (sibling := (*path[:-1], (path[-1][0], not path[-1][1]))) in paths:
         del paths[sibling]
         path = path[:-1]
@@ -113,12 +113,12 @@ def paths_to(outputs: Sequence[Variable]) -> dict[Apply, list[Path]]:
 
 
 def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
-    """The nodes that must run whichever branches are taken."""
+    """Return the nodes that must run whichever branches are taken."""
     return {node for node, paths in paths_to(outputs).items() if () in paths}
 
 
 @dataclass(frozen=True)
-class Cond(Enclosing):
+class Cond(ControlFlowOp):
     """Takes a boolean and then `inputs`, whose last `size_count` decide sizes. Runs one of two graphs."""
 
     inputs: tuple[Variable, ...]
@@ -141,7 +141,7 @@ class Cond(Enclosing):
         return [x.type for x in self.then]
 
     def bind(self, shapes: Shapes, sizes: Extents) -> tuple[dict[Variable, Shape], dict[Variable, Extent]]:
-        """The shapes and values that the branches start from."""
+        """Return the shapes and values that the branches start from."""
         values = zip(self.inputs[len(self.inputs) - self.size_count :], sizes, strict=True)
         return dict(zip(self.inputs, shapes[1:], strict=True)), dict(values)
 

@@ -13,7 +13,7 @@ from ..ops.views import dimshuffle, rebroadcast
 from ..shapes import follows_from, is_count
 from ..variable import Apply, Constant, Variable
 from ..walk import leaves, rebuild
-from .bodies import Enclosing
+from .bodies import ControlFlowOp
 
 
 def _as_lookup(node: Apply, op: Slice | SetSlice, known: Container[Variable]) -> Variable:
@@ -48,7 +48,7 @@ def index_by_data(outputs: Sequence[Variable], given: Container[Variable] | None
         return index_by_data(results, {inner for inner, outer in fixed.items() if outer in known})
 
     def change(node: Apply) -> Sequence[Variable]:
-        if isinstance(node.op, Enclosing):
+        if isinstance(node.op, ControlFlowOp):
             return node.op.with_bodies(node, in_body)
         if isinstance(node.op, Slice | SetSlice):
             return [rebroadcast(_as_lookup(node, node.op, known), node.output.broadcastable)]

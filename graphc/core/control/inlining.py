@@ -31,7 +31,7 @@ class Inlined(Op):
         return False
 
     def inlined(self, node: Apply) -> Sequence[Variable]:
-        """The node's outputs, with their types, computed from its inputs."""
+        """Return the node's outputs, with their types, computed from its inputs."""
         raise NotImplementedError
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
@@ -40,7 +40,10 @@ class Inlined(Op):
 
 
 def _require_arrays(node: Apply) -> None:
-    """To a kernel, the encoding of a sparse matrix would pass for its elements."""
+    """Raise if a dense operation is given a sparse matrix.
+
+    To a kernel, the encoding of a sparse matrix would pass for its elements.
+    """
     if isinstance(node.op, HostOp | Identity | IfElse):
         return
     operands = node.inputs

@@ -20,7 +20,7 @@ from ..sites import blame
 from ..types import TensorType
 from ..variable import Apply, Variable, as_variable
 from ..walk import leaves, reached_from, rebuild
-from .bodies import SIZE_ERRORS, BodyChange, Compiler, Enclosing, NeedsHost, Run, read_under, sizes_last
+from .bodies import SIZE_ERRORS, BodyChange, Compiler, ControlFlowOp, NeedsHost, Run, read_under, sizes_last
 from .indexing import index_by_data
 
 
@@ -41,7 +41,7 @@ def _as_wide(array: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Scan(Enclosing):
+class Scan(ControlFlowOp):
     """Runs a step, whose inputs are `carry`, one element of each sequence, and `constants`.
 
     A node's inputs are the values of those three, in order, and then the number of steps, which is every
@@ -104,7 +104,7 @@ class Scan(Enclosing):
         return node.outputs if tuple(results) == self.results else loop.with_results(results).build().all
 
     def live(self, read: Collection[int]) -> set[Variable]:
-        """The step's variables whose elements are needed for the outputs that are `read`."""
+        """Return the step's variables whose elements are needed for the outputs that are `read`."""
         live = {(self.carry + self.stacked)[k] for k in read if k < len(self.carry + self.stacked)}
         roots = [*live, *([] if self.stop is None else [self.stop])]
         while True:
@@ -119,7 +119,7 @@ class Scan(Enclosing):
         return [outer for inner, outer in zip(self.inputs, node.inputs, strict=False) if inner in live]
 
     def infer_step(self, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> Inferred:
-        """From the shapes of a node's inputs, and the values of its size inputs."""
+        """Infer the step's shapes from those of a node's inputs, and the values of its size inputs."""
         given = dict(zip(self.inputs, shapes, strict=False))
         given.update({x: given[x][1:] for x in self.sequences})
         values = dict(zip(self.inputs[len(self.inputs) - self.size_count :], sizes, strict=False))
@@ -161,7 +161,10 @@ class Scan(Enclosing):
                 raise shape_error(node, cause, "give its initial value the shape that the step returns")
 
     def _shapes_without_a_step(self, shapes: Sequence[Shape]) -> list[Shape]:
-        """A step that cannot be worked out, and is never made, leaves unknown axes empty."""
+        """Guess the shapes.
+
+        A step that cannot be worked out, and is never made, leaves unknown axes empty.
+        """
         known = dict(zip(self.following, shapes, strict=False)) | dict(zip(self.carry, shapes, strict=False))
         stacks = [(0, *known.get(x, map(int, x.broadcastable))) for x in self.stacked]
         return [*shapes[: len(self.carry)], *stacks, *[()] * (self.stop is not None)]
@@ -220,7 +223,7 @@ class Carry(NamedTuple):
 
 
 class Outputs(NamedTuple):
-    """Of a loop's node: all in order, and by the variable that each stands for in the step."""
+    """The outputs of a loop's node: all in order, and by the variable that each stands for in the step."""
 
     all: list[Variable]
     finals: dict[Variable, Variable]
@@ -230,7 +233,7 @@ class Outputs(NamedTuple):
 
 @dataclass
 class Loop:
-    """`sequences` and `constants` give the outer value of each of the step's inputs."""
+    """A loop opened for editing. `sequences` and `constants` give the outer values of the step's inputs."""
 
     steps: Variable
     carries: list[Carry] = field(default_factory=list)
@@ -305,5 +308,5 @@ class Loop:
 
 
 def element_of(sequence: Variable, name: str | None = None) -> Variable:
-    """A new input for a step, which stands for one row of a sequence."""
+    """Return a new input for a step, which stands for one row of a sequence."""
     return TensorType(sequence.dtype, sequence.broadcastable[1:])(name)

@@ -40,7 +40,7 @@ def _top(x: Variable, axes: tuple[int, ...]) -> Variable:
 
 @dataclass(frozen=True)
 class Softmax(Composite):
-    """Along the last axis."""
+    """The softmax along the last axis."""
 
     TRAITS = Trait.REDUCES
 

@@ -1,4 +1,4 @@
-"""Every matrix product: `dot`, `batched_dot` and `tensordot` are one primitive."""
+"""Every matrix product (matmul, GEMM): `dot`, `batched_dot` and `tensordot` are one primitive."""
 
 from __future__ import annotations
 

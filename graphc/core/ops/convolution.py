@@ -62,7 +62,10 @@ class Convolution(Op):
         return self.make_node(cast(a, dtype), cast(b, dtype), *sizes).output
 
     def spans(self, offsets: Sequence[Any]) -> list[Any]:
-        """How far a filter reaches on each axis. Here and in `margins`, any kind of integer will do."""
+        """Return how far a filter reaches on each axis.
+
+        Here and in `margins`, any kind of integer will do.
+        """
         return [(length - 1) * dilation + 1 for length, dilation in zip(offsets, self.dilations, strict=True)]
 
     def margins(self, offsets: Sequence[Any]) -> Sequence[tuple[Any, Any]]:
@@ -109,7 +112,7 @@ class Convolution(Op):
     def _fault(
         self, images: Shape, filters: Shape, output: Shape, guards: ShapeGuards
     ) -> tuple[str, str] | None:
-        """The cause and the fix, if the three shapes do not belong together."""
+        """Return the cause and the fix, if the three shapes do not belong together."""
         if not all(guards.same(channels % self.groups, 0) for channels in (images[1], filters[0])):
             fix = "give a num_groups that divides the numbers of channels and of filters"
             return f"the channels do not split into {self.groups} groups", fix
@@ -132,7 +135,7 @@ class Convolution(Op):
         return None
 
     def _taps(self, offsets: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Any, Any]]:
-        """For each element of a filter: its index, and that of the padded pixels which it multiplies."""
+        """Yield for each element of a filter its index, and that of the padded pixels which it multiplies."""
         for tap in np.ndindex(*offsets):
             axes = zip(tap, self.dilations, self.strides, positions, strict=True)
             pixels = [

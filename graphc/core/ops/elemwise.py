@@ -68,7 +68,7 @@ class Elemwise(Op, HasScalarOp):
         return self.make_node(*operands).output
 
     def _compare_with_uint64(self, x: Variable, y: Variable) -> Variable:
-        """No dtype holds both it and a signed integer, and float64 would round."""
+        """Compare a uint64 with a signed integer. No dtype holds both, and float64 would round."""
         signed = y if x.dtype == "uint64" else x
         if_negative = self.reference(*(-1 if operand is signed else 0 for operand in (x, y)))
         as_unsigned = self(cast(x, "uint64"), cast(y, "uint64"))
@@ -141,7 +141,10 @@ def converted(x: np.ndarray, dtype: str) -> np.ndarray:
 
 
 def as_index(x: Variable) -> Variable:
-    """As int64. A huge uint64 stays huge, where a cast would make it negative and so count from the end."""
+    """Cast to int64.
+
+    A huge uint64 stays huge, where a cast would make it negative and so count from the end.
+    """
     if x.dtype == "uint64":
         from .scalar import MINIMUM  # That table is built on this module.
 

@@ -22,7 +22,7 @@ from .views import rebroadcast
 
 
 def index_shape(node: Apply, shapes: Sequence[Shape], guards: ShapeGuards) -> Shape:
-    """The shape that index arrays of one rank broadcast to. As in NumPy, any length of 1 does."""
+    """Return the shape that index arrays of one rank broadcast to. As in NumPy, any length of 1 does."""
     result = []
     for extents in zip(*shapes, strict=True):
         joint = extents[0]

@@ -24,7 +24,7 @@ class NeedsHost(Exception):
 
 
 class HostOp(Op):
-    """Subclasses define `types` and `call`. A function is cut into stages around each such node.
+    """An operation that runs in Python, between compiled stages. Subclasses define `types` and `call`.
 
     It runs at every call that needs one of its results, and never while compiling, so it may have side
     effects. Equal operations on the same inputs run once.
@@ -35,7 +35,7 @@ class HostOp(Op):
     shapes_follow_data: ClassVar[bool] = True
 
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        """One result for each output, of its dtype and rank. The values are read-only."""
+        """Return one result for each output, of its dtype and rank. The values are read-only."""
         raise NotImplementedError
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
@@ -64,7 +64,7 @@ def _read_only(value: np.ndarray) -> np.ndarray:
 
 
 def _add_site(error: Exception, node: Apply) -> None:
-    """The error keeps its class, which callers may be waiting for."""
+    """Put the user's line in an error. The error keeps its class, which callers may be waiting for."""
     fix = f"check what {node.op.name} is given on this line"
     if len(error.args) <= 1 and str(error) == "".join(map(str, error.args)):
         error.args = (report(node.site, f"{node.op.name}: {str(error).rstrip('.') or 'failed'}", fix),)
@@ -73,7 +73,7 @@ def _add_site(error: Exception, node: Apply) -> None:
 
 
 def _checked(node: Apply, output: Variable, result: Any) -> np.ndarray:
-    """A copy, since the callback may keep the array that it returned, or return one that it was given."""
+    """Check a result and copy it, since the callback may keep the array, or return one that it was given."""
     what = f"result {output.index + 1} of {node.op.name}"
     if isinstance(output.type, EncodedType):
         with on_behalf_of(node.site):

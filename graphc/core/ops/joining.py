@@ -21,7 +21,7 @@ from .views import rebroadcast
 
 @dataclass(frozen=True)
 class Concatenate(Op):
-    """Of tensors of one dtype and rank."""
+    """Joins tensors of one dtype and rank."""
 
     axis: int
     TRAITS = Trait.ASSEMBLES | Trait.NEVER_FAILS | Trait.FOLDABLE

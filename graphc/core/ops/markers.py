@@ -19,7 +19,7 @@ from .composite import Marker
 
 @dataclass(frozen=True)
 class Identity(Marker, HasScalarOp):
-    """`rule` says what becomes of the gradient. `bounds` are for "clip"."""
+    """The identity. `rule` says what becomes of the gradient. `bounds` are for "clip"."""
 
     rule: Literal["pass", "zero", "disconnected", "undefined", "clip"] = "pass"
     bounds: tuple[float, ...] = ()

@@ -166,7 +166,7 @@ class Pool(Composite):
         )
 
     def _count(self, axis: _Axis, slide: Sliding[Any], ndim: int, at: int) -> Any:
-        """Along one axis, how many elements each window's average is over."""
+        """Count along one axis the elements that each window's average is over."""
         if self.mode == "average_inc_pad" and self.ignore_border:
             return axis.window
         position = dimshuffle(iota(slide.positions), [0 if other == at else "x" for other in range(ndim)])

@@ -21,7 +21,7 @@ WORD = 2**32
 
 
 def philox_block(first: np.ndarray, second: np.ndarray, key: int) -> tuple[np.ndarray, np.ndarray]:
-    """Philox2x32-10 of a counter of two words, which are held in uint64s."""
+    """Compute Philox2x32-10 of a counter of two words, which are held in uint64s."""
     for done in range(ROUNDS):
         high, low = np.divmod(first * np.uint64(MULTIPLIER), np.uint64(WORD))
         first, second = high ^ second ^ np.uint64((key + done * KEY_STEP) % WORD), low

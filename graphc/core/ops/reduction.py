@@ -111,7 +111,7 @@ class ArgSort(Op):
 
 
 def restore_axes(reduced: Any, axes: Sequence[int]) -> Variable:
-    """A reduction's result, with a broadcastable axis where each of `axes` was."""
+    """Return a reduction's result, with a broadcastable axis where each of `axes` was."""
     kept = iter(range(reduced.ndim))
     return dimshuffle(
         reduced, ["x" if axis in axes else next(kept) for axis in range(reduced.ndim + len(axes))]
@@ -126,6 +126,6 @@ def reduce(kind: Kind, x: Variable, axes: Sequence[int], keepdims: bool = False)
 
 
 def sum_like(g: Any, x: Variable) -> Variable:
-    """A gradient summed over the axes along which `x` was repeated."""
+    """Return a gradient summed over the axes along which `x` was repeated."""
     spread = [axis for axis in range(x.ndim) if x.broadcastable[axis] and not g.broadcastable[axis]]
     return rebroadcast(reduce("sum", g, spread, keepdims=True), x.broadcastable)

@@ -10,7 +10,7 @@ from .scalar import common
 
 
 def _rounding(precision: str) -> Elemwise:
-    """To the nearest number of the format, and at a tie to the even one."""
+    """Make the operation that rounds to the nearest number of the format, and at a tie to the even one."""
     single = np.finfo("float32")
 
     def reference(x: np.ndarray) -> np.ndarray:

@@ -61,7 +61,7 @@ def choice(condition: str, *dtypes: str) -> list[str]:
 
 
 def like(x: Variable, number: float) -> np.ndarray:
-    """A number that neither widens `x` nor loses digits to `floatX`."""
+    """Return a number that neither widens `x` nor loses digits to `floatX`."""
     return np.array(number, x.dtype)
 
 
@@ -80,7 +80,7 @@ def row(
 def smooth(
     name: str, reference: Callable[..., Any], slope: Callable[[Variable, Variable], Variable]
 ) -> Elemwise:
-    """A function of one float, with its slope from (result, operand)."""
+    """Add a row for a function of one float, with its slope from (result, operand)."""
     return row(name, 1, floating, reference, lambda g, out, x: [chain(g, slope(out, x))])
 
 
@@ -143,7 +143,7 @@ def _arcsinh_slope(out: Variable, x: Variable) -> Variable:
 
 
 def _relu(x: Variable, factor: Variable) -> Variable:
-    """Selected, since -inf * 0 is NaN."""
+    """Scale by the rectifier's slope, through a selection, since -inf * 0 is NaN."""
     return SELECT(x < 0, 0, factor * SELECT(x > 0, like(x, 1), like(x, 0.5)))
 
 

@@ -76,7 +76,7 @@ def _block_shape(taken: Sequence[Span]) -> Shape:
 
 
 def key_of(layout: Layout, sizes: Sequence[Any]) -> tuple[Any, ...]:
-    """The integers and slices that a layout and its numbers stand for."""
+    """Return the integers and slices that a layout and its numbers stand for."""
     numbers = iter(sizes)
     return tuple(
         next(numbers) if given is None else slice(*(next(numbers) if present else None for present in given))
@@ -135,7 +135,7 @@ class SetSlice(Op):
 
 
 def take_slice(x: Variable, key: Sequence[Any]) -> Variable:
-    """`x[key]`, for integers and slices on the leading axes."""
+    """Return `x[key]`, for integers and slices on the leading axes."""
     layout: list[tuple[bool, bool, bool] | None] = []
     sizes = []
     for part in key:

@@ -27,7 +27,10 @@ _STEPS: dict[str, Callable[..., Any]] = {
 
 
 def _by_formula(name: str) -> Callable[[np.ndarray], Any]:
-    """NumPy lacks these, so the reference is the formula that kernels use. Tests compare it with SciPy."""
+    """Make a reference from the formula that kernels use, since NumPy lacks these.
+
+    Tests compare it with SciPy.
+    """
 
     def reference(x: np.ndarray) -> Any:
         formula = definition(name, "float64", ("float64",))
@@ -65,7 +68,7 @@ def _gammaln(x: float) -> float:
 
 
 def _over_x(out: Variable, x: Variable) -> Variable:
-    """For a Bessel function of order 1, whose slope at 0 is one half."""
+    """Return out / x for a Bessel function of order 1, whose slope at 0 is one half."""
     return SELECT(EQ(x, 0), 0.5, out / SELECT(EQ(x, 0), 1, x))
 
 
@@ -82,7 +85,7 @@ def erfcx_series(x: Variable) -> Variable:
 
 
 def _erfcx_slope(out: Variable, x: Variable) -> Variable:
-    """The two terms of the plain formula cancel in the tail."""
+    """Return the slope of `erfcx`. The two terms of the plain formula cancel in the tail."""
     scale, is_far = like(x, 1 / _HALF_ROOT_PI), x > (40 if x.dtype == "float64" else 6)
     return SELECT(is_far, scale * erfcx_series(x), 2 * x * out - scale)
 

@@ -35,7 +35,7 @@ class _Opaque:
 
 
 def _scalar_form(node: Apply, scalars: list[Variable]) -> Variable:
-    """An elementwise node on these scalars. A literal stays one, and an untouched node stays itself."""
+    """Apply an elementwise node on these scalars. A literal stays one, and an untouched node stays itself."""
     match node.op, scalars:
         case Cast("int64"), [Constant() as literal] if literal.dtype in INTEGERS:
             return Constant(literal.data.astype("int64"))
@@ -43,7 +43,7 @@ def _scalar_form(node: Apply, scalars: list[Variable]) -> Variable:
 
 
 def _from_inputs(x: Variable, inputs: list[list[Variable]]) -> list[Variable] | None:
-    """The scalars of `x`, given those of each input of its node."""
+    """Return the scalars of `x`, given those of each input of its node."""
     assert x.owner
     match op := x.owner.op:
         case Concatenate() | DimShuffle():
@@ -91,7 +91,10 @@ def _as_it_stands(x: Variable) -> list[Variable] | None:
 
 
 def elements(vector: Variable) -> list[Variable] | None:
-    """The scalars of a vector whose length is known as the graph is built. A scalar is its own element."""
+    """Return the scalars of a vector whose length is known as the graph is built.
+
+    A scalar is its own element.
+    """
     if vector.ndim > 1:
         return None
     opaque = _Opaque()

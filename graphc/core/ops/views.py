@@ -156,7 +156,7 @@ class Broadcast(Patterned):
 
 
 def as_size(value: Any) -> Variable:
-    """An integer scalar, as a size input."""
+    """Return an integer scalar, as a size input."""
     if isinstance(value, int | np.integer):
         return Constant(np.int64(value))
     size = as_variable(value)
@@ -169,7 +169,7 @@ def as_size(value: Any) -> Variable:
 
 
 def is_one(size: Variable) -> bool:
-    """Whether a size is 1 as written, which makes its axis broadcastable."""
+    """Return whether a size is 1 as written, which makes its axis broadcastable."""
     match size:
         case Constant():
             return bool(size.data == 1)
@@ -202,7 +202,7 @@ def dimshuffle(x: Any, order: Sequence[Any]) -> Variable:
 
 
 def with_rank(x: Any, ndim: int) -> Variable:
-    """With broadcastable axes added in front, or leading broadcastable ones dropped."""
+    """Return x with broadcastable axes added in front, or leading broadcastable ones dropped."""
     x = as_variable(x)
     return (
         x if x.ndim == ndim else dimshuffle(x, [a if a >= 0 else "x" for a in range(x.ndim - ndim, x.ndim)])
@@ -237,7 +237,7 @@ def iota(length: Any) -> Variable:
 
 
 def positions_along(x: Variable, axis: int) -> Variable:
-    """Each element's index on one axis, broadcastable on the others."""
+    """Return each element's index on one axis, broadcastable on the others."""
     positions = dimshuffle(iota(Dim(axis)(x)), [0 if other == axis else "x" for other in range(x.ndim)])
     return rebroadcast(positions, [other != axis or x.broadcastable[axis] for other in range(x.ndim)])
 

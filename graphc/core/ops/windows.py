@@ -164,5 +164,8 @@ def pad(
 
 
 def split_axis(x: Variable, axis: int, parts: Any, length: Any) -> Variable:
-    """The first `parts * length` elements of an axis, as two axes. Unlike a reshape, it never copies."""
+    """Return the first `parts * length` elements of an axis, as two axes.
+
+    Unlike a reshape, it never copies.
+    """
     return windows(x, axis, [Sliding(parts, length, length, 1)])

@@ -63,7 +63,9 @@ def conv2d(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
-    """`nnet.conv2d` without `image_shape`, so that its later arguments come one place sooner."""
+    """Convolve as `nnet.conv2d` does, but without `image_shape`, so that the later arguments come one place
+    sooner.
+    """
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
     return AbstractConv2d(input_shape, filter_shape, *settings)(input, filters)
 
@@ -79,7 +81,7 @@ def conv3d(
     filter_dilation: Any = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
-    """As `nnet.conv2d`, along three axes."""
+    """Convolve as `nnet.conv2d` does, along three axes."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups)
     return AbstractConv3d(input_shape, filter_shape, *settings)(input, filters)
 
@@ -95,7 +97,7 @@ def causal_conv1d(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
-    """A `conv1d` whose zeros all come first, so that no output sees a later input."""
+    """Apply a `conv1d` whose zeros all come first, so that no output sees a later input."""
     weights, length = as_variable(filters), as_int(filter_shape[-1], "the length of the filters")
     if weights.ndim != 3:
         raise ValueError(blame(f"the filters are {describe(weights)}", "give (outputs, channels, length)"))
@@ -137,7 +139,7 @@ def separable_conv3d(
     filter_flip: bool = True,
     filter_dilation: Any = (1, 1, 1),
 ) -> Variable:
-    """As `separable_conv2d`, along three axes."""
+    """Convolve as `separable_conv2d` does, along three axes."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_channels)
     apart = AbstractConv3d(input_shape, depthwise_filter_shape, *settings)(input, depthwise_filters)
     return conv3d(apart, pointwise_filters, None, pointwise_filter_shape, filter_flip=filter_flip)

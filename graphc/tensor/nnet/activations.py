@@ -20,19 +20,19 @@ ultra_fast_sigmoid = sigmoid  # The exact one is vectorised, so an approximation
 
 
 def hard_sigmoid(x: Any) -> Variable:
-    """0.2 * x + 0.5, clipped to lie between 0 and 1."""
+    """Return 0.2 * x + 0.5, clipped to lie between 0 and 1."""
     x = as_float(x)
     return clip(x * like(x, 0.2) + 0.5, 0, 1)
 
 
 def softsign(x: Any) -> Variable:
-    """x / (1 + |x|)."""
+    """Return x / (1 + |x|)."""
     value = as_float(x)
     return value / (1 + abs(value))
 
 
 def relu(x: Any, alpha: Any = 0) -> Any:
-    """x where it is positive, and alpha * x elsewhere. The slope at 0 is the mean of the two.
+    """Return x where it is positive, and alpha * x elsewhere. The slope at 0 is the mean of the two.
 
     As in Theano, a NumPy array gives a NumPy array.
     """
@@ -45,13 +45,13 @@ def relu(x: Any, alpha: Any = 0) -> Any:
 
 
 def elu(x: Any, alpha: Any = 1) -> Variable:
-    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    """Return x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     x = as_variable(x)
     return SELECT(x > 0, x, alpha * EXPM1(x))
 
 
 def selu(x: Any) -> Variable:
-    """`elu`, with the two constants that keep a mean of 0 and a variance of 1 from layer to layer."""
+    """Return `elu`, with the two constants that keep a mean of 0 and a variance of 1 from layer to layer."""
     dtype = upcast(as_variable(x).dtype, dtype_name(None))
     return elu(x, np.array(1.6732632423543772, dtype)) * np.array(1.0507009873554805, dtype)
 
@@ -65,7 +65,7 @@ def _as_rows(logits: Any, name: str) -> Variable:
 
 
 def softmax(c: Any) -> Variable:
-    """Of each row. A vector gives a matrix of one row."""
+    """Return the softmax of each row. A vector gives a matrix of one row."""
     return Softmax()(_as_rows(c, "softmax"))
 
 
@@ -74,5 +74,5 @@ def softmax_with_bias(x: Any, b: Any) -> Variable:
 
 
 def logsoftmax(c: Any) -> Variable:
-    """`log(softmax(c))`, finite even where the softmax rounds to 0."""
+    """Return `log(softmax(c))`, finite even where the softmax rounds to 0."""
     return LogSoftmax()(_as_rows(c, "logsoftmax"))

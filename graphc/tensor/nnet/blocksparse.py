@@ -29,7 +29,7 @@ def _with_ranks(function: str, **operands: tuple[Any, int]) -> list[Variable]:
 
 
 def sparse_block_gemv(o: Any, W: Any, h: Any, inputIdx: Any, outputIdx: Any) -> Variable:
-    """`o[n, j] + sum(dot(h[n, i], W[inputIdx[n, i], outputIdx[n, j]]) over i)`."""
+    """Return `o[n, j] + sum(dot(h[n, i], W[inputIdx[n, i], outputIdx[n, j]]) over i)`."""
     o, W, h, sources, targets = _with_ranks(
         "sparse_block_gemv", o=(o, 3), W=(W, 4), h=(h, 3), inputIdx=(inputIdx, 2), outputIdx=(outputIdx, 2)
     )
@@ -38,7 +38,7 @@ def sparse_block_gemv(o: Any, W: Any, h: Any, inputIdx: Any, outputIdx: Any) -> 
 
 
 def sparse_block_outer(o: Any, x: Any, y: Any, xIdx: Any, yIdx: Any, alpha: Any = None) -> Variable:
-    """A copy of `o` after `o[xIdx[n, i], yIdx[n, j]] += alpha * outer(x[n, i], y[n, j])`."""
+    """Return a copy of `o` after `o[xIdx[n, i], yIdx[n, j]] += alpha * outer(x[n, i], y[n, j])`."""
     o, x, y, sources, targets = _with_ranks(
         "sparse_block_outer", o=(o, 4), x=(x, 3), y=(y, 3), xIdx=(xIdx, 2), yIdx=(yIdx, 2)
     )
@@ -49,7 +49,10 @@ def sparse_block_outer(o: Any, x: Any, y: Any, xIdx: Any, yIdx: Any, alpha: Any 
 
 
 def sparse_block_dot(W: Any, h: Any, inputIdx: Any, b: Any, outputIdx: Any) -> Variable:
-    """`sparse_block_gemv` that starts from the biases `b[outputIdx]`. A lone sample gains a batch axis."""
+    """Return `sparse_block_gemv` that starts from the biases `b[outputIdx]`.
+
+    A lone sample gains a batch axis.
+    """
     h, sources, targets = with_rank(h, 3), with_rank(inputIdx, 2), with_rank(outputIdx, 2)
     return sparse_block_gemv(as_variable(b)[targets], W, h, sources, targets)
 
@@ -66,7 +69,9 @@ def h_softmax(
     b2: Any,
     target: Any = None,
 ) -> Variable:
-    """A softmax over classes, times one over the outputs of each class. Outputs fill the classes in order.
+    """Apply a softmax over classes, times one over the outputs of each class.
+
+    Outputs fill the classes in order.
 
     `W1` is (features, classes) and `W2` (classes, features, outputs per class). The result is the matrix of
     all probabilities, or with `target` just the vector of each row's target, which reads one class each.

@@ -56,7 +56,7 @@ def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
 def batch_normalization(
     inputs: Any, gamma: Any, beta: Any, mean: Any, std: Any, mode: str = "low_mem"
 ) -> Variable:
-    """(inputs - mean) * gamma / std + beta. Both modes, "low_mem" and "high_mem", compile alike."""
+    """Return (inputs - mean) * gamma / std + beta. Both modes, "low_mem" and "high_mem", compile alike."""
     if mode not in ("low_mem", "high_mem"):
         raise ValueError(blame(f"batch_normalization has no mode {mode!r}", "use 'low_mem' or 'high_mem'"))
     return ADD((as_variable(inputs) - mean) * (as_variable(gamma) / std), beta)

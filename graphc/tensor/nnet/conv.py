@@ -23,7 +23,7 @@ def conv2d(
     subsample: Any = (1, 1),
     **kargs: Any,
 ) -> Variable:
-    """As `T.nnet.conv2d`."""
+    """Convolve as `T.nnet.conv2d` does."""
     if unknown := sorted(kargs.keys() - _TUNING):
         raise TypeError(blame(f"this conv2d does not take {', '.join(unknown)}", "use T.nnet.conv2d"))
     return abstract_conv.conv2d(input, filters, image_shape, filter_shape, border_mode, subsample)

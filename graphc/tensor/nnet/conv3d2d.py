@@ -22,7 +22,10 @@ def conv3d(
     filters_shape: Any = None,
     border_mode: Any = "valid",
 ) -> Variable:
-    """Of (samples, time, channels, rows, columns) and filters alike. `border_mode` may differ by axis."""
+    """Convolve (samples, time, channels, rows, columns) with filters alike.
+
+    `border_mode` may differ by axis.
+    """
     tensors = [as_variable(signals), as_variable(filters)]
     modes = [border_mode] * 3 if isinstance(border_mode, str) else list(border_mode)
     for x in tensors:

@@ -89,7 +89,7 @@ class _GradInputs(_AbstractConv):
     role = "images"
 
     def __call__(self, kern: Any, topgrad: Any, shape: Any) -> Variable:
-        """The gradient for images whose spatial lengths are `shape`: a transposed convolution."""
+        """Return the gradient for images whose spatial lengths are `shape`: a transposed convolution."""
         return self._apply(kern, topgrad, *as_sizes(shape, self.rank))
 
 
@@ -97,7 +97,7 @@ class _GradWeights(_AbstractConv):
     role = "filters"
 
     def __call__(self, img: Any, topgrad: Any, shape: Any) -> Variable:
-        """The gradient for filters whose spatial lengths are `shape`."""
+        """Return the gradient for filters whose spatial lengths are `shape`."""
         return self._apply(img, topgrad, *as_sizes(shape, self.rank))
 
 

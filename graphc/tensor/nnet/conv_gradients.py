@@ -91,6 +91,6 @@ def conv2d_transpose(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
-    """The gradient of a `conv2d` of images of `output_shape`, whose strides are `input_dilation`."""
+    """Return the gradient of a `conv2d` of images of `output_shape`, whose strides are `input_dilation`."""
     settings = (border_mode, input_dilation, filter_flip, filter_dilation, num_groups, unshared)
     return AbstractConv2d_gradInputs(output_shape, filter_shape, *settings)(filters, input, output_shape[2:])

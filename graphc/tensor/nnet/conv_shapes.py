@@ -15,7 +15,7 @@ from ..opt import Assert
 
 
 def _sides(border_mode: Any, span: Any) -> tuple[Any, Any]:
-    """The zeros before and after an axis."""
+    """Return the zeros before and after an axis."""
     if isinstance(border_mode, str):
         if border_mode in ("valid", "half", "full"):
             margin = 0 if border_mode == "valid" else span // 2 if border_mode == "half" else span - 1
@@ -38,7 +38,7 @@ def _modes(border_mode: Any, rank: int) -> Sequence[Any]:
 
 
 def border_mode_to_pad(mode: Any, convdim: int, kshp: Sequence[Any]) -> tuple[tuple[Any, Any], ...]:
-    """For each axis, the zeros before and after it. `kshp` has the filters' spatial lengths."""
+    """Return, for each axis, the zeros before and after it. `kshp` has the filters' spatial lengths."""
     return tuple(_sides(each, kshp[axis]) for axis, each in enumerate(_modes(mode, convdim)))
 
 
@@ -58,7 +58,7 @@ def get_conv_shape_1axis(
 def get_conv_gradinputs_shape_1axis(
     kernel_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
 ) -> Any:
-    """None with a stride too, since several lengths then give one output."""
+    """Return the images' length. It is None with a stride too, since several lengths then give one output."""
     if _unknown(kernel_shape, top_shape, border_mode, dilation) or subsample != 1:
         return None
     span = (kernel_shape - 1) * dilation + 1
@@ -68,7 +68,10 @@ def get_conv_gradinputs_shape_1axis(
 def get_conv_gradweights_shape_1axis(
     image_shape: Any, top_shape: Any, border_mode: Any, subsample: Any, dilation: Any
 ) -> Any:
-    """None with a stride or "half" too, since several lengths then give one output."""
+    """Return the filters' length.
+
+    It is None with a stride or "half" too, since several lengths then give one output.
+    """
     if _unknown(image_shape, top_shape, border_mode, dilation) or subsample != 1 or border_mode == "half":
         return None
     if border_mode == "full":
@@ -105,7 +108,7 @@ def get_conv_gradinputs_shape(
     filter_dilation: Any = None,
     num_groups: int = 1,
 ) -> tuple[Any, ...]:
-    """The shape of the images, from those of the filters and the output."""
+    """Return the shape of the images, from those of the filters and the output."""
     rule, read = get_conv_gradinputs_shape_1axis, kernel_shape[-1 - len(subsample)]
     space = _by_axis(rule, kernel_shape, top_shape, border_mode, subsample, filter_dilation)
     return (top_shape[0], None if read is None else read * num_groups, *space)
@@ -120,7 +123,7 @@ def get_conv_gradweights_shape(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> tuple[Any, ...]:
-    """The shape of the filters, from those of the images and the output."""
+    """Return the shape of the filters, from those of the images and the output."""
     rule, read = get_conv_gradweights_shape_1axis, image_shape[1]
     space = _by_axis(rule, image_shape, top_shape, border_mode, subsample, filter_dilation)
     return (
@@ -138,7 +141,7 @@ def check_conv_gradinputs_shape(
     subsample: Any,
     filter_dilation: Any = None,
 ) -> bool:
-    """False if the integers among these lengths cannot belong to one convolution."""
+    """Return False if the integers among these lengths cannot belong to one convolution."""
     if not len(image_shape) == len(kernel_shape) == len(output_shape) == len(subsample) + 2:
         return False
     expected = get_conv_output_shape(image_shape, kernel_shape, border_mode, subsample, filter_dilation)
@@ -147,7 +150,7 @@ def check_conv_gradinputs_shape(
 
 
 def assert_conv_shape(shape: Sequence[Any]) -> tuple[Any, ...]:
-    """The lengths, checked to be positive, or 0 in the first two places. Calls check symbolic ones."""
+    """Return the lengths, checked to be positive, or 0 in the first two places. Calls check symbolic ones."""
     checked = []
     for axis, length in enumerate(shape):
         least = int(axis >= 2)
@@ -161,7 +164,7 @@ def assert_conv_shape(shape: Sequence[Any]) -> tuple[Any, ...]:
 
 
 def assert_shape(x: Any, expected_shape: Any, msg: str = "Unexpected shape.") -> Variable:
-    """`x` itself, but a call fails unless it has each of these lengths that is not None."""
+    """Return `x` itself, but a call fails unless it has each of these lengths that is not None."""
     tensor = as_variable(x)
     expected = [None] * tensor.ndim if expected_shape is None else list(expected_shape)
     if len(expected) != tensor.ndim:

@@ -19,7 +19,7 @@ def conv1d(
     filter_dilation: Any = (1,),
     num_groups: int = 1,
 ) -> Variable:
-    """As `conv2d`, along one axis."""
+    """Convolve as `conv2d` does, along one axis."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups)
     return AbstractConv1d(input_shape, filter_shape, *settings)(input, filters)
 

@@ -28,7 +28,8 @@ def _shifted(x: Variable, places: int, filler: Any) -> Variable:
 
 
 def ctc(activations: Any, labels: Any, input_lengths: Any) -> Variable:
-    """For each sample, -log of the chance of all the paths that spell its labels: infinite if none does.
+    """Return, for each sample, -log of the chance of all the paths that spell its labels: infinite if none
+    does.
 
     Args:
         activations: Logits, as (time, samples, symbols). Symbol 0 is the blank.

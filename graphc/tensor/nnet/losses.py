@@ -19,7 +19,9 @@ from .activations import softmax
 
 
 def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Variable:
-    """For each row of probabilities, the loss against a row of probabilities or against a class number."""
+    """Return, for each row of probabilities, the loss against a row of probabilities or against a class
+    number.
+    """
     p, y = as_variable(coding_dist), as_variable(true_dist)
     is_column_of_labels = y.dtype in INTEGERS and y.broadcastable[-1:] == (True,) != p.broadcastable[-1:]
     if p.ndim == y.ndim > 0 and not is_column_of_labels:
@@ -33,13 +35,13 @@ def categorical_crossentropy(coding_dist: Any, true_dist: Any) -> Variable:
 
 
 def binary_crossentropy(output: Any, target: Any) -> Variable:
-    """For each probability, the loss against a target between 0 and 1."""
+    """Return, for each probability, the loss against a target between 0 and 1."""
     p, y = as_variable(output), as_variable(target)
     return -(y * LOG(p) + (1.0 - y) * LOG(1.0 - p))
 
 
 def sigmoid_binary_crossentropy(output: Any, target: Any) -> Variable:
-    """`binary_crossentropy(sigmoid(output), target)`."""
+    """Return `binary_crossentropy(sigmoid(output), target)`."""
     logits, y = as_float(output), as_variable(target)
     return y * SOFTPLUS(-logits) + (1.0 - y) * SOFTPLUS(logits)
 
@@ -48,13 +50,13 @@ crossentropy_categorical_1hot = categorical_crossentropy
 
 
 def crossentropy_softmax_1hot(x: Any, y_idx: Any) -> tuple[Variable, Variable]:
-    """For rows of logits and their class numbers, the losses and the probabilities."""
+    """Return, for rows of logits and their class numbers, the losses and the probabilities."""
     p = softmax(x)
     return categorical_crossentropy(p, y_idx), p
 
 
 def confusion_matrix(actual: Any, pred: Any) -> list[Variable]:
-    """Counts, with a row for each actual label and a column for each predicted one, and those labels."""
+    """Give counts, with a row for each actual label and a column for each predicted one, and those labels."""
     actual, pred = as_variable(actual), as_variable(pred)
     if (actual.ndim, pred.ndim) != (1, 1):
         raise ValueError(

@@ -20,7 +20,7 @@ _MODES = ("valid", "ignore_borders", "half", "full", "wrap_centered")
 def _slide(
     length: Variable, side: Variable, step: Variable, mode: str
 ) -> tuple[Sliding[Any], list[Variable]]:
-    """The patches along an axis that has its border already, and the conditions for them."""
+    """Return the patches along an axis that has its border already, and the conditions for them."""
     conditions, step = [side > 0, step > 0], MAXIMUM(step, 1)
     if mode in ("valid", "half", "full"):
         conditions += [length >= side, EQ((length - side) % step, 0)]
@@ -33,7 +33,7 @@ def _fitted(x: Variable, conditions: list[Variable], function: str) -> Variable:
 
 
 def images2neibs(ten4: Any, neib_shape: Any, neib_step: Any = None, mode: str = "valid") -> Variable:
-    """A row for each patch of each channel of (samples, channels, rows, columns), in that order.
+    """Return a row for each patch of each channel of (samples, channels, rows, columns), in that order.
 
     Args:
         neib_step: From one patch to the next. By default `neib_shape`.

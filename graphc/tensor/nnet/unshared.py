@@ -35,7 +35,7 @@ def _forward(op: Convolution, images: Variable, filters: Variable) -> Variable:
 
 
 def convolve(op: Convolution, a: Variable, b: Variable, *sizes: Variable) -> Variable:
-    """What `op(a, b, *sizes)` would be, for filters with two more axes."""
+    """Return what `op(a, b, *sizes)` would be, for filters with two more axes."""
     if op.role == "output":
         return _forward(op, a, b)
     if op.role == "images":

@@ -17,20 +17,23 @@ from ..products import outer
 
 
 def bilinear_kernel_1D(ratio: Any, normalize: bool = True) -> Variable:
-    """1, 2, ..., `ratio`, ..., 2, 1. If normalised, its peak is 1."""
+    """Return 1, 2, ..., `ratio`, ..., 2, 1. If normalised, its peak is 1."""
     peak = as_size(ratio)
     tent = cast(peak - abs(iota(2 * peak - 1) + 1 - peak), dtype_name(None))
     return tent / cast(peak, tent.dtype) if normalize else tent
 
 
 def bilinear_kernel_2D(ratio: Any, normalize: bool = True) -> Variable:
-    """The outer product of two 1-d kernels. `ratio` may be a pair, for rows and for columns."""
+    """Return the outer product of two 1-d kernels. `ratio` may be a pair, for rows and for columns."""
     down, across = ratio if isinstance(ratio, tuple | list) else (ratio, ratio)
     return outer(bilinear_kernel_1D(down, normalize), bilinear_kernel_1D(across, normalize))
 
 
 def _stretched(x: Variable, axis: int, ratio: Any, stride: int) -> Variable:
-    """Every `stride`th pixel of an axis that is `ratio` times as long. Past the ends, the ends repeat."""
+    """Return every `stride`th pixel of an axis that is `ratio` times as long.
+
+    Past the ends, the ends repeat.
+    """
     length = Dim(axis)(x)
     pixels = iota((length * ratio + (stride - 1)) // stride) * stride
     places = clip(pixels - (ratio - 1) // 2, 0, (length - 1) * ratio)  # In steps of 1 / ratio.

@@ -60,12 +60,12 @@ class Source:
         return words
 
     def spare_bits(self, size: Size) -> Variable:
-        """More bits to go with the next ones, under another key. They leave the state where it is."""
+        """Return more bits to go with the next ones, under another key. They leave the state where it is."""
         return RandomBits(tuple(map(is_one, size)))(self.next_state ^ np.uint64(2**63), *size)
 
 
 def uniform(source: Source, size: Size, dtype: str) -> Variable:
-    """Strictly between 0 and 1, so that its logarithm is finite: the middles of equal steps."""
+    """Draw strictly between 0 and 1, so that its logarithm is finite: the middles of equal steps."""
 
     def below(power: int) -> Variable:  # Through int32, which processors convert in one instruction.
         return cast(cast(source.bits(size) & np.uint32(2**power - 1), "int32"), dtype)
@@ -76,12 +76,12 @@ def uniform(source: Source, size: Size, dtype: str) -> Variable:
 
 
 def uniform_for_half(source: Source, size: Size, dtype: str) -> Variable:
-    """Still strictly between 0 and 1 once it is rounded to float16."""
+    """Draw strictly between 0 and 1, even once the result is rounded to float16."""
     return MINIMUM(uniform(source, size, dtype), 1 - 2.0**-11)
 
 
 def normal(source: Source, size: Size, dtype: str) -> Variable:
-    """By the Box-Muller transform."""
+    """Draw by the Box-Muller transform."""
     radius, turn = uniform(source, size, dtype), uniform(source, size, dtype)
     return SQRT(-2 * LOG(radius)) * COS(turn * like(turn, 2 * math.pi))
 
@@ -103,7 +103,7 @@ def standardised_truncated_normal(source: Source, size: Size, dtype: str) -> Var
 
 
 def integers(source: Source, size: Size, low: Variable, high: Variable) -> Variable:
-    """From `low` to `high`, both included, as uint64s that wrap. The bias is about 2**-32 at most.
+    """Draw from `low` to `high`, both included, as uint64s that wrap. The bias is about 2**-32 at most.
 
     The remainder of 64 bits is that even up to a count of 2**32. A larger count is also rotated at random.
     """
@@ -129,7 +129,9 @@ def _with_last_axis(x: Variable) -> Variable:
 
 
 def _trials(n: Variable, size: Size) -> tuple[list[Variable], Variable]:
-    """The size with a leading axis for the most trials of any element, and which of those trials count."""
+    """Return the size with a leading axis for the most trials of any element, and which of those trials
+    count.
+    """
     most: Any = n.data.max(initial=0) if isinstance(n, Constant) else reduce("max", n, range(n.ndim))
     trials = as_size(most)
     numbers = rebroadcast(iota(trials), [is_one(trials)])
@@ -145,7 +147,7 @@ def binomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
 
 
 def category(source: Source, size: Size, p: Variable) -> Variable:
-    """An index into the last axis of `p`, in proportion to it."""
+    """Draw an index into the last axis of `p`, in proportion to it."""
     totals, rows = Cumulative("sum", p.ndim - 1)(p), [slice(None)] * (p.ndim - 1)
     point = uniform(source, size, p.dtype) * take_slice(totals, [*rows, -1])
     passed = take_slice(totals, [*rows, slice(-1)]) <= _with_last_axis(point)
@@ -168,7 +170,10 @@ def _poisson_by_inversion(source: Source, size: Size, rate: Variable) -> Variabl
 
 
 def _poisson_by_rejection(source: Source, size: Size, rate: Variable) -> Variable:
-    """Hörmann's transformed rejection. All the trials run at once, and the last that is accepted counts."""
+    """Draw by Hörmann's transformed rejection.
+
+    All the trials run at once, and the last that is accepted counts.
+    """
     each_trial = [as_size(_POISSON_TRIALS), *size]
     u, v = uniform(source, each_trial, "float64") - 0.5, uniform(source, each_trial, "float64")
     b = SQRT(rate) * like(u, 2.53) + like(u, 0.931)
@@ -183,7 +188,7 @@ def _poisson_by_rejection(source: Source, size: Size, rate: Variable) -> Variabl
 
 
 def poisson(source: Source, size: Size, rate: Variable) -> Variable:
-    """In the same time for any rate."""
+    """Draw in the same time for any rate."""
     if isinstance(rate, Constant) and (rate.data < _POISSON_LARGE).all():
         return _poisson_by_inversion(source, size, rate)
     large = _poisson_by_rejection(source, size, MAXIMUM(rate, _POISSON_LARGE))
@@ -191,6 +196,6 @@ def poisson(source: Source, size: Size, rate: Variable) -> Variable:
 
 
 def permutation(source: Source, size: Size, weights: Variable | None = None) -> Variable:
-    """Along the last axis: the order in which exponential clocks ring, at rates given by the weights."""
+    """Draw along the last axis the order in which exponential clocks ring, at rates given by the weights."""
     keys = uniform(source, size, "float64")
     return ArgSort(len(size) - 1)(keys if weights is None else -LOG(keys) / abs(weights))  # Not -0.0.

@@ -107,7 +107,10 @@ _BAD_TOTAL = "a row of {name} adds up to {{0}}, where a negative element counts 
 
 
 def is_normalised(p: Variable, name: str, given: Any) -> Condition:
-    """`given` is the argument that `p` was read from, whose dtype says how much it was rounded."""
+    """Make the condition that each row adds up to 1.
+
+    `given` is the argument that `p` was read from, whose dtype says how much it was rounded.
+    """
     total, is_half = _row_totals(p), getattr(given, "dtype", None) == "float16"
     ok = abs(total - 1) <= like(p, _FLOAT16_SLACK if is_half else _SLACK)
     fix = f"give probabilities that add up to 1, such as {name} / {name}.sum(-1, keepdims=True)"

@@ -40,7 +40,7 @@ from .parameters import (
 
 
 def _size(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
-    """The lengths that are given, after those of any further leading axes that the parameters have."""
+    """Return the lengths that are given, after those of any further leading axes that the parameters have."""
     given = [] if size is None else as_sizes(size, ndim)
     joint = functools.reduce(ADD, parameters, as_size(0))
     lengths = dims(joint)[: max(joint.ndim - len(given), 0)] + given
@@ -50,7 +50,7 @@ def _size(size: Any, ndim: int | None, *parameters: Variable) -> list[Variable]:
 
 
 def _leading(order: Variable, count: Variable) -> Variable:
-    """The first of each row. A call fails if there are fewer."""
+    """Return the first of each row. A call fails if there are fewer."""
     return with_length(
         take_slice(order, [slice(None)] * (order.ndim - 1) + [slice(count)]), order.ndim - 1, count
     )
@@ -74,7 +74,10 @@ class _Streams(metaclass=Public):
             state.set_value(self._first_state(number))
 
     def __setstate__(self, state: dict[str, Any] | None) -> None:
-        """Streams that Theano pickled start again from their seed, since graphc's draw other numbers."""
+        """Restore a stream.
+
+        Those that Theano pickled start again from their seed, since graphc's draw other numbers.
+        """
         if state and state.keys() & {"rstate", "gen_seedgen"}:
             type(self).__init__(self, state["default_instance_seed"])
         else:
@@ -86,7 +89,7 @@ class _Streams(metaclass=Public):
             raise ValueError(blame(f"the seed is {seed!r}", "give an integer that is not negative"))
 
     def updates(self) -> list[tuple[SharedVariable, Variable]]:
-        """The pairs (state, next state), which functions apply by default."""
+        """Return the pairs (state, next state), which functions apply by default."""
         return [(state, vars(state).get("default_update", new)) for state, new in self.state_updates]
 
     def _first_state(self, number: int) -> np.ndarray:
@@ -101,7 +104,10 @@ class _Streams(metaclass=Public):
         parameters: Sequence[Variable],
         conditions: Sequence[Condition],
     ) -> Variable:
-        """The conditions wrap the result, so that a parameter which decides a size stays known to a plan."""
+        """Make a random variable.
+
+        The conditions wrap the result, so that a parameter which decides a size stays known to a plan.
+        """
         state = shared(self._first_state(len(self.state_updates)))
         state.tag.is_rng = True
         source = Source(state)
@@ -118,7 +124,7 @@ class _Streams(metaclass=Public):
     def _scaled(
         self, standard: Callable[..., Variable], size: Any, ndim: int | None, dtype: Any, a: Any, b: Any
     ) -> Variable:
-        """A uniform draw from a to b, or another with centre a and scale b."""
+        """Make a uniform draw from a to b, or another with centre a and scale b."""
         parameters = [as_variable(a), as_variable(b)]
         dtype = (
             upcast(dtype_name(None), *(x.dtype for x in parameters)) if dtype is None else dtype_name(dtype)
@@ -184,7 +190,7 @@ class RandomStreams(_Streams):
         dtype: Any = "int64",
         prob: Any = None,
     ) -> Variable:
-        """The successes in `n` trials. `prob` is the older name of `p`."""
+        """Draw the successes in `n` trials. `prob` is the older name of `p`."""
         return self._binomial(size, n, p if prob is None else prob, ndim, dtype)
 
     def poisson(
@@ -217,7 +223,7 @@ class RandomStreams(_Streams):
     def random_integers(
         self, size: Any = None, low: Any = 0, high: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
-        """From `low` to `high`, both included."""
+        """Draw integers from `low` to `high`, both included."""
         low, high = as_whole(low, "low"), as_whole(high, "high")
         lengths, dtype = _size(size, ndim, low, high), dtype_name(dtype)
         exact = "int64" if dtype in FLOATS else dtype
@@ -238,7 +244,7 @@ class RandomStreams(_Streams):
         ndim: int | None = None,
         dtype: Any = None,
     ) -> Variable:
-        """Elements of the vector `a`, or integers below the scalar `a`, with the probabilities `p`.
+        """Draw elements of the vector `a`, or integers below the scalar `a`, with the probabilities `p`.
 
         By default, floats keep their dtype and integers are int64.
         """
@@ -277,7 +283,7 @@ class RandomStreams(_Streams):
     def permutation(
         self, size: Any = None, n: Any = 1, ndim: int | None = None, dtype: Any = "int64"
     ) -> Variable:
-        """For each element of `size`, the integers below `n` in a random order, on a last axis."""
+        """Draw, for each element of `size`, the integers below `n` in a random order, on a last axis."""
         n = as_size(as_whole(n, "n"))
         lengths = [*_size(size, ndim), n]
         # A negative n that is not a constant fails as any negative length does.
@@ -286,7 +292,7 @@ class RandomStreams(_Streams):
         return self._draw(lambda source: distributions.permutation(source, lengths), dtype, [n], conditions)
 
     def shuffle_row_elements(self, input: Any) -> Variable:
-        """Each row in an order of its own. The gradient follows the elements."""
+        """Put each row in an order of its own. The gradient follows the elements."""
         x = as_variable(input)
         if not x.ndim:
             raise TypeError(blame(f"{describe(x)} has no rows to shuffle", "give it an axis"))
@@ -326,7 +332,10 @@ class MRG_RandomStreams(_Streams):
         nstreams: Any = None,
         truncate: bool = False,
     ) -> Variable:
-        """With `truncate`, only values within two `std` of `avg` are drawn."""
+        """Draw from a normal distribution.
+
+        With `truncate`, only values within two `std` of `avg` are drawn.
+        """
         standard = distributions.truncated_normal if truncate else distributions.normal
         return self._scaled(standard, size, ndim, dtype, avg, std)
 
@@ -339,7 +348,9 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = None,
         nstreams: Any = None,
     ) -> Variable:
-        """As `normal` with `truncate`, but `std` is the deviation of the values that are drawn."""
+        """Draw as `normal` does with `truncate`, but with `std` as the deviation of the values that are
+        drawn.
+        """
         return self._scaled(distributions.standardised_truncated_normal, size, ndim, dtype, avg, std)
 
     def binomial(
@@ -351,7 +362,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = "int64",
         nstreams: Any = None,
     ) -> Variable:
-        """The successes in `n` trials."""
+        """Draw the successes in `n` trials."""
         return self._binomial(size, n, p, ndim, dtype)
 
     def multinomial(
@@ -363,7 +374,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = "int64",
         nstreams: Any = None,
     ) -> Variable:
-        """For each row of `pvals`, the counts of `n` trials whose outcomes are in proportion to it."""
+        """Draw, for each row of `pvals`, the counts of `n` trials whose outcomes are in proportion to it."""
         return self._multinomial(size, n, pvals, ndim, dtype, must_be_normalised=False)
 
     def choice(
@@ -376,7 +387,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = "int64",
         nstreams: Any = None,
     ) -> Variable:
-        """For each row of `p`, `size` different indices into it, drawn in proportion to it."""
+        """Draw, for each row of `p`, `size` different indices into it, drawn in proportion to it."""
         if replace or a is not None or ndim is not None:
             fix = "give replace=False and neither a nor ndim, or use RandomStreams.choice"
             raise NotImplementedError(
@@ -400,7 +411,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = "int64",
         nstreams: Any = None,
     ) -> Variable:
-        """The older form of `choice`."""
+        """Do what `choice` does. This is its older form."""
         if size is not None:
             raise ValueError(blame("multinomial_wo_replacement takes its size from pvals", "leave size out"))
         return self.choice(n, None, False, pvals, ndim, dtype)

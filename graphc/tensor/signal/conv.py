@@ -22,7 +22,10 @@ def conv2d(
     subsample: Any = (1, 1),
     **kargs: Any,
 ) -> Variable:
-    """Each image with each filter. Both are a matrix, or a stack that gives the result a leading axis."""
+    """Convolve each image with each filter.
+
+    Both are a matrix, or a stack that gives the result a leading axis.
+    """
     tensors = [as_variable(input), as_variable(filters)]
     for x in tensors:
         if x.ndim not in (2, 3):

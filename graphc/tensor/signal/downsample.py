@@ -18,5 +18,5 @@ def max_pool_2d(
     padding: Any = (0, 0),
     mode: str = "max",
 ) -> Variable:
-    """As `pool_2d`."""
+    """Pool as `pool_2d` does."""
     return pool_2d(input, ds, ignore_border, st, padding, mode)

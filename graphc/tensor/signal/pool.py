@@ -91,12 +91,12 @@ def pool_3d(
     st: Any = None,
     padding: Any = None,
 ) -> Variable:
-    """As `pool_2d`, on the last three axes."""
+    """Pool as `pool_2d` does, on the last three axes."""
     return _pool(3, input, ws, ignore_border, stride, pad, mode, ds, st, padding)
 
 
 def max_pool_2d_same_size(input: Any, patch_size: Any) -> Variable:
-    """`input` with zeros everywhere but at the maxima of whole patches."""
+    """Return `input` with zeros everywhere but at the maxima of whole patches."""
     x = as_variable(input)
     maxima = pool_2d(x, patch_size, ignore_border=True)
     sizes = as_sizes(patch_size, 2) * 2 + as_sizes((0, 0))
