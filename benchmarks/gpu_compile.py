@@ -14,7 +14,7 @@ import peers
 import workloads
 
 import graphc
-from graphc.codegen.plan.planning import Program, build_plan
+from graphc.codegen.plan.planning import LoweredFunction, build_plan
 from graphc.runtime.cuda import nvrtc
 from graphc.runtime.plan import launches_in
 from graphc.runtime.target import GpuTarget
@@ -43,7 +43,7 @@ class Lowered(peers.Theano):
 
 
 def spills(
-    name: str, program: Callable[[GpuTarget], Program], card: str, compilers: dict[int, nvrtc.Nvrtc]
+    name: str, program: Callable[[GpuTarget], LoweredFunction], card: str, compilers: dict[int, nvrtc.Nvrtc]
 ) -> int:
     architecture, multiprocessors, major = CARDS[card]
     alone = GpuTarget(architecture, multiprocessors, 32, 1024, 2**31 - 1, 48 << 10)

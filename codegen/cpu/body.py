@@ -24,7 +24,7 @@ _FEW_STORES = 6
 _LESSER = "static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }"
 
 
-class Value(NamedTuple):
+class CValue(NamedTuple):
     text: str
     is_vector: bool
     depth: int  # Of the block that holds it.
@@ -47,7 +47,7 @@ def can_repeat(kernel: Kernel) -> bool:
     return not set(kernel.reads) & set(kernel.writes) and all(store.mode != "add" for store in kernel.stores)
 
 
-class Body:
+class KernelBody:
     """Axis k is the variable `ik`. Along `vector_axis`, that is the index of a vector's first lane."""
 
     def __init__(self, target: CpuTarget, lanes: int, vector_axis: int | None) -> None:
@@ -59,7 +59,7 @@ class Body:
         self.tail: str | None = None  # The number of lanes in use, inside a loop's last, partial step.
         self._blocks = [_Block()]
         self._axis_depths: dict[int, int] = {}
-        self._values: dict[Expr, Value] = {}
+        self._values: dict[Expr, CValue] = {}
         self._names = 0
 
     def extent(self, extent: Extent) -> str:
@@ -132,10 +132,10 @@ class Body:
         """Give an expression a value, for the rest of the current block."""
         dialect = self.vectors if is_vector else self.scalars
         self._remember(
-            expr, Value(self.declare(dialect.type(expr.dtype), text), is_vector, len(self._blocks) - 1)
+            expr, CValue(self.declare(dialect.type(expr.dtype), text), is_vector, len(self._blocks) - 1)
         )
 
-    def value(self, root: Expr) -> Value:
+    def value(self, root: Expr) -> CValue:
         for expr in in_order([root], self._values.__contains__):
             if expr not in self._values:
                 self._remember(expr, self._compute(expr))
@@ -224,16 +224,16 @@ class Body:
         text = before + function_text(signature, pointers + self.scalar_declarations() + self.take_lines())
         return self.arguments.routine(self.helpers.texts(), text, schedule)
 
-    def _remember(self, expr: Expr, value: Value) -> None:
+    def _remember(self, expr: Expr, value: CValue) -> None:
         self._values[expr] = value
         self._blocks[value.depth].values.append(expr)
 
     def _lane_stride(self, index: Index) -> Extent:
         return 0 if self.vector_axis is None else index.stride(self.vector_axis)
 
-    def _compute(self, expr: Expr) -> Value:
+    def _compute(self, expr: Expr) -> CValue:
         if isinstance(expr, Const):
-            return Value(self.scalars.literal(expr), False, 0)
+            return CValue(self.scalars.literal(expr), False, 0)
         operands = [self._values[operand] for operand in expr.operands]
         depth = max((operand.depth for operand in operands), default=0)
         is_vector = any(operand.is_vector for operand in operands)
@@ -254,7 +254,7 @@ class Body:
                     lanes = self._lane_offsets(expr.index, expr.dtype)
                     text = f"{self.vectors.splat(expr.dtype, text)} + {lanes}"
         dialect = self.vectors if is_vector else self.scalars
-        return Value(self.declare(dialect.type(expr.dtype), text, depth), is_vector, depth)
+        return CValue(self.declare(dialect.type(expr.dtype), text, depth), is_vector, depth)
 
     def _lane_offsets(self, index: Index, dtype: str) -> str:
         terms = [(self.vectors.iota(dtype), self._lane_stride(index))]

@@ -20,7 +20,7 @@ from ..emit.routine import STATUS, Routine
 from ..ir.expressions import Call, Fold, cast, identity_of
 from ..ir.kernel import Check, Kernel, Store
 from ..maths.costs import total_cost
-from .body import Body, can_repeat, lanes_for
+from .body import KernelBody, can_repeat, lanes_for
 from .sorting import argsort_rows, sorting_scratch
 from .spills import spill_scratch, spilling
 from .vectors import VectorDialect
@@ -39,14 +39,16 @@ def estimate_work(kernel: Kernel, lanes: int) -> Extent:
 
 
 @contextmanager
-def each_task(body: Body, kernel: Kernel, axes: Sequence[int], runs: Extent | None = None) -> Iterator[None]:
+def each_task(
+    body: KernelBody, kernel: Kernel, axes: Sequence[int], runs: Extent | None = None
+) -> Iterator[None]:
     with body.tasks(axes):
         extents = {f"i{axis}": kernel.shape[axis] for axis in axes}
         body.unravel("task", extents if runs is None else {**extents, "run": runs})
         yield
 
 
-def inner_length(body: Body, kernel: Kernel, axis: int) -> str:
+def inner_length(body: KernelBody, kernel: Kernel, axis: int) -> str:
     length = body.extent(kernel.shape[axis])
     if axis != kernel.outer or kernel.limit is None:
         return length
@@ -54,7 +56,7 @@ def inner_length(body: Body, kernel: Kernel, axis: int) -> str:
 
 
 @contextmanager
-def each_point(body: Body, kernel: Kernel, axes: Sequence[int]) -> Iterator[None]:
+def each_point(body: KernelBody, kernel: Kernel, axes: Sequence[int]) -> Iterator[None]:
     with ExitStack() as loops:
         for axis in axes:
             loops.enter_context(body.loop(f"i{axis}", inner_length(body, kernel, axis), axes=[axis]))
@@ -96,7 +98,7 @@ def _axes_shared_out(kernel: Kernel, axes: list[int], length: Extent) -> list[in
     return shared
 
 
-def _check(body: Body, check: Check, number: int) -> None:
+def _check(body: KernelBody, check: Check, number: int) -> None:
     ok, *details = (body.value(expr).text for expr in (check.ok, *check.details))
     with body.block(f"if (!{ok})"):
         for word, text in enumerate([number, *details]):
@@ -104,7 +106,7 @@ def _check(body: Body, check: Check, number: int) -> None:
         body.line("return;")
 
 
-def _accumulate(body: Body, totals: Mapping[Fold, str]) -> None:
+def _accumulate(body: KernelBody, totals: Mapping[Fold, str]) -> None:
     is_vector = body.vector_axis is not None
     for fold, total in totals.items():
         term = cast(fold.args[0], fold.dtype)
@@ -114,7 +116,7 @@ def _accumulate(body: Body, totals: Mapping[Fold, str]) -> None:
             body.define(fold, total, is_vector)
 
 
-def _one_outer_point(body: Body, kernel: Kernel, check_number: int) -> None:
+def _one_outer_point(body: KernelBody, kernel: Kernel, check_number: int) -> None:
     is_vector = body.vector_axis is not None
     dialect = body.vectors if is_vector else body.scalars
     for number in range(kernel.passes):
@@ -133,7 +135,7 @@ def _one_outer_point(body: Body, kernel: Kernel, check_number: int) -> None:
     body.store(outer_stores(kernel))
 
 
-def _one_strip(body: Body, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
+def _one_strip(body: KernelBody, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
     """The inner loops go outside the vectors, so that memory is read in order."""
     with spilling(body, kernel, start, stop) as after_point, each_point(body, kernel, sorted(kernel.inner)):
         for _ in body.vector_steps(start, stop, length):
@@ -150,7 +152,7 @@ def _sums_in_halves(kernel: Kernel) -> bool:
     return is_narrow and all(fold.args[0].dtype == "float32" and not fold.running for fold in kernel.folds)
 
 
-def _strip_of_sums(body: Body, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
+def _strip_of_sums(body: KernelBody, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
     """As `_one_strip`. The totals wait in arrays, and are in registers for a few points at a time."""
     vectors, (folds, stores) = body.vectors, work_of_pass(kernel, 0)
     half = VectorDialect(body.helpers, vectors.target, vectors.lanes // 2)
@@ -196,7 +198,9 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
     points = product(kernel.shape[kernel.outer :])
     by_strips = kernel.passes == 1 and not (isinstance(points, int) and points <= _FEW_POINTS)
     is_narrow = by_strips and along is not None and _sums_in_halves(kernel) and kernel.folds
-    body = Body(target, target.vector_bytes // 4 if is_narrow else lanes_for(kernel, along, target), along)
+    body = KernelBody(
+        target, target.vector_bytes // 4 if is_narrow else lanes_for(kernel, along, target), along
+    )
     others = [axis for axis in range(kernel.outer) if axis != along]
     if along is None:
         tasks = product(kernel.shape[axis] for axis in others)

@@ -16,7 +16,7 @@ from ..ir.arena import lifetimes, plan_arena
 from ..ir.expressions import Buffer
 from ..ir.kernel import Kernel
 from ..ir.tasks import Bind, Block, Nest, Task
-from .body import Body
+from .body import KernelBody
 
 _FLOOR_DIVISION = """\
 static inline int64_t floor_quotient(int64_t a, int64_t b) {
@@ -37,7 +37,7 @@ _OPERATIONS = {
 
 class _NestWriter:
     def __init__(self, nest: Nest, target: CpuTarget, emit: Callable[[Kernel], Routine]) -> None:
-        self.nest, self.emit, self.body = nest, emit, Body(target, 1, None)
+        self.nest, self.emit, self.body = nest, emit, KernelBody(target, 1, None)
         self.body.helpers.add(_FLOOR_DIVISION)
         self.body.helpers.add("typedef void Member(void **, const int64_t *, int64_t, int64_t, char *);")
         self.offsets, self.private_bytes = plan_arena(lifetimes(nest.body, {*nest.reads, *nest.writes}))

@@ -10,7 +10,7 @@ from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
 from ..ir.kernel import Kernel
-from .body import Body
+from .body import KernelBody
 from .tiled import LINE_BYTES, Writer, schedule_of
 
 _STRIP_STEPS = 16
@@ -109,7 +109,7 @@ class Packer(Writer):
 
 def emit_packing(kernel: Kernel, target: CpuTarget) -> Routine:
     schedule = schedule_of(kernel)
-    packer = Packer(kernel, Body(target, schedule.tile.lanes, None))
+    packer = Packer(kernel, KernelBody(target, schedule.tile.lanes, None))
     return (_all_panels if schedule.packed in kernel.writes else _all_strips)(packer)
 
 

@@ -17,7 +17,7 @@ from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
 from ..ir.kernel import Kernel
-from .body import Body, can_repeat, lanes_for
+from .body import KernelBody, can_repeat, lanes_for
 from .packing import Packer
 from .register_tile import RegisterTile
 from .tiled import LINE_BYTES, Writer, schedule_of
@@ -26,7 +26,7 @@ _PREFETCH_DEPTH = 16  # A shallower tile is over before a prefetch could arrive.
 
 
 class _Product(Writer):
-    def __init__(self, kernel: Kernel, body: Body) -> None:
+    def __init__(self, kernel: Kernel, body: KernelBody) -> None:
         super().__init__(kernel, body)
         self.register_tile = RegisterTile(kernel, body)
         rest = self.columns % self.tile.width
@@ -204,4 +204,4 @@ class _Product(Writer):
 
 def emit_product(kernel: Kernel, target: CpuTarget) -> Routine:
     column_axis = schedule_of(kernel).tile.column_axis
-    return _Product(kernel, Body(target, lanes_for(kernel, column_axis, target), column_axis)).routine()
+    return _Product(kernel, KernelBody(target, lanes_for(kernel, column_axis, target), column_axis)).routine()

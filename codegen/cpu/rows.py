@@ -15,7 +15,7 @@ from ..emit.routine import Routine
 from ..ir.expressions import Call, Expr, Fold, cast, compare, identity_of, in_order
 from ..ir.kernel import Kernel
 from ..maths.costs import COSTLY, cost
-from .body import Body, lanes_for
+from .body import KernelBody, lanes_for
 from .loops import each_point, each_task, estimate_work, inner_length, outer_stores, work_of_pass
 from .vectors import VectorDialect
 
@@ -23,7 +23,7 @@ from .vectors import VectorDialect
 class _Accumulator:
     """Two vectors. They take turns, or each takes half of a float32 vector that is summed in float64."""
 
-    def __init__(self, body: Body, fold: Fold) -> None:
+    def __init__(self, body: KernelBody, fold: Fold) -> None:
         self.body, self.fold, vectors = body, fold, body.vectors
         self.halves = np.dtype(fold.dtype).itemsize * vectors.lanes > vectors.target.vector_bytes
         self.dialect = (
@@ -100,7 +100,7 @@ def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
     lanes = lanes_for(kernel, along, target)
     if any(np.dtype(fold.args[0].dtype).itemsize == 8 for fold in kernel.folds):
         lanes = target.vector_bytes // 8
-    body, length = Body(target, lanes, along), kernel.shape[along]
+    body, length = KernelBody(target, lanes, along), kernel.shape[along]
 
     kept = _worth_keeping(kernel)
     scratch: Extent = 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...runtime.extents import Extent
 from ..ir.kernel import Kernel
-from .body import Body
+from .body import KernelBody
 
 _MERGE_SORT = """\
 for (int64_t i = 0; i < n; i++) order[i] = i;
@@ -31,7 +31,7 @@ def sorting_scratch(kernel: Kernel) -> Extent:
     return 24 * kernel.shape[-1]
 
 
-def argsort_rows(body: Body, kernel: Kernel) -> None:
+def argsort_rows(body: KernelBody, kernel: Kernel) -> None:
     [fold], axis = kernel.folds, kernel.outer
     key, length = fold.args[0], body.extent(kernel.shape[axis])
     key_type = body.scalars.type(key.dtype)

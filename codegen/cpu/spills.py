@@ -17,7 +17,7 @@ from contextlib import contextmanager
 from ...runtime.extents import Extent, product, round_up
 from ..ir.kernel import Kernel
 from ..ir.splitting import may_pile_up
-from .body import Body
+from .body import KernelBody
 
 _FIRST_GAP = 4096  # In points. A scatter of fewer is never spilled.
 _GAP_BITS = 9  # Later gaps are from 2**9 to below 2**10.
@@ -56,7 +56,9 @@ def spill_scratch(kernel: Kernel, width: Extent) -> Extent:
 
 
 @contextmanager
-def spilling(body: Body, kernel: Kernel, start: str = "0", stop: str = "1") -> Iterator[Callable[[], None]]:
+def spilling(
+    body: KernelBody, kernel: Kernel, start: str = "0", stop: str = "1"
+) -> Iterator[Callable[[], None]]:
     """Surround the loops over a kernel's points. Call the result after each point's stores.
 
     A row runs from `start` to `stop` along the body's vector axis, if it has one.

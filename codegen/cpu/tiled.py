@@ -13,7 +13,7 @@ from ..ir.axes import dense_index
 from ..ir.expressions import Buffer, Expr, Index, Load, load
 from ..ir.kernel import Kernel, Store
 from .blocking import Blocks, choose_blocks
-from .body import Body
+from .body import KernelBody
 from .tiling import Tile, choose_tile
 from .vectors import VectorDialect
 
@@ -63,7 +63,7 @@ def schedule_of(kernel: Kernel) -> Tiled:
 
 
 class Writer:
-    def __init__(self, kernel: Kernel, body: Body) -> None:
+    def __init__(self, kernel: Kernel, body: KernelBody) -> None:
         self.kernel, self.body, schedule = kernel, body, schedule_of(kernel)
         self.tile, self.blocks = schedule.tile, schedule.blocks
         self.packed, self.strips = schedule.packed, schedule.strips

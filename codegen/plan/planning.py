@@ -47,7 +47,7 @@ class Result(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Program:
+class LoweredFunction:
     """One function at the sizes that `guards` admit, in kernels that suit any target."""
 
     inputs: Sequence[Buffer]
@@ -204,7 +204,7 @@ def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[l
 
 
 def build_plan(
-    program: Program, target: Target, scheduler: Scheduler | None = None, judge: Judge | None = None
+    program: LoweredFunction, target: Target, scheduler: Scheduler | None = None, judge: Judge | None = None
 ) -> Plan:
     """With a `judge`, a GPU's products are scheduled by timing, and not by rule."""
     scheduler = scheduler or scheduler_for(target, program.sizes)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from ..codegen.fuse import fused
 from ..codegen.ir.expressions import Buffer
-from ..codegen.plan.planning import Program, Result
+from ..codegen.plan.planning import LoweredFunction, Result
 from ..core.control.branches import Cond
 from ..core.control.loops import Scan
 from ..core.op import Op, ShapeGuards
@@ -62,7 +62,7 @@ def lower(
     known: Inferred,
     facts: ShapeGuards,
     target: Target,
-) -> Program:
+) -> LoweredFunction:
     """`replaces` says which outputs are the new values of which inputs, both by position."""
     buffers = [Buffer(x.dtype, product(known.shapes[x]), x.site) for x in inputs]
     given = {x: Formula.stored(buffer, known.shapes[x]) for x, buffer in zip(inputs, buffers, strict=True)}
@@ -87,4 +87,4 @@ def lower(
     tasks = fused(
         buckets.with_waits(low.tasks), {r.buffer for r in results}, target, facts.value, facts.holds
     )
-    return Program(buffers, tasks, results, list(facts.conditions), facts.value)
+    return LoweredFunction(buffers, tasks, results, list(facts.conditions), facts.value)

@@ -10,7 +10,7 @@ from ..codegen.gpu.substitutes import product_kernel
 from ..codegen.ir.expressions import Buffer
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.tasks import Extern, Stage, relocate
-from ..codegen.plan.planning import Program, build_plan
+from ..codegen.plan.planning import LoweredFunction, build_plan
 from ..runtime.cuda.survey import AccessCounts
 from ..runtime.extents import Extent, Sizes, atoms_in
 from ..runtime.gpu.footprint import workspace_bytes
@@ -47,7 +47,7 @@ class Written(NamedTuple):
 
 
 class Draft:
-    def __init__(self, program: Program, target: GpuTarget) -> None:
+    def __init__(self, program: LoweredFunction, target: GpuTarget) -> None:
         recorder = Recorder(target, program.sizes)
         self.program, self.plan = program, build_plan(program, target, recorder)
         self.launches = list(launches_in(self.plan.steps))

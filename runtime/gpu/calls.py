@@ -22,9 +22,9 @@ from .program import (
     AllReduceStep,
     KernelStep,
     LibraryStep,
+    LoadedPlan,
     LoopStep,
     Numbers,
-    Program,
     ReplayStep,
     Signature,
     Slots,
@@ -51,7 +51,7 @@ class Call:
     def __init__(
         self,
         memory: Memory,
-        program: Program,
+        program: LoadedPlan,
         signature: Signature,
         numbers: Numbers,
         timings: Timings | None = None,
@@ -77,7 +77,7 @@ class Call:
         self.arena = self._cut_arena()
 
     @staticmethod
-    def unguarded(memory: Memory, program: Program, signature: Signature) -> Call:
+    def unguarded(memory: Memory, program: LoadedPlan, signature: Signature) -> Call:
         """Make a call of a program whose plan fits any sizes."""
         numbers = program.numbers(signature)
         assert numbers is not None

@@ -1,7 +1,7 @@
 """A plan in the form that a call replays.
 
 Each parameter of each launch is a number plus an address, both picked from short tables. A call fills
-the two tables, and one NumPy addition then binds every launch: `Program.words` holds all the parameters,
+the two tables, and one NumPy addition then binds every launch: `LoadedPlan.words` holds all the parameters,
 and a launch keeps a view of its own.
 """
 
@@ -98,7 +98,7 @@ class LoopStep:
     count: int
     stop: Slots | None
     body: list[ReplayStep] = field(default_factory=list)
-    # The parameters that change with each pass, and their places in `Program.words`.
+    # The parameters that change with each pass, and their places in `LoadedPlan.words`.
     scalars: list[Extent] = field(default_factory=list)
     places: list[int] = field(default_factory=list)
 
@@ -125,7 +125,7 @@ class _Shaped(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Program:
+class LoadedPlan:
     def __init__(self, plan: Plan, load: Loader, input_count: int) -> None:
         self.plan = plan
         self.constants: list[GpuArray] | None = None  # Uploaded by the first call.
@@ -173,8 +173,8 @@ class Program:
         parameters = np.array([sizes(extent) % 2**64 for extent in self.plan.parameters], np.uint64)
         return Numbers(table, repr(table).encode(), parameters.tobytes())
 
-    def _substitute(self, step: LibraryStep, operation: Operation, workspace_bytes: int) -> Program:
-        return Program(step.origin.substitute(operation, workspace_bytes), self._load, 2)
+    def _substitute(self, step: LibraryStep, operation: Operation, workspace_bytes: int) -> LoadedPlan:
+        return LoadedPlan(step.origin.substitute(operation, workspace_bytes), self._load, 2)
 
     def _slot(self, extent: Extent | Address) -> int:
         return self._slots.setdefault(extent, len(self._slots))

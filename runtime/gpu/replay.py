@@ -22,7 +22,7 @@ from .driver import Driver
 from .footprint import STATUS_BYTES
 from .foreign import borrow, private_copy
 from .memory import GpuArray, Memory
-from .program import Numbers, Program, Signature
+from .program import LoadedPlan, Numbers, Signature
 from .refusals import Declined, Refusal
 from .routes import Route, ThroughHost
 from .trials import time_plans
@@ -110,13 +110,13 @@ class GpuRunner:
         self._specs = [(np.dtype(spec.dtype), spec.ndim) for spec in arguments]
         self._cells, self._slots = list(cells), [cell.slot for cell in cells]
         self._updated: set[Cell] = set()
-        self._programs: list[Program] = []
+        self._programs: list[LoadedPlan] = []
 
     def add(self, plan: Plan) -> None:
         first = len(self._specs)
         with self._device.memory:
             self._updated.update([self._cells[k - first] for k in plan.updated if k >= first])
-            self._programs.append(Program(plan, self._device.load, len(self._specs) + len(self._cells)))
+            self._programs.append(LoadedPlan(plan, self._device.load, len(self._specs) + len(self._cells)))
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
         return None
@@ -180,7 +180,7 @@ class GpuRunner:
 
     def _call(
         self,
-        program: Program,
+        program: LoadedPlan,
         signature: Signature,
         numbers: Numbers,
         inputs: list[Any],

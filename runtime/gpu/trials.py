@@ -15,7 +15,7 @@ from .calls import Call
 from .driver import Driver
 from .footprint import STATUS_BYTES
 from .memory import GpuArray, Memory
-from .program import Loader, Program
+from .program import LoadedPlan, Loader
 from .refusals import Refusal
 
 _REPEATS = 8  # In one graph, so that the host's part in a launch is not timed.
@@ -27,7 +27,7 @@ def time_plans(
 ) -> list[float]:
     """Seconds for each, on zeros. The plans have no inputs, so no shared variable is touched."""
     memory, driver = status.memory, status.memory.driver
-    calls = [_call(memory, Program(plan, load, 0), sizes) for plan in plans]
+    calls = [_call(memory, LoadedPlan(plan, load, 0), sizes) for plan in plans]
     graphs = []
     runs: list[Callable[[], None]] = []
     try:
@@ -56,7 +56,7 @@ def time_plans(
     return [min(seconds) / _REPEATS for seconds in zip(*rounds, strict=True)]
 
 
-def _call(memory: Memory, program: Program, sizes: Sizes) -> Call:
+def _call(memory: Memory, program: LoadedPlan, sizes: Sizes) -> Call:
     valued = program.valued_inputs
     signature = tuple(int(x) if k in valued else tuple(x.shape) for k, x in enumerate(sizes.inputs))
     return Call.unguarded(memory, program, signature)

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from ...codegen.gpu.single_precision import NeedsFloat64
 from ...codegen.plan.budget import OverBudget
-from ...codegen.plan.planning import Program, build_plan
+from ...codegen.plan.planning import LoweredFunction, build_plan
 from ...core.configuration.sizes import show_size
 from ...core.sites import blame, user_site
 from ...errors import report
 from ...runtime.target import Target
 
 
-def least_memory(program: Program, target: Target) -> int:
+def least_memory(program: LoweredFunction, target: Target) -> int:
     """Return the smallest `memory_budget` that this program meets, in bytes."""
     try:
         build_plan(replace(program, budget=-1), target)

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from ...codegen.plan.planning import Program, build_plan
+from ...codegen.plan.planning import LoweredFunction, build_plan
 from ...core.configuration.pinning import pinned
 from ...core.op import label
 from ...core.shapes import is_count
@@ -78,7 +78,7 @@ class Stage:
         self.plans.append(plan)
         self._seen.append(seen)
 
-    def _load(self, program: Program, target: Target) -> Plan:
+    def _load(self, program: LoweredFunction, target: Target) -> Plan:
         """Build a plan and compile it. Only then does OpenCL tell how large a kernel's blocks may be."""
         try:
             plan = build_plan(program, target, judge=self._judge)
@@ -98,7 +98,7 @@ class Stage:
 
     def program_for(
         self, inputs: Sequence[Any], earlier: Sequence[Seen] | None = None, target: Target | None = None
-    ) -> tuple[Program, Seen]:
+    ) -> tuple[LoweredFunction, Seen]:
         """Return the kernels for a call on these inputs, of which only shapes and integer scalars are looked
         at.
         """
