@@ -7,12 +7,26 @@ outside its tolerance is wrong only if the CPU's own result moves much less when
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 _TRIALS = 3
 _SHAKE = 16  # Units in the last place.
 _MARGIN = 4
+
+
+class Excess(NamedTuple):
+    array: int
+    error: float
+    norm: float
+    element: int  # The one that is furthest off.
+    got: float
+    wanted: float
+
+    def text(self, position: int) -> str:
+        example = f"element {position} is {self.got:.6g}, not {self.wanted:.6g}"
+        return f"is off by {self.error:.2g} in a norm of {self.norm:.2g}: {example}"
 
 
 def shaken(array: np.ndarray, trial: int) -> np.ndarray:
@@ -39,8 +53,8 @@ def excess(
     got: Sequence[np.ndarray],
     reference: Callable[[int | None], Sequence[np.ndarray]],
     tolerance: tuple[float, float],
-) -> tuple[int, str] | None:
-    """Return the place of the first wrong array, and how wrong it is.
+) -> Excess | None:
+    """Find the first array that is wrong.
 
     `reference(None)` gives the right arrays, and `reference(trial)` gives them from `shaken` inputs. The
     tolerance is a share of an array's norm, and an amount for each element.
@@ -60,6 +74,5 @@ def excess(
         with np.errstate(all="ignore"):
             gaps = np.nan_to_num(np.abs(a.astype(np.float64) - b), nan=np.inf)
         worst = np.argmax(np.where((a == b) | ((a != a) & (b != b)), 0, gaps))
-        example = f"element {worst} is {a[worst]:.6g}, not {b[worst]:.6g}"
-        return k, f"is off by {error:.2g} in a norm of {norms[k]:.2g}: {example}"
+        return Excess(k, error, norms[k], int(worst), a[worst], b[worst])
     return None

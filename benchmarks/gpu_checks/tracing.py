@@ -12,29 +12,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphc import config
-from graphc.codegen.gpu.packing import Pack
 from graphc.codegen.gpu.scheduler import GpuScheduler
 from graphc.codegen.ir.expressions import Buffer
 from graphc.codegen.ir.kernel import Kernel
 from graphc.printing.kernels import describe
 from graphc.printing.text import places
-from graphc.rehearsal.references import References, has_reference, run_library_call
-from graphc.runtime import system
-from graphc.runtime.cache import Cache
-from graphc.runtime.device import aligned_copy
 from graphc.runtime.extents import Sizes
 from graphc.runtime.gpu import replay
 from graphc.runtime.gpu.calls import Call
 from graphc.runtime.gpu.program import KernelStep, LibraryStep, _sizes
 from graphc.runtime.gpu.units import unit_text
 from graphc.runtime.plan import Launch, LibraryCall, launches_in
-from graphc.runtime.toolchain import CompilerError, find_compiler
+from graphc.runtime.toolchain import CompilerError
 
+from .oracle import Oracle, members
 from .request import Request
-from .rounding import excess, shaken
 
-_TOLERANCE = (1e-4, 1e-37)  # A card may flush denormal numbers.
 _PASSES_COMPARED = 2  # Of a loop. The first often reads only zeros.
 
 
@@ -60,15 +53,11 @@ def install(request: Request, compare: bool) -> None:
             raise
 
     GpuScheduler.emit, replay.GpuDevice.load = remembering, loading
-    replay.Call = functools.partial(TracedCall, request, buffers if compare else None, {})
+    replay.Call = functools.partial(TracedCall, request, Oracle(buffers) if compare else None)
 
 
 def _title(step: Launch | LibraryCall) -> str:
     return step.name if isinstance(step, LibraryCall) else f"kernel {step.source.name}"
-
-
-def _members(launch: Launch) -> tuple[Kernel, ...]:
-    return launch.kernel.members if isinstance(launch.kernel, Pack) else (launch.kernel,)
 
 
 def _description(step: Launch | LibraryCall, sizes: Sizes) -> str:
@@ -77,18 +66,16 @@ def _description(step: Launch | LibraryCall, sizes: Sizes) -> str:
     if isinstance(step, LibraryCall):
         operation = type(step.operation)(*map(sizes, step.operation))
         return "\n".join([*lines, f"{step.dtype} at {step.precision} precision: {operation}"])
-    lines.append(f"loops: {', '.join(str(tuple(map(sizes, kernel.shape))) for kernel in _members(step))}")
+    lines.append(f"loops: {', '.join(str(tuple(map(sizes, kernel.shape))) for kernel in members(step))}")
     grid = f"{sizes(step.schedule.blocks)} blocks of {step.schedule.threads} threads"
     lines.append(f"{grid}, with the scalars {list(map(sizes, step.scalars))}")
     return "\n".join([*(f"// {line}" for line in lines), unit_text([step.source])])
 
 
 class TracedCall(Call):
-    """`buffers` gives each kernel's parameters, or is None for no comparison. `known` lasts between calls."""
-
-    def __init__(self, request: Request, buffers: dict | None, known: dict, *arguments) -> None:
+    def __init__(self, request: Request, oracle: Oracle | None, *arguments) -> None:
         super().__init__(*arguments)
-        self._request, self._buffers, self._known = request, buffers, known
+        self._request, self._oracle = request, oracle
 
     def run(self) -> None:
         self.queue_all()
@@ -107,15 +94,17 @@ class TracedCall(Call):
         sizes, title = _sizes(self._signature, counters), _title(step.origin)
         is_early = all(count < _PASSES_COMPARED for count in counters.values())
         self._memory.wait()
-        before = self._download(step, sizes) if is_early and self._buffers is not None else None
+        before = self._download(step, sizes) if is_early and self._oracle else None
         self._request.note(
             launch=title, launches={title: _description(step.origin, sizes)} if is_early else {}
         )
         work()
         self._memory.wait()
         self._request.note(launch=None)
-        if before is not None and (
-            wrong := self._compare(step.origin, before, self._download(step, sizes), sizes)
+        if before is None:
+            return
+        if wrong := self._oracle.difference(
+            self._program.plan, step.origin, before, self._download(step, sizes), sizes
         ):
             self._request.note(launch=title, blame=f"differs from the CPU: its buffer {wrong}")
             os._exit(0)
@@ -128,56 +117,3 @@ class TracedCall(Call):
         ]
         self._memory.wait()
         return arrays
-
-    def _compare(self, step: Launch | LibraryCall, before: list, after: list, sizes: Sizes) -> str | None:
-        if isinstance(step, LibraryCall):
-            dtypes, written = [step.dtype] * 3, [2]
-
-            def on_cpu(arrays: list[np.ndarray]) -> None:
-                run_library_call(step, arrays, sizes)
-        else:
-            buffers, members = self._buffers[step.kernel], _members(step)
-            known = list(filter(has_reference, members))
-            dtypes = [buffer.dtype for buffer in buffers]
-            written = [k for k, buffer in enumerate(buffers) if any(buffer in each.writes for each in known)]
-
-            def on_cpu(arrays: list[np.ndarray]) -> None:
-                for member in known:
-                    self._references().run(member, dict(zip(buffers, arrays, strict=True)), sizes)
-
-        def reference(trial: int | None) -> list[np.ndarray]:
-            arrays = [array.view(dtype) for array, dtype in zip(before, dtypes, strict=True)]
-            arrays = [aligned_copy(array if trial is None else shaken(array, trial)) for array in arrays]
-            on_cpu(arrays)
-            return [arrays[k] for k in written]
-
-        # A launch may write only a part of a buffer, whose other elements can hold anything.
-        right = reference(None)
-        old, got = ([arrays[k].view(dtypes[k]) for k in written] for arrays in (before, after))
-        changed = [
-            (_bits(a) != _bits(b)) | (_bits(a) != _bits(c)) for a, b, c in zip(old, got, right, strict=True)
-        ]
-
-        def picked(arrays: list[np.ndarray]) -> list[np.ndarray]:
-            return [
-                np.where(mask, array, array.dtype.type(0))
-                for array, mask in zip(arrays, changed, strict=True)
-            ]
-
-        wrong = excess(
-            picked(got), lambda trial: picked(right if trial is None else reference(trial)), _TOLERANCE
-        )
-        return wrong and f"{written[wrong[0]]} {wrong[1]}"
-
-    def _references(self) -> References:
-        if (plan := self._program.plan) not in self._known:
-            kernels = [kernel for launch in launches_in(plan.steps) for kernel in _members(launch)]
-            cache = Cache(system.cache_folder(config.base_compiledir))
-            self._known[plan] = References(
-                kernels, _sizes(self._signature, {}), find_compiler(config.cxx), cache
-            )
-        return self._known[plan]
-
-
-def _bits(array: np.ndarray) -> np.ndarray:
-    return array.view(f"u{array.itemsize}")

@@ -117,7 +117,8 @@ def _against_cpu(request: Request, workload: Workload, precision: str) -> tuple[
 
     if wrong := excess(got, on_cpu, measuring.TOLERANCE[workload.task]):
         result = request.result(
-            Verdict.WRONG, f"{'parameter' if workload.trains else 'result'} {wrong[0]} {wrong[1]}"
+            Verdict.WRONG,
+            f"{'parameter' if workload.trains else 'result'} {wrong.array} {wrong.text(wrong.element)}",
         )
     else:
         result = request.result(Verdict.PASSED, f"agrees with the CPU; {seconds:.1f} s to compile and run")

@@ -1,6 +1,7 @@
 """The `sitecustomize` of a bare machine: it waits until the program itself has found graphc.
 
 Then the stand-in driver takes over. PLANT, as in `tanh=wrong,exp=trap`, spoils kernels that call a function.
+With `cuBLAS=wrong` its products lack a term, and with `graphs=wrong` a replay does nothing.
 """
 
 import importlib.machinery
@@ -27,7 +28,18 @@ def spoilt(text, function, fault):
 
 def plant(function, fault):
     from graphc.codegen.emit.routine import Arguments
+    from graphc.runtime.cuda.cublas import Cublas
+    from graphc.runtime.cuda.libcuda import StreamTools
 
+    if function == "graphs":
+        StreamTools.replay = lambda self, graph: None
+        return
+    if function == "cuBLAS":
+        prepare = Cublas.prepare
+        Cublas.prepare = lambda self, stream, sizes, *rest: prepare(
+            self, stream, sizes._replace(terms=sizes.terms - 1), *rest
+        )
+        return
     sound = Arguments.routine
     Arguments.routine = lambda self, helpers, text, *rest: sound(
         self, helpers, spoilt(text, function, fault), *rest

@@ -185,6 +185,26 @@ def test_faults_are_found_within_whole_training_steps(machine, tmp_path):
 
 
 @pytest.mark.long
+def test_a_library_that_is_wrong_is_blamed(machine, tmp_path):
+    result = machine.check(tmp_path, "kernels/cuBLAS", PLANT="cuBLAS=wrong").results["kernels/cuBLAS"]
+    assert "cuBLAS matrix product differs from the CPU" in result.summary and "terms=18" in result.kernel
+
+
+@pytest.mark.long
+def test_no_sound_launch_is_blamed_for_a_wrong_graph(machine, tmp_path):
+    names = [
+        "kernels/cuBLAS",
+        "kernels/cuDNN",
+        "steps/lenet/float32",
+        "steps/lstm/float32",
+        "steps/transformer/float16",
+    ]
+    run = machine.check(tmp_path, *names, "--patience=3600", PLANT="graphs=wrong")
+    for result in map(run.results.get, names):
+        assert result.verdict == Verdict.WRONG and "suspect CUDA graphs" in result.summary, run.printed
+
+
+@pytest.mark.long
 def test_the_whole_run_on_a_bare_machine_is_killed_halfway_and_resumed(machine, tmp_path):
     patient = "--minutes=600", "--patience=3600"
     killed = killed_during("timings/lenet/float32", machine, tmp_path, *patient, seconds=36000)
