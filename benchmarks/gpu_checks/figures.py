@@ -17,8 +17,8 @@ from measuring import median_seconds
 import graphc
 import graphc.tensor as T
 from graphc.compile.devices import configured_device
-from graphc.rehearsal.cards import nearest
 from graphc.runtime.plan import Source
+from graphc.tools.rehearsal.cards import nearest
 
 from .journal import Result, Verdict
 from .machine import with_refusals

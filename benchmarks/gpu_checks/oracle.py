@@ -13,13 +13,13 @@ from graphc.codegen.gpu.products import PartialProduct
 from graphc.codegen.gpu.substitutes import product_kernel
 from graphc.codegen.ir.expressions import Buffer
 from graphc.codegen.ir.kernel import Kernel
-from graphc.rehearsal.references import References, sample_product, stage_on_cpu
 from graphc.runtime import system
 from graphc.runtime.cache import Cache
 from graphc.runtime.device import aligned_copy
 from graphc.runtime.extents import Sizes
 from graphc.runtime.plan import Launch, LibraryCall, Plan, launches_in
 from graphc.runtime.toolchain import find_compiler
+from graphc.tools.rehearsal.references import References, sample_product, stage_on_cpu
 
 from .rounding import excess, shaken
 

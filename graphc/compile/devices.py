@@ -7,7 +7,6 @@ import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeGuard
 
 from ..core.configuration import config
-from ..rehearsal import hooks
 from ..runtime import system
 from ..runtime.cache import Cache
 from ..runtime.device import Device, DeviceArray
@@ -42,13 +41,12 @@ class _Settings(NamedTuple):
 
 def open_device(options: Options) -> Device | None:
     """Return the device for these options, or None for the interpreter if a CPU has no C compiler."""
-    name, ranks = "cpu" if hooks.ACTIVE else options.device, options.job
+    ranks = options.job
     threads, local_rank = (
         (options.threads or ranks.cores, ranks.local_rank) if ranks else (options.threads, 0)
     )
-    device = _open(
-        name, _Settings(options.cxx, options.base_compiledir, threads, options.gpu_libraries, local_rank)
-    )
+    settings = _Settings(options.cxx, options.base_compiledir, threads, options.gpu_libraries, local_rank)
+    device = _open(options.device, settings)
     return device.without_graphs if not options.cuda_graphs and is_gpu(device) else device
 
 

@@ -12,7 +12,6 @@ from ..core.shared import SharedVariable
 from ..core.substitution import Pairs, as_pairs
 from ..core.variable import Variable
 from ..core.walk import leaves
-from ..rehearsal import hooks
 from .functions import Function, function
 from .options import Options
 
@@ -24,7 +23,7 @@ _WORK_WORTH_COMPILING = 1000 * _WORK_PER_CALL
 class _Evaluator:
     def __init__(self, inputs: Sequence[Variable], output: Variable, options: Options) -> None:
         self._options, self._work = options, 0
-        self._is_waiting = options.device == "cpu" and options.mode == "FAST_RUN" and not hooks.ACTIVE
+        self._is_waiting = options.device == "cpu" and options.mode == "FAST_RUN" and not options.rehearsed
         self._function = function(inputs, output, "FAST_COMPILE" if self._is_waiting else None, profile=False)
         self._shared = [leaf for leaf in leaves([output], inputs) if isinstance(leaf, SharedVariable)]
 

@@ -23,7 +23,6 @@ from ..core.substitution import Pairs
 from ..core.variable import Variable
 from ..core.walk import toposort
 from ..passes.pipeline import prepare
-from ..rehearsal import hooks
 from ..runtime import job
 from ..runtime.launchers import launcher
 from .definition import Definition, check_inputs, define
@@ -85,15 +84,15 @@ class Function(metaclass=Public):
         options = options or Options.configured(mode)
         self.definition, self.mode, self.name = definition, mode, name
         with pinned(options.floatX):
-            lockstep = Lockstep.of(definition, name)
+            lockstep = Lockstep.of(definition, name, options)
         if lockstep:  # It may just have joined the job, which decides the device.
             options = replace(options, job=job.current())
         elif not options.job and launcher():
             _made_before_joining.add(self)
         self.compile_options = options
-        device = hooks.watched(self, open_device(options) if options.mode == "FAST_RUN" else None)
+        device = open_device(options) if options.mode == "FAST_RUN" else None
         observers: list[Observer] = [lockstep] if lockstep else []
-        observers += bindings.observers_for(self, options.profile if profile is None else profile)
+        observers += bindings.observers_for(self, device, options.profile if profile is None else profile)
         with limits_explained(), pinned(options.floatX):
             self.program = build_program(definition, options, device, observers)
         self._run: Run = self.program.run
@@ -120,10 +119,7 @@ class Function(metaclass=Public):
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
     def _run_checked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
-        arguments = self._parameters.bind(args, kwargs)
-        if hooks.ACTIVE:
-            hooks.called(self)
-        results = self._run(arguments)
+        results = self._run(self._parameters.bind(args, kwargs))
         if self._always_checked:
             return list(map(decoded, self.definition.outputs, results))
         self._try_run = self.program.try_run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, fields
 
 from ..core.configuration import config
@@ -9,13 +10,17 @@ from ..core.sites import blame
 from ..runtime.job import Job, current
 from .nan_guard import NanGuardMode
 
+REHEARSAL = "GRAPHC_REHEARSAL"  # The variable of the environment that holds a rehearsal's request.
+_IS_REHEARSED = REHEARSAL in os.environ
+
 
 @dataclass(frozen=True)
 class Options:
-    """A frozen record of the settings of one function. Each field but `job` is the setting of that name."""
+    """A frozen record of the settings of one function. The fields after the third are those settings."""
 
     mode: str | NanGuardMode  # "FAST_RUN", "FAST_COMPILE" or a guard.
     job: Job | None  # None in a process that is alone.
+    rehearsed: bool  # Under `graphc rehearse`, every function runs on the CPU, whatever `device` is set to.
     floatX: str
     precision: str
     memory_budget: int | None
@@ -32,8 +37,9 @@ class Options:
     @staticmethod
     def configured(mode: str | NanGuardMode | None = None) -> Options:
         """Take the present settings, with `mode` in place of the configured one if it is given."""
-        settings = {entry.name: getattr(config, entry.name) for entry in fields(Options)[2:]}
-        return Options(_read_mode(mode), current(), **settings)
+        settings = {entry.name: getattr(config, entry.name) for entry in fields(Options)[3:]}
+        settings |= {"device": "cpu"} if _IS_REHEARSED else {}
+        return Options(_read_mode(mode), current(), _IS_REHEARSED, **settings)
 
 
 def _read_mode(mode: str | NanGuardMode | None) -> str | NanGuardMode:

@@ -14,6 +14,7 @@ import numpy as np
 
 import graphc
 
+from ..runtime.device import Device
 from .encoded import EncodedType
 from .identity import IdentityTest
 from .sites import blame
@@ -243,10 +244,10 @@ def maker_of(function: Function) -> SimpleNamespace:
     return maker_of(function)
 
 
-def observers_for(function: Function, profile: Any) -> list[Observer]:
+def observers_for(function: Function, device: Device | None, profile: Any) -> list[Observer]:
     from ..tools.observers import observers_for
 
-    return observers_for(function, profile)
+    return observers_for(function, device, profile)
 
 
 def notebook_view(function: Function) -> str | None:

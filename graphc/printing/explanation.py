@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TextIO, cast
+from typing import Any, Literal, TextIO, cast
 
 import numpy as np
 
+from ..compile.devices import Gpu
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
 from ..core.control.bodies import ControlFlowOp, read_under
@@ -34,9 +35,6 @@ from .kernels import (
 from .labels import is_function, shape_of
 from .text import code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
-
-if TYPE_CHECKING:
-    from ..compile.devices import Gpu
 
 _BUFFERS_SHOWN = 6
 _SHORT_SOURCE = 100  # Lines. More would push the rest off the screen, so it is printed only when asked for.
@@ -134,7 +132,7 @@ def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
     """Return what the plan's all-reduces run on, and for a GPU why that is not NCCL."""
     if isinstance(stage.device.target, CpuTarget) or not any(isinstance(s, AllReduce) for s in plan.steps):
         return "MPI", None
-    why = cast("Gpu", stage.device).route.detour
+    why = cast(Gpu, stage.device).route.detour
     return "MPI, through the host" if why else "NCCL", why
 
 

@@ -13,6 +13,7 @@ from ..core.interpreter import Evaluate, evaluate_node
 from ..core.variable import Variable
 from ..printing.text import one_line
 from ..printing.trees import debugprint
+from ..runtime.device import Device
 from .nonfinite import NanGuard
 from .profiling import Profile, Profiler
 
@@ -29,7 +30,7 @@ class PassPrinter(Observer):
         debugprint([] if is_same else self._shown, file=sys.stderr)
 
 
-def observers_for(function: Function, profile: Any) -> list[Observer]:
+def observers_for(function: Function, device: Device | None, profile: Any) -> list[Observer]:
     """Give the observers that a new function's options ask for, innermost first, and set its `profile`.
 
     A string is the profile's title, and another function's profile is added to.
@@ -44,4 +45,8 @@ def observers_for(function: Function, profile: Any) -> list[Observer]:
         evaluate = observers[-1].wrap_callback(evaluate)
     if isinstance(options.mode, NanGuardMode):
         observers.append(NanGuard(options.mode, evaluate))
+    if options.rehearsed:
+        from .rehearsal.session import session  # Only then is the rehearsal loaded.
+
+        observers.append(session().adopt(function, is_interpreted=device is None))
     return observers

@@ -20,12 +20,12 @@ from needs import require
 
 import graphc
 import graphc.tensor as T
-from graphc.commands import main
 from graphc.compile import devices
 from graphc.runtime import cuda, opencl
 from graphc.runtime.opencl import discovery
 from graphc.runtime.plan import launches_in
 from graphc.tensor.signal.pool import pool_2d
+from graphc.tools.commands import main
 
 ROOT = Path(__file__).parents[2]
 

@@ -11,7 +11,7 @@ import standin
 from needs import require
 
 import graphc
-from graphc.commands import doctor, main
+from graphc.tools.commands import doctor, main
 
 ROOT = Path(__file__).parents[2]
 
@@ -97,7 +97,7 @@ def test_a_bad_setting_is_one_paragraph(tmp_path):
     ],
 )
 def test_cards_on_the_stand_in_driver(machine, expected):
-    program = "from graphc.commands import main; print('status', main(['doctor']))"
+    program = "from graphc.tools.commands import main; print('status', main(['doctor']))"
     flags = os.environ["GRAPHC_FLAGS"] + ",device=cuda"
     assert re.search(
         expected, standin.run("cuda-bindings", "-c", program, GRAPHC_FLAGS=flags, **machine).stdout

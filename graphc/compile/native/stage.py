@@ -19,7 +19,6 @@ from ...errors import ShapeError
 from ...lowering.pipeline import lower
 from ...lowering.specialise import Seen, Specialiser
 from ...passes.pipeline import Optimised
-from ...rehearsal.hooks import Watching
 from ...runtime.device import ArraySpec, Device
 from ...runtime.extents import Extent, Shape, Sizes, atoms_in, input_dim, input_value
 from ...runtime.gpu.driver import BlockTooLarge
@@ -52,8 +51,6 @@ class Stage:
         self._compiling = Turn()
         for observer in observers:
             self.runner = observer.wrap_runner(self.runner, self)
-        if isinstance(device, Watching):
-            self.runner = device.watch(self)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
         results = self.runner.run(arguments)

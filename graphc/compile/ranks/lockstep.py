@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakSet
 
 from ...core.control.bodies import Run, averages, nodes_within
@@ -16,16 +16,14 @@ from ...core.variable import Variable
 from ...core.walk import toposort
 from ...passes.pipeline import prepare
 from ...passes.ranks import is_arithmetic
-from ...rehearsal import hooks
 from ...runtime import job
 from ...runtime.device import Cell
 from ...runtime.launchers import launcher
+from ..definition import Definition
 from ..observer import Observer
+from ..options import Options
 from .comparing import digest, joined, require_alike, require_equal
 from .weights import PER_RANK, Weights, weights_of
-
-if TYPE_CHECKING:
-    from ..definition import Definition
 
 # Weights are compared after steps 1, 2, 4 and so on, and then this often. A comparison reads them all.
 _STEPS_BETWEEN_CHECKS = 1024
@@ -64,7 +62,7 @@ class Lockstep(Observer):
         _locksteps.add(self)
 
     @staticmethod
-    def of(definition: Definition, name: str | None) -> Lockstep | None:
+    def of(definition: Definition, name: str | None, options: Options) -> Lockstep | None:
         """Return None for a function that a rank can call by itself.
 
         One from a pickle may be what joins the job.
@@ -72,7 +70,7 @@ class Lockstep(Observer):
         operations = _operations(prepare(definition.roots)) if launcher() else {}
         if not (operations and (ranks := joined())):
             return None
-        if hooks.ACTIVE:
+        if options.rehearsed:
             fix = "rehearse it without mpiexec or srun, with the batch of one rank"
             raise RuntimeError(blame("a rehearsal cannot run on several ranks", fix))
         return Lockstep(ranks, name or "a function", operations, weights_of(definition))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 from weakref import WeakSet
 
 from ...core.control.bodies import averages, downstream, nodes_within
@@ -13,9 +13,7 @@ from ...core.shared import SharedVariable
 from ...core.variable import Constant, Variable
 from ...core.walk import leaves, toposort
 from ...runtime.device import Cell
-
-if TYPE_CHECKING:
-    from ..definition import Definition
+from ..definition import Definition
 
 # Those that are meant to differ: by `distributed.per_rank`, or since a function averages their very values.
 PER_RANK: WeakSet[Cell] = WeakSet()

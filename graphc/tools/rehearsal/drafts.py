@@ -1,0 +1,123 @@
+"""A stage's plan for the card, with the kernel and the buffers behind each launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from ...codegen.gpu.packing import Pack
+from ...codegen.gpu.substitutes import product_kernel
+from ...codegen.ir.expressions import Buffer
+from ...codegen.ir.kernel import Kernel
+from ...codegen.ir.tasks import Extern, Stage, relocate
+from ...codegen.plan.planning import LoweredFunction, build_plan
+from ...runtime.cuda.survey import AccessCounts
+from ...runtime.extents import Extent, Sizes, atoms_in
+from ...runtime.gpu.footprint import workspace_bytes
+from ...runtime.plan import (
+    Address,
+    Branch,
+    Launch,
+    LibraryCall,
+    Loop,
+    Site,
+    Source,
+    Step,
+    launches_in,
+    library_calls_in,
+    work_in,
+)
+from ...runtime.target import GpuTarget
+from .units import Recorder
+
+
+class Shaped(NamedTuple):
+    """Stands for an input where only sizes matter, and so keeps no array alive."""
+
+    shape: tuple[int, ...]
+    value: int = 0
+
+    def __int__(self) -> int:
+        return self.value
+
+
+class Written(NamedTuple):
+    members: tuple[Stage, ...]  # Several, where small kernels share a launch.
+    addresses: dict[Buffer, Address]
+
+
+class Draft:
+    def __init__(self, program: LoweredFunction, target: GpuTarget) -> None:
+        recorder = Recorder(target, program.sizes)
+        self.program, self.plan = program, build_plan(program, target, recorder)
+        self.launches = list(launches_in(self.plan.steps))
+        self._written = {
+            id(launch): Written(
+                kernel.members if isinstance(kernel, Pack) else (kernel,),
+                dict(zip(routine.buffers, launch.buffers, strict=True)),
+            )
+            for launch, (kernel, routine) in zip(self.launches, recorder.emitted, strict=True)
+        }
+        self.work = list(work_in(self.plan.steps))
+        for call in library_calls_in(self.plan.steps):
+            stage = recorder.externs[id(call.operation)]
+            buffers = zip(stage.operands + stage.results, call.buffers, strict=True)
+            self._written[id(call)] = Written((stage,), dict(buffers))
+        members = (member for written in self._written.values() for member in written.members)
+        self.units = {member: recorder.unit_of(member) for member in members}
+        # Each distinct kernel and library call, with the line of its first use.
+        self.names: dict[str, Site | None] = {}
+        for step in self.work:
+            self.names.setdefault(name_of(step), first_site(step.sites))
+        self.accesses_per_operation: dict[int, AccessCounts] = {}  # By the id of a simulated launch.
+        self.sources: list[Source] = list({step.source.name: step.source for step in self.launches}.values())
+        self.loop_counts = list(_loop_counts(self.plan.steps))
+        shapes = [extent for output in self.plan.outputs for extent in output.shape]
+        # Calls that agree in these take the same memory, and about the same time.
+        self.amounts = [self.plan.arena_bytes, workspace_bytes(self.plan), *shapes, *self.loop_counts]
+        addresses = (address for step in self.work for address in step.buffers)
+        self.used_inputs: set[Any] = {address.position for address in addresses if address.space == "input"}
+        pairs = (pair for written in self._written.values() for pair in written.addresses.items())
+        self.temporaries = list({buffer: None for buffer, address in pairs if address.space == "arena"})
+
+    def written(self, step: Launch | LibraryCall) -> Written:
+        return self._written[id(step)]
+
+    def kernels_of(self, step: Launch | LibraryCall, sizes: Sizes) -> list[Kernel]:
+        return [spelt_out(member, sizes) for member in self.written(step).members]
+
+    def fits(self, sizes: Sizes) -> bool:
+        return all(map(sizes, self.plan.guards))
+
+    def valued_inputs(self) -> set[int]:
+        """The integer inputs that decide whether it fits a call, or what that takes."""
+        return {atom.args[0] for atom in atoms_in([*self.plan.guards, *self.amounts]) if atom.op == "value"}
+
+
+def name_of(step: Launch | LibraryCall) -> str:
+    return step.source.name if isinstance(step, Launch) else step.name
+
+
+def spelt_out(stage: Stage, sizes: Sizes) -> Kernel:
+    """Give a stage with its expressions. A library call becomes the product that it computes."""
+    if not isinstance(stage, Extern):
+        return stage
+    kernel = product_kernel(type(stage.operation)(*map(sizes, stage.operation)), stage.operands[0].dtype)
+    own = [access.buffer for access in (*kernel.loads, kernel.stores[0].target)]
+    pairs = zip(own, stage.operands + stage.results, strict=True)
+    moved = relocate(kernel, {old: (new, 0) for old, new in pairs})
+    assert isinstance(moved, Kernel)
+    return moved
+
+
+def first_site(sites: Sequence[Site]) -> Site | None:
+    return sites[0] if sites else None
+
+
+def _loop_counts(steps: Sequence[Step]) -> Iterator[Extent]:
+    for step in steps:
+        if isinstance(step, Loop):
+            yield step.count
+            yield from _loop_counts(step.body)
+        elif isinstance(step, Branch):
+            yield from _loop_counts(step.then + step.otherwise)

@@ -1,0 +1,91 @@
+"""How long a call might take on a card. No constant here has been calibrated on a real one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ...codegen.ir.kernel import Kernel
+from ...runtime.cuda.survey import AccessCounts
+from ...runtime.extents import Sizes
+from ...runtime.plan import Branch, Launch, LibraryCall, Loop, Step
+from .cards import Card
+from .drafts import Draft, name_of
+from .records import WORK_COLUMNS
+from .traffic import footprint, operations
+
+_LAUNCH_SECONDS = 3e-6
+_WAIT_SECONDS = 20e-6  # For Python to start a call and see it end, or to read a flag in the middle.
+_SHARE_OF_RATE, _SHARE_OF_BANDWIDTH = 0.5, 0.75
+_WASTED_SECTOR = 0.5  # Of a needed one's time, since another warp has often brought it into the cache.
+_SHARED_PASSES = 1.5e9  # A second, on each multiprocessor: one in each cycle.
+_STAGING_RATE = 10e9  # Bytes a second, for the host's copy to or from pinned memory.
+
+
+class Cost(NamedTuple):
+    seconds: float
+    work: np.ndarray  # A row for each of the draft's `names`, in `WORK_COLUMNS`.
+
+
+def transfer_seconds(nbytes: float, card: Card) -> float:
+    return nbytes / (1e9 * card.link) + nbytes / _STAGING_RATE
+
+
+def call_cost(draft: Draft, sizes: Sizes, card: Card) -> Cost:
+    """Without transfers. Each loop makes all its passes, and each branch takes its slower side."""
+    rows = {name: row for row, name in enumerate(draft.names)}
+
+    def of_steps(steps: Sequence[Step]) -> Cost:
+        seconds, work = 0.0, np.zeros((len(rows), len(WORK_COLUMNS)))
+        for step in steps:
+            if isinstance(step, Loop):
+                body, count = of_steps(step.body), sizes(step.count)
+                seconds += count * (body.seconds + _WAIT_SECONDS * bool(step.stop))
+                work += count * body.work
+            elif isinstance(step, Branch):
+                slower = max(of_steps(step.then), of_steps(step.otherwise), key=lambda cost: cost.seconds)
+                seconds += slower.seconds + _WAIT_SECONDS
+                work += slower.work
+            else:
+                assert isinstance(step, Launch | LibraryCall)  # A rehearsal has one rank, so no all-reduce.
+                own_seconds, moved_bytes, counts = _launch_cost(step, draft, sizes, card)
+                seconds += own_seconds
+                work[rows[name_of(step)]] += [1, moved_bytes, *counts]
+        return Cost(seconds, work)
+
+    seconds, work = of_steps(draft.plan.steps)
+    return Cost(seconds + _WAIT_SECONDS, work)
+
+
+def _launch_cost(
+    step: Launch | LibraryCall, draft: Draft, sizes: Sizes, card: Card
+) -> tuple[float, int, AccessCounts]:
+    """A roofline: the slowest of arithmetic, device memory and shared memory sets the time."""
+    kernels = draft.kernels_of(step, sizes)
+    amounts, moved_bytes = (
+        [operations(kernel, sizes) for kernel in kernels],
+        footprint(kernels, sizes).moved_bytes,
+    )
+    counts = draft.accesses_per_operation.get(id(step), AccessCounts()).times(sum(amounts))
+    formats = [_library_format(step)] if isinstance(step, LibraryCall) else map(_format, kernels)
+    arithmetic = sum(amount / card.rate(format) for amount, format in zip(amounts, formats, strict=True))
+    waste = counts.sectors / counts.least_sectors - 1 if counts.least_sectors else 0
+    limits = (
+        arithmetic / _SHARE_OF_RATE,
+        moved_bytes * (1 + _WASTED_SECTOR * waste) / (1e9 * card.bandwidth * _SHARE_OF_BANDWIDTH),
+        (counts.shared_accesses + counts.bank_conflicts) / (_SHARED_PASSES * card.multiprocessors),
+    )
+    return _LAUNCH_SECONDS + max(limits), moved_bytes, counts
+
+
+def _library_format(call: LibraryCall) -> str:
+    """With operands that are stored as float32, tensor cores reach TF32's rate at best."""
+    return "tf32" if call.dtype == "float32" and call.precision != "float32" else call.dtype
+
+
+def _format(kernel: Kernel) -> str:
+    """graphc's own kernels use no tensor cores."""
+    values = [kernel.dot] if kernel.dot else [*kernel.loads, *(store.target for store in kernel.stores)]
+    return "float64" if any(value.dtype == "float64" for value in values) else "float32"

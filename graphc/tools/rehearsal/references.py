@@ -1,0 +1,134 @@
+"""What the CPU makes of a kernel, on the buffers of a card's plan."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import replace
+
+import numpy as np
+
+from ...codegen.cpu.scheduler import CpuScheduler
+from ...codegen.emit.routine import Routine
+from ...codegen.gpu.products import PartialProduct
+from ...codegen.gpu.scatter import SortedScatter
+from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
+from ...codegen.ir.kernel import Kernel
+from ...codegen.ir.tasks import Stage
+from ...runtime import system
+from ...runtime.cache import Cache
+from ...runtime.cpu.loader import Loader
+from ...runtime.extents import Sizes
+from ...runtime.plan import ALIGNMENT, PoolSchedule
+from ...runtime.toolchain import Compiler
+from .points import batches, outer_shape
+
+_POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
+_CPU_KERNEL = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER)  # See `PoolSchedule`.
+_THREADED_CYCLES = 2_000_000
+_SAMPLED_TERMS, _FEWEST_RESULTS = 1 << 19, 16
+_FILLER_PERIOD = 65521  # A prime, so that no stride meets the same values again.
+
+
+def aligned_bytes(nbytes: int) -> np.ndarray:
+    block = np.empty(nbytes + ALIGNMENT, np.uint8)
+    return block[-block.ctypes.data % ALIGNMENT :][:nbytes]
+
+
+def stage_on_cpu(stage: Stage) -> Kernel | None:
+    """Restate one of a GPU's stages for the CPU. A pass of a sort, for one, means something only to a GPU."""
+
+    def widened(expr: Expr) -> Expr:  # A GPU compensates a float32 sum, and a CPU takes it in float64.
+        if isinstance(expr, Fold) and (expr.op, expr.dtype, expr.running) == ("add", "float32", False):
+            return cast(Fold("float64", "add", expr.args, expr.over, False), "float32")
+        return expr
+
+    if not isinstance(stage, Kernel) or type(stage) not in (Kernel, SortedScatter):
+        return None
+    plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
+    return plain.rewritten(rebuild(plain.all_roots, widened))
+
+
+class References:
+    """C for kernels, from the CPU's own scheduler. Checks are left out: they passed in the real call."""
+
+    def __init__(self, kernels: Iterable[Kernel], sizes: Sizes, threads: Executor) -> None:
+        self._target, self._threads = system.host_target(), threads
+        self._cores = system.usable_cores()
+        scheduler = CpuScheduler(self._target, sizes)
+        self._routines: dict[Kernel, list[Routine]] = {}
+        for kernel in kernels:
+            stages = [replace(kernel, check=None)] if kernel.stores else []
+            if stages and kernel.limit is None:  # One that is already cut into parts must keep its axes.
+                stages = scheduler.stages(stages[0], lambda _: False)
+            self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
+
+    def compile(self, compiler: Compiler, cache: Cache) -> None:
+        sources = (routine.source for routines in self._routines.values() for routine in routines)
+        self._kernels = Loader(compiler, cache, self._target).load(sources)
+
+    def run(self, kernels: Sequence[Kernel], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
+        """Buffers that `arrays` lacks are scratch."""
+        own = dict(arrays)
+        for routine in (routine for kernel in kernels for routine in self._routines[kernel]):
+            own |= {b: aligned_bytes(sizes(b.nbytes)) for b in routine.buffers if b not in own}
+            self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
+
+    def _run(self, routine: Routine, arrays: Sequence[np.ndarray], sizes: Sizes) -> None:
+        assert isinstance(routine.schedule, PoolSchedule)
+        pointers = np.array([array.ctypes.data for array in arrays], np.uint64)
+        scalars = np.array([*map(sizes, routine.scalars), 0], np.int64)
+        function = _CPU_KERNEL(self._kernels[routine.source.name].address)
+        tasks, scratch_bytes = sizes(routine.schedule.tasks), sizes(routine.schedule.scratch_bytes)
+
+        def run_tasks(span: tuple[int, int]) -> None:
+            scratch = aligned_bytes(scratch_bytes)
+            function(pointers.ctypes.data, scalars.ctypes.data, *span, scratch.ctypes.data)
+
+        shares = min(tasks, self._cores, 1 + sizes(routine.schedule.work) // _THREADED_CYCLES)
+        if shares > 1:
+            ends = (tasks * share // shares for share in range(shares + 1))
+            list(self._threads.map(run_tasks, itertools.pairwise(ends)))
+        elif tasks:
+            run_tasks((0, tasks))
+
+
+def compute_product(
+    kernel: Kernel, rows: np.ndarray, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes
+) -> np.ndarray:
+    """Store some results of a bare product, which are added up in float64, and give their positions."""
+    assert kernel.dot
+    [store], positions = kernel.stores, [rows[:0]]
+    with np.errstate(all="ignore"):
+        for points in batches(kernel, rows, sizes):
+            a, b = (
+                np.broadcast_to(x.low, points.shape) for x in points.bounds(kernel.dot.args, arrays, True)
+            )
+            positions.append(points.place(store.target.index).ravel())
+            arrays[store.buffer][positions[-1]] = np.multiply(a, b, dtype="float64").sum(-1)
+    return np.concatenate(positions)
+
+
+def sample_product(kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> np.ndarray:
+    """Compute a sample of a bare product's results, in all their parts, and give its positions.
+
+    The other results are drawn from these, so that the next stage has likely values to read.
+    """
+    shape, random = outer_shape(kernel, sizes), np.random.default_rng(0)
+    parts = shape[0] if isinstance(kernel, PartialProduct) else 1
+    results, terms = math.prod(shape) // parts, math.prod(map(sizes, kernel.shape[kernel.outer :]))
+    count = max(_SAMPLED_TERMS // max(terms, 1), _FEWEST_RESULTS)
+    if count >= results:
+        return compute_product(kernel, np.arange(parts * results), arrays, sizes)
+    rows = np.union1d([0, results - 1], random.integers(results, size=count))
+    positions = compute_product(kernel, np.add.outer(np.arange(parts) * results, rows).ravel(), arrays, sizes)
+    result = arrays[kernel.writes[0]][: parts * results]
+    known, whole = result[positions], result.size - result.size % _FILLER_PERIOD
+    filler = random.choice(known, _FILLER_PERIOD)
+    result[:whole].reshape(-1, _FILLER_PERIOD)[...] = filler
+    result[whole:] = filler[: result.size - whole]
+    result[positions] = known
+    return positions
