@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 
 from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
 from ..core.encoded import as_tensor, is_encoded
@@ -11,12 +10,13 @@ from ..core.ops.markers import Identity
 from ..core.ops.views import rebroadcast, zeros_like
 from ..core.sites import on_behalf_of
 from ..core.types import FLOATS, dtype_name
-from ..core.variable import Apply, Variable
+from ..core.variable import Apply, Constant, Variable
 from ..core.walk import toposort
 from ..errors import NullTypeGradError
 from ..stability import StableForms
 from .draws import draw_error, draw_in
 from .flow import Flow, through
+from .masks import unused
 from .placeholders import NullType
 
 
@@ -27,7 +27,11 @@ def zero_gradient(x: Variable) -> Variable:
 
 def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:
     """A flow inside a branch, as one that holds in the branches around it too."""
-    return flow if path == outer else Flow(zero_elsewhere(flow.value, x, path[len(outer) :]))
+    if path == outer:
+        return flow
+    turns, mask = path[len(outer) :], flow.mask
+    mask = mask and mask.moved(zero_elsewhere(mask.used, unused(x, mask.axes), turns))
+    return Flow(zero_elsewhere(flow.value, x, turns), mask)
 
 
 class Backward:
@@ -61,7 +65,7 @@ class Backward:
 
         opaque = {*self.constant, *self.known, *observed}
         forms = StableForms(self.flows, self.constant, opaque)
-        self.skipped = forms.skipped - opaque
+        self.skipped = {x for x in forms.skipped - opaque if x.owner or isinstance(x, Constant)}
         nodes = toposort(self.flows, self.constant, forms.detours)
         for node in nodes:
             for index, output in enumerate(node.outputs):
@@ -74,18 +78,15 @@ class Backward:
 
     def gradient(self, x: Variable) -> Variable | None:
         """None if no seed depends on the values of x."""
-        if x in self.skipped:
-            return self._observing.gradient(x)
+        if (
+            x in self.skipped
+        ):  # It has a walk of its own, as for the p of `log(p)`, so that the others stay stable.
+            return Backward(self.seeds, [x], self.constant, self.known, [x]).gradient(x)
         if x in self.undefined:
             raise self.undefined[x]
         if x in self.flows:
             return _widened(self.flows[x], x, self.paths.get(x, ()), ()).value
         return zero_gradient(x) if x in self.reached else None
-
-    @cached_property
-    def _observing(self) -> Backward:
-        """A second walk, for variables such as the p of `log(p)`, so that the others stay stable."""
-        return Backward(self.seeds, self.wrt & self.skipped, self.constant, self.known, self.wrt)
 
     def _receive(self, x: Variable, flow: Flow, path: Path = ()) -> None:
         if x in self.known:

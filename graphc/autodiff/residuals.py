@@ -33,7 +33,7 @@ from ..stability import StableForms
 _EXACT = Trait.SIZE | Trait.MOVES | Trait.CONVERTS
 _CHEAP_ARITHMETIC = {
     *(scalar.ADD, scalar.SUB, scalar.MUL, scalar.DIV, scalar.NEG, scalar.ABS, scalar.SIGN, scalar.RELU),
-    *(scalar.STRONG_MUL, scalar.STRONG_DIV),
+    *(scalar.STRONG_MUL, scalar.STRONG_DIV, scalar.MASKING_MUL),
     *(scalar.MAXIMUM, scalar.MINIMUM, scalar.SELECT, scalar.AND, scalar.OR, scalar.INVERT),
     *(scalar.EQ, scalar.NE, scalar.LT, scalar.LE, scalar.GT, scalar.GE),
 }

@@ -22,7 +22,8 @@ def _twins_of(node: Apply) -> Hashable | None:
     """
     if not isinstance(node.op, Scan) or not (calls := host_calls([node])):
         return None
-    own = tuple(zip(node.op.carry + node.op.sequences[:1], node.inputs, strict=False))
+    given = dict(zip(node.op.inputs, node.inputs, strict=False))
+    own = tuple((x, given[x]) for x in node.op.carry[:1] + node.op.sequences[:1])  # `Rop` adds further ones.
     return group_of(node), own or calls[0].op
 
 

@@ -9,14 +9,24 @@ from ..core.control.bodies import replace_together
 from ..core.control.loops import Carry, Loop, Scan
 from ..core.rewriting import Rules, rewrite
 from ..core.variable import Apply, Constant, Variable
-from ..core.walk import rebuild, with_inputs
+from ..core.walk import leaves, rebuild, with_inputs
 
 
 def group_of(node: Apply) -> Hashable | None:
     if not isinstance(op := node.op, Scan):
         return None
+    if op.stop is None:
+        return node.inputs[-1], op.reverse
     # Loops that stop early can join only if they are sure to stop together.
-    return (node.inputs[-1], op.reverse) if op.stop is None else (op.stop, op.following, *node.inputs)
+    following, given = (
+        dict(zip(op.carry, op.following, strict=True)),
+        zip(op.inputs, node.inputs, strict=False),
+    )
+    deciding = {op.stop}
+    while more := {following[x] for x in leaves(deciding) if x in following} - deciding:
+        deciding |= more
+    read = set(leaves(deciding))
+    return op.stop, node.inputs[-1], *((x, outer, following.get(x)) for x, outer in given if x in read)
 
 
 def _side_by_side(loops: Sequence[Loop]) -> Loop:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -21,7 +21,7 @@ from ..core.variable import Apply, Variable
 from ..core.walk import with_inputs
 from . import scaled
 from .reading import Sum
-from .scaled import Scaled, number_like, spread_like, times_number
+from .scaled import Scaled, number_like, plus_number, spread_like, times_number
 
 if TYPE_CHECKING:
     from .forms import StableForms
@@ -59,10 +59,17 @@ def _expm1(x: Variable) -> Scaled:
     return Scaled(SELECT(is_far, SIGN(x), EXPM1(x)), SELECT(is_far, rest, 0), has_zeros=True, overflows=True)
 
 
+def _cosh(x: Variable) -> Scaled:
+    is_far = ABS(x) > 1  # Nearer to zero, the slopes of two exponentials would cancel.
+    mantissa = SELECT(is_far, (1 + EXP(-2 * ABS(x))) / 2, scalar.COSH(x))
+    return Scaled(mantissa, SELECT(is_far, ABS(x), 0), overflows=True)
+
+
 def _erfc(x: Variable) -> Scaled:
     is_far = x > like(x, _ERFC_TAIL[x.dtype])
     tail = (1 + special.erfcx_series(x)) / times_number(x, math.sqrt(math.pi))
-    return Scaled(SELECT(is_far, tail, scalar.ERFC(x)), SELECT(is_far, -x * x, 0))
+    square = SELECT(x > 1, x * x, 0)
+    return Scaled(SELECT(is_far, tail, scalar.ERFC(x) * EXP(square)), -square)
 
 
 class Search:
@@ -75,20 +82,43 @@ class Search:
     def __init__(self, forms: StableForms, for_log: bool) -> None:
         self.forms, self.for_log = forms, for_log
         self.candidates = forms.under_log if for_log else forms.exponential
+        self._found: dict[tuple[Variable, float, float, bool], Scaled | None] = {}
 
     def of(
         self, x: Variable, weight: float = 1, constant: float = 0, outermost: bool = False
     ) -> Scaled | None:
         """Write `constant + weight * x`."""
+        if (key := (x, weight, constant, outermost)) not in self._found:
+            self._found[key] = self._of_sum(*key)
+        return self._found[key]
+
+    def _of_sum(self, x: Variable, weight: float, constant: float, outermost: bool) -> Scaled | None:
         total = self.forms.sum_of(x, self.candidates, weight, constant)
         if len(total.terms) == 1:
             [(weight, term)] = total.terms
             return self._of_term(term, weight, total.constant, outermost)
-        return self._added(self.parts(total), x, outermost)
+        complements: dict[Variable, Scaled | None] = {}
+        if total.constant:  # It may belong to the terms, as in `(1 + erf(a)) + (1 + erf(b))`.
 
-    def parts(self, total: Sum) -> list[Scaled]:
+            def is_term(part: Variable) -> bool:
+                return complements.setdefault(part, self._of_complement(part)) is not None
+
+            total = self.forms.sum_of(x, self.candidates, weight, constant, is_term)
+        return self._added(self.parts(total, complements), x, outermost)
+
+    def _of_complement(self, x: Variable) -> Scaled | None:
+        """Write a sum such as `1 + erf(a)`, which would cancel if its term were taken alone."""
+        node = self.forms.open(x).owner
+        if node is None or all(self.forms.number(k) is None for k in node.inputs):
+            return None
+        match self.forms.sum_of(x, self.candidates):
+            case constant, [(weight, term)] if weight * constant < 0 or self.of(term) is None:
+                return self._of_term(term, weight, constant, False)
+        return None
+
+    def parts(self, total: Sum, known: Mapping[Variable, Scaled | None] | None = None) -> list[Scaled]:
         found = [
-            self._of_term(x, weight, 0, False) or Scaled.plain(x).weighted(weight)
+            ((known or {}).get(x) or self._of_term(x, 1, 0, False) or Scaled.plain(x)).weighted(weight)
             for weight, x in total.terms
         ]
         return found + [Scaled(factor=total.constant)] * bool(total.constant)
@@ -118,23 +148,26 @@ class Search:
             return self._from_inside_loop(x, weight, constant, outermost)
         if places := self._passed_on(node, x.index):
             return self._passed(x, places, weight, constant, outermost)
-        if constant and (whole := self._complement(node, weight / constant)) is not None:
+        if constant and (whole := complement(node, weight / constant)) is not None:
             return self.of(self.forms.noted(whole), constant)
+        if weight == -constant and self.for_log and (angle := self._under_tanh_squared(node)) is not None:
+            cosh = _cosh(angle)  # 1 - tanh² = 1 / cosh².
+            return replace(Scaled(factor=constant).over(cosh.times(cosh)), overflows=False)
         found = self._of_node(node, outermost and not constant)
         if found is None or not constant:
             return found and found.weighted(weight)
         return self._added([found.weighted(weight), Scaled(factor=constant)], x, outermost)
 
-    def _complement(self, node: Apply, weight: float) -> Variable | None:
+    def _under_tanh_squared(self, node: Apply) -> Variable | None:
         match node:
-            case Apply(scalar.MUL, [x, y]) if weight == -1 and self.forms.same(x, y):
+            case Apply(scalar.MUL, [x, y]) if self.forms.same(x, y):
                 pass
-            case Apply(scalar.POW, [x, power]) if weight == -1 and self.forms.number(power) == 2:
+            case Apply(scalar.POW, [x, power]) if self.forms.number(power) == 2:
                 pass
             case _:
-                return complement(node, weight)
+                return None
         inner = self.forms.open(x).owner
-        return (1 - x) * (1 + x) if inner and inner.op is scalar.TANH else None
+        return inner.inputs[0] if inner and inner.op is scalar.TANH else None
 
     def _passed_on(self, node: Apply, output: int) -> Sequence[int]:
         """Give the inputs of a node whose result is made of their elements, unchanged."""
@@ -154,6 +187,8 @@ class Search:
                 parts[k] = Scaled(factor=constant + weight * value, has_zeros=True)
             elif found := self.of(node.inputs[k], weight, constant, outermost):
                 parts[k] = found
+            elif outermost:
+                parts[k] = Scaled.plain(plus_number(times_number(node.inputs[k], weight), constant))
             else:
                 return None
         if all(part.exponent is None for part in parts.values()):
@@ -227,7 +262,7 @@ class Search:
             case scalar.EXPM1:
                 return _expm1(x)
             case scalar.COSH:
-                return scaled.added([Scaled(None, e, 0.5, overflows=True) for e in (x, -x)], x)
+                return _cosh(x)
             case scalar.SINH:
                 size = SELECT(x < 0, -x, x)  # Unlike `abs`, it has a slope at 0.
                 return Scaled(SELECT(x < 0, 1, -1) * EXPM1(-2 * size), size, 0.5, True, True)
@@ -257,7 +292,7 @@ class Search:
 
     def _of_arithmetic(self, node: Apply, outermost: bool) -> Scaled | None:
         match node:
-            case Apply(scalar.MUL, [a, b]):
+            case Apply(scalar.MUL | scalar.MASKING_MUL, [a, b]):
                 return self.of_factor(a).times(self.of_factor(b))
             case Apply(scalar.DIV, [a, b]):
                 return self.of_factor(a).over(self.of_factor(b))

@@ -29,11 +29,11 @@ from ..core.variable import Apply, Variable
 from ..core.walk import leaves, toposort, with_inputs
 from .exponentials import EXPONENTIALS, UNDER_LOG
 from .reading import Reader
-from .rules import RULES
+from .rules import RULES, Rule, mask_other_factor
 
 _ARITHMETIC = {
     *(scalar.ADD, scalar.SUB, scalar.MUL, scalar.DIV, scalar.NEG),
-    *(scalar.ABS, scalar.SQRT, scalar.POW, scalar.SELECT),
+    *(scalar.ABS, scalar.SQRT, scalar.POW, scalar.SELECT, scalar.MASKING_MUL),
 }
 
 
@@ -82,13 +82,21 @@ class StableForms(Reader):
             return results
         if isinstance(node.op, Scan):
             return self._loop_with_logarithms(node)
-        for rule in RULES.get(node.op, ()) if isinstance(node.op, Elemwise) else ():
-            self.looked = []
-            if node.output.dtype in FLOATS and (form := rule(self, node)) is not None:
-                note_applied(rule, node)
-                self.skipped.update(x for x in self.looked if x is not node.output)
-                return [self.noted(form)]
-        return []
+        if not isinstance(node.op, Elemwise) or node.op not in RULES or node.output.dtype not in FLOATS:
+            return []
+        found = (self._applied_rule(rule, node) for rule in RULES[node.op])
+        form = next((form for form in found if form is not None), None)
+        if (mask := self._applied_rule(mask_other_factor, node)) is not None:
+            form = self.noted(scalar.SELECT(mask, node.op(*node.inputs) if form is None else form, 0))
+        return [] if form is None else [form]
+
+    def _applied_rule(self, rule: Rule, node: Apply) -> Variable | None:
+        self.looked = []
+        if (found := rule(self, node)) is None:
+            return None
+        note_applied(rule, node)
+        self.skipped.update(x for x in self.looked if x is not node.output)
+        return self.noted(found)
 
     def _loop_with_logarithms(self, node: Apply) -> Sequence[Variable]:
         """Rebuild a loop whose step takes the logarithm of an exponential that was made outside it."""
@@ -134,9 +142,11 @@ class StableForms(Reader):
         is_source = isinstance(op, Scan) or scalar_op in EXPONENTIALS
         if scalar_op is scalar.POW:
             is_source = scalar_value(node.inputs[0]) is not None
-        if is_source or (
-            (passes_on or isinstance(op, Contract)) and not self.exponential.isdisjoint(node.inputs)
-        ):
+        carriers = node.inputs if passes_on or isinstance(op, Contract) else []
+        if scalar_op in (scalar.MUL, scalar.DIV) and not all(node.output.broadcastable):
+            # A scalar gain, such as Adam's 1 - beta ** t, is not worth an exponential for each element.
+            carriers = [x for x in carriers if not all(x.broadcastable)]
+        if is_source or not self.exponential.isdisjoint(carriers):
             self.exponential.update(node.outputs)
             self.under_log.update(node.outputs)
         elif (
@@ -146,7 +156,7 @@ class StableForms(Reader):
             or (passes_on and not self.under_log.isdisjoint(node.inputs))
         ):
             self.under_log.update(node.outputs)
-        if self.values_only and self._is_masked(node, is_move):  # A gradient has its strong zeros instead.
+        if self._is_masked(node, is_move):
             self.masked.add(node.output)
 
     def _is_masked(self, node: Apply, is_move: bool) -> bool:

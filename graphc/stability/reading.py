@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import numpy as np
@@ -88,8 +88,15 @@ class Reader:
         nodes = [(self.open(x).owner, other) for x, other in ((a, b), (b, a))]
         return any(n and n.op is scalar.NEG and self.same(n.inputs[0], other) for n, other in nodes)
 
-    def sum_of(self, x: Variable, within: Container[Variable], weight: float = 1, constant: float = 0) -> Sum:
-        """Give `constant + weight * x` as a flat sum. Only the variables `within` are taken apart."""
+    def sum_of(
+        self,
+        x: Variable,
+        within: Container[Variable],
+        weight: float = 1,
+        constant: float = 0,
+        is_term: Callable[[Variable], bool] = lambda x: False,
+    ) -> Sum:
+        """Give `constant + weight * x` as a flat sum. Only sums `within`, and no term, are taken apart."""
         pending, terms = [(weight, x)], []
         while pending:
             weight, x = pending.pop()
@@ -97,7 +104,7 @@ class Reader:
                 constant += weight * value
                 continue
             match self.open(x).owner if x in within else None:
-                case Apply(scalar.ADD | scalar.SUB as op, [a, b]):
+                case Apply(scalar.ADD | scalar.SUB as op, [a, b]) if not is_term(x):
                     sign = 1 if op is scalar.ADD else -1
                     pending += [(sign * weight, _unfilled(b, a)), (weight, _unfilled(a, b))]
                 case Apply(scalar.NEG, [a]):

@@ -38,11 +38,13 @@ def _beside_one(forms: StableForms, node: Apply) -> Variable | None:
 
 def use_stable_log(forms: StableForms, node: Apply) -> Variable | None:
     """log(m * exp(e)) -> log(m) + e, as for a softmax, a sigmoid, a sum of exponentials or a determinant."""
-    found = Search(forms, True).of(node.inputs[0], constant=int(node.op is LOG1P), outermost=True)
+    search = Search(forms, True)
+    found = search.of(node.inputs[0], constant=int(node.op is LOG1P), outermost=True)
     if found is None:
         return None
-    if found.mantissa is None or (x := _beside_one(forms, node)) is None:
+    if (found.mantissa is None and found.factor == 1) or (x := _beside_one(forms, node)) is None:
         return found.logarithm()
+    x = small.value() if (small := search.of(forms.noted(x))) else x
     return SELECT(ABS(x) < 0.5, LOG1P(x), found.logarithm())  # Or a small x would be rounded away.
 
 
@@ -102,7 +104,7 @@ def use_sigmoid(forms: StableForms, node: Apply) -> Variable | None:
 def cancel_exponents(forms: StableForms, node: Apply) -> Variable | None:
     """exp(a) / exp(b) -> exp(a - b), and likewise for a product, and for sums of exponentials."""
     a, b = node.inputs
-    if a is b or a not in forms.exponential or b not in forms.exponential:
+    if (a is b and node.op is scalar.MUL) or a not in forms.exponential or b not in forms.exponential:
         return None
     search = Search(forms, False)
     second = search.of(b, outermost=node.op is scalar.DIV)
@@ -150,14 +152,18 @@ def _mask_of(forms: StableForms, x: Variable) -> Variable | None:
 
 
 def mask_other_factor(forms: StableForms, node: Apply) -> Variable | None:
-    """switch(c, a, 0) * y -> switch(c, a * y, 0), since the switch is there to keep out what y holds."""
+    """switch(c, a, 0) * y -> switch(c, a * y, 0), since the switch is there to keep out what y holds.
+
+    It gives only the condition, which goes around whatever form the other rules have found.
+    """
+    if node.op not in (scalar.MUL, scalar.DIV):
+        return None
     a, b = node.inputs
     if node.op is scalar.DIV:
         is_needed = a in forms.masked and not forms.number(b)
     else:
         is_needed = any(x in forms.masked and not is_finite(y) for x, y in ((a, b), (b, a)))
-    mask = _mask_of(forms, node.output) if is_needed else None
-    return None if mask is None else SELECT(mask, node.op(a, b), 0)
+    return _mask_of(forms, node.output) if is_needed else None
 
 
 # The first rule that fits wins.
@@ -166,6 +172,6 @@ RULES: dict[object, list[Rule]] = {
     scalar.LOG1P: [use_stable_log],
     scalar.ADD: [use_complement],
     scalar.SUB: [use_complement],
-    scalar.MUL: [exp_times_sigmoid, cancel_exponents, mask_other_factor],
-    scalar.DIV: [use_softmax, use_sigmoid, odds_of_sigmoid, cancel_exponents, mask_other_factor],
+    scalar.MUL: [exp_times_sigmoid, cancel_exponents],
+    scalar.DIV: [use_softmax, use_sigmoid, odds_of_sigmoid, cancel_exponents],
 }

@@ -18,7 +18,7 @@ import numpy as np
 
 from ..core.ops.markers import Identity
 from ..core.ops.reduction import reduce, restore_axes
-from ..core.ops.scalar import ABS, EQ, EXP, ISINF, LOG, MAXIMUM, MINIMUM, SELECT, SIGN, like
+from ..core.ops.scalar import ABS, EQ, EXP, ISINF, LOG, MASKING_MUL, MAXIMUM, MINIMUM, SELECT, SIGN, like
 from ..core.ops.views import broadcast, dims, rebroadcast, with_rank
 from ..core.variable import Constant, Variable
 
@@ -94,14 +94,14 @@ class Scaled:
         )
 
     def times(self, other: Scaled) -> Scaled:
-        mantissa = _combined(operator.mul, self.mantissa, other.mantissa)
+        mantissa = _combined(MASKING_MUL, self.mantissa, other.mantissa)
         exponent = _combined(operator.add, self.exponent, other.exponent)
         return Scaled(mantissa, exponent, self.factor * other.factor).joined([self, other])
 
     def over(self, other: Scaled) -> Scaled:
         mantissa = self.mantissa
         if other.mantissa is not None:
-            mantissa = (1 if mantissa is None else mantissa) / other.mantissa
+            mantissa = _combined(MASKING_MUL, mantissa, 1 / other.mantissa)
         quotient = Scaled(mantissa, difference(self.exponent, other.exponent), self.factor / other.factor)
         return replace(
             quotient.joined([self, other]),
@@ -125,7 +125,7 @@ class Scaled:
             return times_number(EXP(exponent), self.factor)
         if self.has_zeros:  # What is masked may be far above the shift, and 0 * inf is NaN.
             exponent = SELECT(EQ(self.mantissa, 0), MINIMUM(exponent, largest_exponent(exponent)), exponent)
-        return self.coefficient(exponent) * EXP(exponent)
+        return MASKING_MUL(self.coefficient(exponent), EXP(exponent))
 
     def logarithm(self) -> Variable:
         assert self.exponent is not None

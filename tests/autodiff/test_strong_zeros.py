@@ -51,6 +51,32 @@ def test_unused_samples_stay_out_of_the_gradients_of_weights(backend):
         assert_allclose(got, want, equal_nan=False)
 
 
+def test_a_choice_of_samples_is_followed_back_through_any_layer(backend):
+    x, (w, c), rows = T.dmatrix(), (T.dmatrix(), T.dscalar()), T.as_tensor_variable(KEPT).nonzero()
+    h = x.dot(w)
+    layers = [
+        w.dot(x.T).T,
+        h[:, :2] * T.nnet.sigmoid(h[:, 2:]),
+        h[:, [0, 3]],
+        T.concatenate([h, x], 1),
+        T.concatenate([h[:1], h[1:]]),
+        T.set_subtensor(x[:, 0], h[:, 1]),
+        T.inc_subtensor(x[[2, 1, 0]], h[::-1]),
+        h.cumsum(1),
+        T.sort(h),
+        h.reshape((3, 2, 2)).swapaxes(1, 2).flatten(2),
+        ifelse(c > 0, T.tanh(h), h),
+    ]
+    costs = [T.sin(y)[rows].sum() for y in layers]
+    costs += [h[rows].var() + h[rows].mean(), h[::-1][::2].sum(), (h.T * T.switch(KEPT, c, 0)).sum()]
+    f = graphc.function([x, w, c], [graphc.grad(cost, w) for cost in costs])
+    data, weights = np.random.default_rng(0).normal(size=(2, 4, 4))
+    for got, want in zip(
+        f(np.where(KEPT[:, None], data[:3], NAN), weights, 1), f(data[:3], weights, 1), strict=True
+    ):
+        assert_allclose(got, want, equal_nan=False)
+
+
 def test_unused_steps_and_outputs(backend):
     w, xs = T.dscalar(), np.array([1, 4, NAN])
     (states, _), _ = graphc.scan(lambda x, h: [h + T.sqrt(w * x), T.log(-w)], xs, [np.float64(0), None])

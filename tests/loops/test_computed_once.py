@@ -86,6 +86,10 @@ CALLBACKS = {
     ),
     "in an OpFromGraph": (OPAQUE, 1),
     "in an OpFromGraph in a loop": (lambda x: repeated(OPAQUE, x), 3),
+    "in a loop that stops": (
+        lambda x: graphc.scan(lambda t, h: (noisy(h), graphc.until(t > 0)), T.arange(5), x)[0][-1],
+        2,
+    ),
     "in a branch": (lambda x: noisy(ifelse(x[0] > 0, noisy(x), x)), 2),
     "in the other branch": (lambda x: noisy(ifelse(x[0] < 0, noisy(x), x)), 1),
     "in nested branches": (lambda x: noisy(ifelse(x[0] > 0, noisy(ifelse(x[1] > 0, noisy(x), x)), x)), 3),
@@ -100,11 +104,13 @@ def test_a_callback_runs_once_so_the_gradient_fits_the_value(name):
     (build, count), x = CALLBACKS[name], T.dvector()
     y = build(x)
     slope = graphc.grad((y**2).sum() / 2, x)
-    f = graphc.function([x], [y**2, slope, graphc.grad(slope.sum(), x)], mode="FAST_COMPILE")
+    f = graphc.function(
+        [x], [y**2, slope, graphc.grad(slope.sum(), x), y * T.Rop(y, x, x)], mode="FAST_COMPILE"
+    )
     CALLS.clear()
     value, *derivatives = f(np.ones(2))
     assert len(CALLS) == count
-    assert_allclose(derivatives, [value, value])
+    assert_allclose(derivatives, [value] * 3)
 
 
 def test_callbacks_in_compiled_and_stored_functions(backend):

@@ -100,6 +100,12 @@ FORMULAS = {
     "log of erfc": lambda m, z: m.log(m.erfc(z / 8)),
     "log of a normal's tail": lambda m, z: m.log(1 - 0.5 * (1 + m.erf(z / 8))),
     "log of a normal's share": lambda m, z: m.log(0.5 + 0.5 * m.erf(z / 8)),
+    "log of two normals": lambda m, z: m.log(0.25 * (1 + m.erf(z / 8)) + 0.75 * (1 + m.erf(z / 8 - 1))),
+    "log of two complements": lambda m, z: m.log((1 - m.sigmoid(z).T) + (1 - m.sigmoid(2 * z).T)),
+    "log of a join with data": lambda m, z: m.log(m.concatenate([m.exp(z[:2]), z[2:] ** 2 + 1])),
+    "log1p of roots": lambda m, z: m.log1p(m.sqrt(m.exp(z)).sum(0)),
+    "softmax, masked and scaled": lambda m, z: 8 * m.exp(z) * MASK / (8 * m.exp(z) * MASK).sum(1)[:, None],
+    "erfc times a large exponential": lambda m, z: m.erfc(z[:1] / 16) * m.exp(z[:1]) / m.exp(z[:1] / 2),
     "Mills ratio": lambda m, z: m.exp(-((z / 8) ** 2)) / m.erfc(z / 8),
 }
 
@@ -149,6 +155,27 @@ def test_log_sum_exp_far_from_zero_and_with_an_impossible_row(backend):
     shares = [1 / (1 + np.e), np.e / (1 + np.e)]
     assert_allclose(far, [[0.5, 0.5], shares, [0, 0], [0, 0]], rtol=1e-5)
     assert_allclose(impossible, [[0, 0], [0, 0], shares, [0, 0]], rtol=1e-5)
+
+
+def test_even_functions_keep_their_slopes_near_zero(backend):
+    x, v = T.fvector(), np.float32([1e-12, -1e-5, 0.5, -3])
+    slopes = [graphc.grad(T.log(y).sum(), x) for y in (T.cosh(x), 1 - T.tanh(x) ** 2)]
+    assert_allclose(graphc.function([x], slopes)(v), [np.tanh(v), -2 * np.tanh(v)], rtol=1e-5)
+
+
+def test_log1p_keeps_the_digits_of_a_small_tanh():
+    x = T.fvector()
+    assert_allclose(T.log1p(T.tanh(x)).eval({x: np.float32([1e-9, -60])}), [1e-9, np.log(2) - 120], rtol=1e-6)
+
+
+def test_asking_for_the_exponentials_gradient_leaves_that_of_the_logits_stable():
+    x = T.fvector()
+    z = 2 * x
+    e = T.exp(z)
+    slopes = graphc.grad((e / e.sum())[0], [x, z, e])
+    assert_allclose(
+        graphc.function([x], slopes[:2], mode="FAST_COMPILE")([99, 99]), [[0.5, -0.5], [0.25, -0.25]]
+    )
 
 
 def test_the_logarithm_of_a_determinant(backend):
@@ -234,4 +261,8 @@ def test_a_switch_to_zero_masks_the_other_factor(backend):
         T.switch(x > 0, x * T.log(x), 0) / x,
     ]
     assert_allclose(graphc.function([x], forms)([0.0, -1, np.e]), [[0, 0, 1]] * 5)
+    slopes = [graphc.grad(y.sum(), x) for y in (mask / x, T.switch(x > 0, T.exp(x), 0) / (T.exp(x) - 1))]
+    assert_allclose(
+        graphc.function([x], slopes)([0.0, -1, np.log(2)]), [[0, 0, -(np.log(2) ** -2)], [0, 0, -2]]
+    )
     assert np.isnan((mask * T.log(x - 2)).eval({x: [1.0]}))

@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.core.walk import toposort
 from graphc.stability import stabilize
 from graphc.tensor.nnet import binary_crossentropy, categorical_crossentropy, sigmoid, softmax
 
@@ -87,6 +88,13 @@ def test_what_is_stable_as_written_is_left_alone():
         (noisy := x + T.exp(x) * x) / T.sqrt(noisy.var() + 1e-5),
     ]
     assert stabilize(outputs) == outputs
+
+
+def test_adams_corrections_leave_the_arithmetic_on_its_moments_alone():
+    (m, v), t = T.dmatrices(2), T.dscalar()
+    step = 0.001 / (1 - 0.9**t) * m / (T.sqrt(v / (1 - 0.999**t)) + 1e-8)
+    on_matrices = [node.op.name for node in toposort(stabilize([step])) if not all(node.output.broadcastable)]
+    assert sorted(on_matrices) == ["add", "div", "div", "mul", "sqrt"]
 
 
 def test_skipped_variable_still_gets_and_stops_its_gradient():

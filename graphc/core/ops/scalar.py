@@ -186,6 +186,15 @@ STRONG_DIV: Elemwise = row(
     lambda g, out, x, y: [STRONG_DIV(g, y), -chain(out, STRONG_DIV(g, y))],
     lambda x, y: x / y if isinstance(y, Constant) and (abs(y.data) > 0).all() else SELECT(EQ(x, 0), 0, x / y),
 )
+# A product whose zeros are masks: behind one, even an infinite gradient stops.
+MASKING_MUL: Elemwise = row(
+    "masking_mul",
+    2,
+    common,
+    np.multiply,
+    lambda g, out, x, y: [chain(SELECT(ISINF(g) & EQ(k, 0), 0, g), k) for k in (y, x)],
+    lambda x, y: x * y,
+)
 RELU: Elemwise = row(
     "relu",
     1,
