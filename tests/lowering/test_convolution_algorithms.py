@@ -83,3 +83,13 @@ def test_depthwise_and_small_groups(backend):
         case((40, 8, 90), (8, 1, 4), groups=8),
     ]
     compare(cases, "float32", 1e-5)
+
+
+def test_a_result_whose_batch_is_a_number_while_that_of_its_images_is_a_symbol(backend):
+    """A loop of no steps makes the function fall back on a second graph, whose sizes have no history."""
+    (x, w), v = T.ftensor4s(2), T.fvector()
+    sums, _ = graphc.scan(lambda a, h: h + v.max(), v, v.sum())
+    f = graphc.function([x, w, v], [sums, T.nnet.conv2d(x, w * 1)])
+    for batch, steps in (4, 7), (5, 0):
+        arrays = [np.ones(shape, "float32") for shape in [(batch, 1, 3, 3), (3, 1, 2, 2), steps]]
+        assert_same(f(*arrays)[1], np.full((batch, 3, 2, 2), 4, "float32"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from ...codegen.ir.expressions import const
 from ...core.ops.convolution import OPERANDS, Convolution, Role
 from ...core.variable import Apply
@@ -45,11 +47,12 @@ def _geometry(op: Convolution, images: Shape, filters: Shape, output: Shape) -> 
     return Geometry(images[0], op.groups, filters[1], filters[0] // op.groups, axes, op.precision)
 
 
-def _merged(low: Builder, x: Formula, shape: Shape) -> Formula:
-    """Make the groups and their channels one axis again."""
-    merged = x.reshaped(shape) or low.copy(x).reshaped(shape)
+def _merged(low: Builder, x: Formula, axis: int, shape: Shape) -> Formula:
+    """Make the groups on `axis` and their channels one axis again."""
+    own = (*x.shape[:axis], x.shape[axis] * x.shape[axis + 1], *x.shape[axis + 2 :])
+    merged = x.reshaped(own) or low.copy(x).reshaped(own)
     assert merged
-    return merged
+    return replace(merged, shape=shape)  # One may have a number where the other has an equal symbol.
 
 
 def convolve(low: Lowering, node: Apply) -> Formula:
@@ -73,7 +76,7 @@ def convolve(low: Lowering, node: Apply) -> Formula:
     rule = {"output": _output, "images": _images_gradient, "filters": _filters_gradient}[op.role]
     found = rule(low, shape, *map(operand, OPERANDS[op.role]))
     if op.role == "filters":
-        return _merged(low, reversed_taps(found) if op.flip else found, result)
-    return _merged(low, found, (result[0], *result[2:], result[1])).transposed(
+        return _merged(low, reversed_taps(found) if op.flip else found, 0, result)
+    return _merged(low, found, rank + 1, (result[0], *result[2:], result[1])).transposed(
         [0, rank + 1, *range(1, rank + 1)]
     )
