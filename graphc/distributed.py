@@ -12,14 +12,10 @@ from typing import Any
 from .compile.ranks.comparing import joined, require_alike
 from .compile.ranks.lockstep import layout_of
 from .compile.ranks.weights import PER_RANK
-from .core.encoded import is_encoded
+from .core import FLOATS, SharedVariable, as_variable, is_encoded, refuse
 from .core.op import label
 from .core.ops.averaging import MeanOverRanks
 from .core.ops.elemwise import cast
-from .core.shared import SharedVariable
-from .core.types import FLOATS
-from .core.values import refuse
-from .core.variable import as_variable
 from .runtime.device import aligned_copy
 from .runtime.snapshots import assign
 

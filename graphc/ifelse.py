@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from .core import as_variable, blame
 from .core.control.branches import IfElse
 from .core.ops.elemwise import cast
 from .core.ops.views import rebroadcast
-from .core.sites import blame
-from .core.variable import as_variable
 
 __all__ = ["ifelse"]
 

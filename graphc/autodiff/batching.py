@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
-from ..core.op import Op
+from ..core import Apply, Op, Variable
 from ..core.ops.contraction import Contract, contract
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.gathering import Gather
@@ -18,7 +18,6 @@ from ..core.ops.joining import Concatenate
 from ..core.ops.reduction import ArgExtreme, Cumulative, Reduce
 from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Dim, DimShuffle, Rebroadcast, Reshape, dimshuffle, rebroadcast, with_rank
-from ..core.variable import Apply, Variable
 
 BATCH = -1  # A label that no product uses.
 Rule: TypeAlias = Callable[..., Variable | None]

@@ -8,13 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Collection, Container, Sequence
 
+from ..core import FLOATS, Apply, Variable, toposort
 from ..core.control.inlining import Inlined
 from ..core.control.loops import Scan
 from ..core.ops.markers import Identity
 from ..core.ops.random import Sample
-from ..core.types import FLOATS
-from ..core.variable import Apply, Variable
-from ..core.walk import toposort, variables_under, with_inputs
+from ..core.walk import variables_under, with_inputs
 from ..errors import NullTypeGradError, report
 from ..runtime.plan import Site
 

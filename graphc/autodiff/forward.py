@@ -9,10 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from ..core import FLOATS, Apply, Grads, Variable, is_encoded, toposort
 from ..core.control.branches import IfElse
 from ..core.control.loops import Carry, Loop, Scan, element_of
-from ..core.encoded import is_encoded
-from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.markers import Identity
 from ..core.ops.pooling import Pool
@@ -20,9 +19,7 @@ from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import MAXIMUM
 from ..core.ops.views import filled_like, rebroadcast
 from ..core.sites import on_behalf_of
-from ..core.types import FLOATS
-from ..core.variable import Apply, Variable
-from ..core.walk import toposort, variables_under
+from ..core.walk import variables_under
 from ..stability import StableForms
 from .backward import backpropagate, zero_gradient
 

@@ -9,18 +9,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from ..core import FLOATS, Apply, Constant, Grads, Variable, is_encoded
 from ..core.constants import is_zeros
 from ..core.control.bodies import zeros_for
 from ..core.control.loops import Carry, Loop, Scan, element_of
-from ..core.encoded import is_encoded
-from ..core.op import Grads
 from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.slicing import WHOLE, SetSlice, take_slice
 from ..core.ops.views import Reshape, as_size, dims, zeros_like
-from ..core.types import FLOATS, upcast
-from ..core.variable import Apply, Constant, Variable
+from ..core.types import upcast
 from .residuals import with_residuals
 
 

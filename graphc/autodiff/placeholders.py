@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+from ..core import Apply, TensorType, Variable, blame
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import TensorType
-from ..core.variable import Apply, Variable
 from ..errors import NullTypeGradError, report
 
 

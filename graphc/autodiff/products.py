@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Literal
 
+from ..core import Variable
 from ..core.ops.elemwise import cast
 from ..core.ops.joining import concatenate
 from ..core.ops.reduction import Cumulative
 from ..core.ops.scalar import AND, EQ, SELECT, STRONG_DIV, chain
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, Reshape, broadcast, dims, dimshuffle, rebroadcast
-from ..core.variable import Variable
 
 
 def _along(x: Variable, axis: int, part: slice) -> Variable:

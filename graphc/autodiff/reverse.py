@@ -14,8 +14,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..core import Apply, Grads, Op, Variable
 from ..core.control.loops import Scan
-from ..core.op import Grads, Op
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
 from ..core.ops.contraction import Contract, contract
@@ -45,7 +45,6 @@ from ..core.ops.views import (
     with_rank,
 )
 from ..core.ops.windows import OverlapAdd, Pad, Windows, overlap_add, slidings
-from ..core.variable import Apply, Variable
 from ..errors import NullTypeGradError, report
 from .draws import draw_error
 from .loops import loop_gradient

@@ -11,7 +11,7 @@ from importlib.util import module_from_spec
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ..core.sites import blame
+from ..core import blame
 from ..storage.names import public_modules, publish_member
 from .paths import API_VERSION, HIDDEN, NAMES, SHARED
 

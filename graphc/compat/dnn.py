@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..core.sites import blame
-from ..core.variable import Variable, as_variable
+from ..core import Variable, as_variable, blame
 from ..tensor.nnet import abstract_conv, bn
 from ..tensor.signal.pool import pool_2d, pool_3d
 

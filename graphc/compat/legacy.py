@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import sparse, tensor
-from ..core import types
+from ..core import Variable, types
 from ..core.configuration import config
-from ..core.variable import Variable
 from ..printing import debugprint
 
 

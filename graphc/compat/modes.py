@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, Self
 
 from ..compile.nan_guard import NanGuardMode
+from ..core import blame
 from ..core.configuration import config
 from ..core.public import Public
-from ..core.sites import blame
 
 _LINKERS = ("py", "c", "c|py", "c|py_nogc", "cvm", "cvm_nogc", "vm", "vm_nogc")
 

@@ -11,14 +11,12 @@ from typing import Any
 import numpy as np
 
 from ..autodiff.reverse import derivative
-from ..core.op import Extents, Grads, Op, ShapeGuards, Shapes
+from ..core import Apply, Grads, Op, TensorType, Variable, as_variable, blame
+from ..core.op import Extents, ShapeGuards, Shapes
 from ..core.ops import composite, views
 from ..core.ops.reduction import sum_like
 from ..core.ops.scalar import ADD
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import TensorType
-from ..core.variable import Apply, Variable, as_variable
 from ..gradient import DisconnectedType
 from ..runtime.extents import Shape
 from ..tensor import nnet

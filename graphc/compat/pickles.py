@@ -13,10 +13,8 @@ from typing import Any, NoReturn
 import numpy as np
 
 from ..compile import SharedVariable, shared
+from ..core import Constant, TensorType, Variable, blame
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import TensorType
-from ..core.variable import Constant, Variable
 from ..random import MRG_RandomStreams, RandomStreams
 from .operations import Elemwise
 from .scalars import ScalarOp

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..core.op import Op
+from ..core import FLOATS, Op
 from ..core.ops import elemwise, markers
 from ..core.ops.scalar import BY_NAME
 from ..core.public import Public
-from ..core.types import DTYPES, FLOATS, INTEGERS, SIGNED, UNSIGNED
+from ..core.types import DTYPES, INTEGERS, SIGNED, UNSIGNED
 from ..tensor import inv, sqr
 
 

@@ -7,10 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ..compile import clone as replaced
+from ..core import Apply, Constant, Variable, blame, toposort
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import toposort, variables_under
+from ..core.walk import variables_under
 
 Variables = Iterable[Variable]
 

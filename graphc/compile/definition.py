@@ -6,13 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from ..core.encoded import decoded, is_encoded
-from ..core.shared import SharedVariable
-from ..core.sites import blame, complain
+from ..core import Constant, SharedVariable, Variable, blame, is_encoded, leaves, refuse
+from ..core.encoded import decoded
+from ..core.sites import complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
-from ..core.values import convert, refuse, require_choice
-from ..core.variable import Constant, Variable
-from ..core.walk import leaves
+from ..core.values import convert, require_choice
 from ..errors import MissingInputError, UnusedInputError
 from ..runtime.device import Cell
 from .parameters import In, Out, describe

@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, is_encoded
 from ..core.configuration import config
 from ..core.control.bodies import ControlFlowOp
 from ..core.control.branches import IfElse
 from ..core.control.inlining import Inlined
-from ..core.encoded import decoded, is_encoded
+from ..core.encoded import decoded
 from ..core.interpreter import Interpreter, evaluate_node
 from ..core.ops.host import HostOp
-from ..core.shared import SharedVariable
-from ..core.sites import blame, complain
+from ..core.sites import complain
 from ..core.values import convert
-from ..core.variable import Apply, Constant, Variable, as_variable
 from ..passes.pipeline import prepare
 
 # Nodes are also built while a graph is defined, run, loaded or shown. Looking at who is building tells these

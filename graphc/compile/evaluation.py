@@ -8,10 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.shared import SharedVariable
+from ..core import SharedVariable, Variable, leaves
 from ..core.substitution import Pairs, as_pairs
-from ..core.variable import Variable
-from ..core.walk import leaves
 from .functions import Function, function
 from .options import Options
 

@@ -9,19 +9,15 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-from ..core import bindings
+from ..core import SharedVariable, Variable, bindings, blame, is_encoded, toposort
 from ..core.configuration import config
 from ..core.configuration.pinning import pinned
 from ..core.control.bodies import Run, nodes_within
-from ..core.encoded import decoded, is_encoded
+from ..core.encoded import decoded
 from ..core.limits import LIMITS, limits_explained, retold
 from ..core.ops.random import RandomBits
 from ..core.public import Public
-from ..core.shared import SharedVariable
-from ..core.sites import blame
 from ..core.substitution import Pairs
-from ..core.variable import Variable
-from ..core.walk import toposort
 from ..passes.pipeline import prepare
 from ..runtime import job
 from ..runtime.launchers import launcher

@@ -8,9 +8,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from ..core import Variable
 from ..core.control.bodies import Compiler, Run
 from ..core.interpreter import Evaluate
-from ..core.variable import Variable
 from ..passes.pipeline import PassSettings
 from ..runtime.device import Runner
 from .options import Options

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, fields
 
+from ..core import blame
 from ..core.configuration import config
-from ..core.sites import blame
 from ..runtime.job import Job, current
 from .nan_guard import NanGuardMode
 

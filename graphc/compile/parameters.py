@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ..core import Variable, refuse
 from ..core.public import Public
-from ..core.values import check_gpu_array, convert, is_on_gpu, refuse
-from ..core.variable import Variable
+from ..core.values import check_gpu_array, convert, is_on_gpu
 
 
 @dataclass(eq=False)

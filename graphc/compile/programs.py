@@ -8,10 +8,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ..core import Variable, rebuild
 from ..core.control.bodies import Compiler
 from ..core.interpreter import Interpreter
-from ..core.variable import Variable
-from ..core.walk import rebuild
 from ..passes.pipeline import prepare, run_passes
 from ..runtime.device import Device, value_in
 from ..runtime.headroom import require_memory

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from ..core import Apply, Variable
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
 from ..core.ops.views import DimShuffle
-from ..core.variable import Apply, Variable
 from ..core.walk import under
 from . import functions
 from .scope import Scope

@@ -7,12 +7,12 @@ import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ..core import Apply
 from ..core.ops.contraction import Contract
 from ..core.ops.convolution import Convolution
 from ..core.ops.markers import Require
 from ..core.ops.slicing import Slice
 from ..core.ops.views import Reshape
-from ..core.variable import Apply
 from ..runtime.extents import Extent, equal, product
 from .arrays import reshape, shape_of
 from .values import OnnxValue, Size, as_value, constant, emit

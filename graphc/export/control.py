@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from ..core import Apply, Variable
 from ..core.control.branches import Cond
 from ..core.control.loops import Scan
-from ..core.variable import Apply, Variable
 from ..runtime.extents import Extent, Shape, Symbol, equal, less
 from .arrays import flip, length_of, reshape
 from .checks import Misfit, after, all_hold, assertion

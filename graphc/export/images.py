@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..autodiff.backward import backpropagate
+from ..core import Apply, Variable, as_variable
 from ..core.ops import windows
 from ..core.ops.contraction import contract
 from ..core.ops.convolution import Convolution
@@ -15,7 +16,6 @@ from ..core.ops.pooling import Pool
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import broadcast, dims, reshape
 from ..core.ops.windows import Placing, Sliding
-from ..core.variable import Apply, Variable, as_variable
 from ..errors import report
 from .arrays import crop, flip, pad
 from .scope import Scope

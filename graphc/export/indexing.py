@@ -8,12 +8,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import Apply, Op
 from ..core.constants import is_zeros
-from ..core.op import Op
 from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.slicing import SetSlice, Slice, key_of
 from ..core.ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
-from ..core.variable import Apply
 from .arrays import (
     FIRST,
     LAST,

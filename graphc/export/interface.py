@@ -10,13 +10,8 @@ from pathlib import Path
 
 from ..compile.definition import Definition
 from ..compile.functions import Function
+from ..core import SharedVariable, Variable, blame, is_encoded, leaves, refuse
 from ..core.configuration.pinning import pinned
-from ..core.encoded import is_encoded
-from ..core.shared import SharedVariable
-from ..core.sites import blame
-from ..core.values import refuse
-from ..core.variable import Variable
-from ..core.walk import leaves
 from ..errors import ExportError, os_error
 from ..passes.pipeline import prepare, run_passes
 from ..runtime.device import Cell

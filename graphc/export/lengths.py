@@ -7,9 +7,9 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ..core import Apply
 from ..core.control.bodies import SIZE_ERRORS
 from ..core.op import ShapeGuards
-from ..core.variable import Apply
 from ..errors import ShapeError
 from ..runtime.extents import Extent, Shape, Sizes, Symbol, equal, input_dim, input_value, less
 from .checks import Misfit, all_hold

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import Apply
 from ..core.op import ShapeGuards
 from ..core.ops.pooling import Pool
 from ..core.ops.windows import least_value
-from ..core.variable import Apply
 from ..runtime import extents
 from .arrays import crop, filled, length_of, pad, product, reshape, shape_of, squeeze, unsqueeze, vector
 from .checks import Misfit

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..core import FLOATS, Apply
 from ..core.ops.contraction import Contract
-from ..core.types import FLOATS
-from ..core.variable import Apply
 from .arrays import accumulating, product, reshape, squeeze, transpose, unsqueeze
 from .scope import Scope
 from .values import OnnxValue, Size, apply, convert

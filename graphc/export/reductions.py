@@ -5,11 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ..core.op import Op
+from ..core import FLOATS, Apply, Op
 from ..core.ops.composite import LogSoftmax, LogSumExp
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
-from ..core.types import FLOATS
-from ..core.variable import Apply
 from .arrays import accumulating, crop, filled, pad, product, reshape, shape_of, transpose, vector
 from .dtypes import computed_in
 from .integers import in_signed_order

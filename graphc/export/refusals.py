@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..core.encoded import is_encoded
+from ..core import Apply, SharedVariable, Variable, blame, is_encoded
 from ..core.op import label
 from ..core.ops.random import RandomBits, Sample
-from ..core.shared import SharedVariable
-from ..core.sites import blame
-from ..core.variable import Apply, Variable
 from ..errors import ExportError, report
 from ..extending.ops import Op as UsersOp
 from ..extending.printing import Print

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from ..core import Op
 from ..core.control.branches import Cond
 from ..core.control.loops import Scan
-from ..core.op import Op
 from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
 from ..core.ops.contraction import Contract
 from ..core.ops.convolution import Convolution

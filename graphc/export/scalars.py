@@ -10,10 +10,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..core.op import Op
+from ..core import FLOATS, Apply, Op
 from ..core.ops import scalar
-from ..core.types import FLOATS, INTEGERS
-from ..core.variable import Apply
+from ..core.types import INTEGERS
 from . import functions, integers, special
 from .activations import as_activation
 from .scope import Scope

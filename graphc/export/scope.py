@@ -10,16 +10,13 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ..core import FLOATS, Apply, Constant, Op, Variable, toposort
 from ..core.control.bodies import ControlFlowOp
 from ..core.interpreter import evaluate_node
-from ..core.op import Op
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.views import Dim
 from ..core.sites import on_behalf_of, user_site
-from ..core.types import FLOATS
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import toposort
 from ..errors import ShapeError, report
 from ..runtime.extents import Extent, Shape, Symbol, equal, larger, smaller
 from . import checks, lengths, refusals

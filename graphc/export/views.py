@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from ..core.op import Op
+from ..core import Apply, Op
 from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Ensure, Require
 from ..core.ops.reduction import reduce
 from ..core.ops.views import Dim, DimShuffle
-from ..core.variable import Apply
 from ..runtime.extents import product
 from .arrays import iota, reshape, squeeze, transpose, unsqueeze, vector
 from .checks import after, assertion

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from ..core.values import refuse
-from ..core.variable import Apply
+from ..core import Apply, refuse
 from .ops import Op
 
 

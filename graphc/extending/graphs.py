@@ -9,12 +9,9 @@ from ..autodiff.backward import Backward, zero_gradient
 from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type
+from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, leaves, rebuild, refuse
 from ..core.control.inlining import Inlined
-from ..core.shared import SharedVariable
-from ..core.sites import blame
-from ..core.values import refuse
-from ..core.variable import Apply, Constant, Variable, as_variable
-from ..core.walk import leaves, reached_from, rebuild
+from ..core.walk import reached_from
 from ..errors import MissingInputError, NullTypeGradError
 from .ops import Op
 

@@ -7,16 +7,14 @@ from typing import Any
 
 from ..autodiff.forward import HasTangents
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type, grad_not_implemented
+from ..core import FLOATS, Apply, Grads, Variable, as_variable, blame, refuse
 from ..core.control.inlining import Inlined
-from ..core.op import Grads
 from ..core.ops.host import HostOp
 from ..core.ops.views import rebroadcast
 from ..core.public import Public
-from ..core.sites import blame, on_behalf_of, user_site
+from ..core.sites import on_behalf_of, user_site
 from ..core.substitution import as_stand_in
-from ..core.types import FLOATS, dtype_name
-from ..core.values import refuse
-from ..core.variable import Apply, Variable, as_variable
+from ..core.types import dtype_name
 from ..errors import report
 
 # What the compiler calls on an operation, which a subclass would break by using the name for something else.

@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Grads
+from ..core import Apply, Grads, TensorType, Variable, refuse
 from ..core.ops.host import HostOp
 from ..core.public import Public
-from ..core.types import TensorType
-from ..core.values import refuse
-from ..core.variable import Apply, Variable
 
 
 class Print(HostOp, metaclass=Public):

@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..compile import function
+from ..core import TensorType, Variable, blame
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import TensorType
-from ..core.variable import Variable
 from .interface import grad
 
 _STEPS = {"float16": 1e-1, "float32": 3e-3, "float64": 1e-6}

@@ -9,16 +9,15 @@ import numpy as np
 
 from ..autodiff.backward import Backward, zero_gradient
 from ..autodiff.placeholders import NullType, disconnected_type
-from ..core.encoded import as_tensor, is_encoded
+from ..core import FLOATS, Constant, SharedVariable, Variable, as_variable, blame, is_encoded
+from ..core.encoded import as_tensor
 from ..core.limits import limits_explained
 from ..core.ops.markers import Identity
 from ..core.ops.views import broadcast, dims, rebroadcast
-from ..core.shared import SharedVariable
-from ..core.sites import blame, complain
+from ..core.sites import complain
 from ..core.substitution import as_stand_in
-from ..core.types import FLOATS, dtype_name
+from ..core.types import dtype_name
 from ..core.values import require_choice
-from ..core.variable import Constant, Variable, as_variable
 from ..errors import DisconnectedInputError, NullTypeGradError
 
 

@@ -8,13 +8,12 @@ from typing import Any
 from ..autodiff.backward import zero_gradient
 from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
+from ..core import TensorType, Variable, as_variable, blame, leaves, rebuild
 from ..core.control.bodies import downstream
 from ..core.ops.views import Dim, iota
-from ..core.sites import blame, complain
-from ..core.types import TensorType
+from ..core.sites import complain
 from ..core.values import require_choice
-from ..core.variable import Variable, as_variable
-from ..core.walk import leaves, rebuild, variables_under
+from ..core.walk import variables_under
 from ..errors import DisconnectedInputError
 from ..loops.interface import scan
 from .interface import as_gradient, grad, in_form_of, read_variables

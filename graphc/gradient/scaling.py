@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..core import Apply, Grads, Variable, as_variable
 from ..core.control.inlining import Inlined
-from ..core.op import Grads
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import sum_like
-from ..core.variable import Apply, Variable, as_variable
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from ..core import SharedVariable, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.public import Public
-from ..core.shared import SharedVariable
-from ..core.sites import blame
 from ..core.substitution import as_pairs, as_stand_in
-from ..core.variable import Variable, as_variable
 
 
 class until(metaclass=Public):  # Theano's name.

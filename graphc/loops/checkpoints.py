@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Variable, as_variable
 from ..core.ops.scalar import MINIMUM
 from ..core.ops.views import Dim, as_size, iota
-from ..core.variable import Variable, as_variable
 from .arguments import as_list, read_sequences, read_states, refuse
 from .interface import Updates, scan
 

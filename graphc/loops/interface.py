@@ -10,16 +10,13 @@ import numpy as np
 
 from ..autodiff import loops as derivative  # noqa: F401  # `Scan` reaches it through the package.
 from ..compile.eager import give_first_values
+from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, is_encoded, leaves
 from ..core.control.loops import Carry, Loop, element_of
-from ..core.encoded import is_encoded
 from ..core.ops.scalar import MAXIMUM, MINIMUM
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, as_size, rebroadcast
-from ..core.shared import SharedVariable
-from ..core.sites import blame
 from ..core.substitution import Pairs, as_pairs, as_stand_in
-from ..core.variable import Apply, Constant, Variable, as_variable
-from ..core.walk import leaves, variables_under
+from ..core.walk import variables_under
 from ..errors import MissingInputError
 from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, refuse
 

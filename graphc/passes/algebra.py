@@ -6,13 +6,13 @@ import math
 
 import numpy as np
 
+from ..core import FLOATS, Apply, Variable
 from ..core.constants import is_zeros, scalar_value
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast, cast
 from ..core.ops.scalar import like
 from ..core.ops.views import filled_like
-from ..core.types import FLOATS, INTEGERS
-from ..core.variable import Apply, Variable
+from ..core.types import INTEGERS
 
 
 def _is_neutral(op: object, operand: Variable) -> bool:

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from ..core import Apply, Constant, Variable, leaves, rebuild, toposort
 from ..core.control.bodies import replace_together
 from ..core.control.branches import IfElse, always_needed, cond, side_of
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import leaves, rebuild, toposort
 from .callbacks import lift_callbacks
 
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
+from ..core import Apply, Constant, Variable, rebuild, toposort
 from ..core.control.bodies import downstream, host_calls
 from ..core.control.branches import IfElse, paths_to, placeholder_for, where_needed
 from ..core.control.loops import Scan
 from ..core.rewriting import Rules, rewrite
 from ..core.substitution import substitute
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import rebuild, toposort
 from .loop_merging import group_of, merge_loops
 
 

@@ -7,12 +7,12 @@ Elements that meet in one place are added in another order, and a zero may chang
 
 from __future__ import annotations
 
+from ..core import Apply, Variable
 from ..core.constants import is_finite_scalar, is_zeros
 from ..core.ops import scalar
 from ..core.ops.gathering import Scatter
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import dimshuffle
-from ..core.variable import Apply, Variable
 from ..core.walk import with_inputs
 
 LONGEST_CHAIN = 16  # Looking further from every sum would take quadratic time.

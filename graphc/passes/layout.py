@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ..core import Apply, Variable
 from ..core.ops.contraction import Contract, contract
 from ..core.ops.elemwise import divides_integers
 from ..core.ops.slicing import WHOLE, Slice
@@ -15,7 +16,6 @@ from ..core.ops.views import (
     dimshuffle,
     rebroadcast,
 )
-from ..core.variable import Apply, Variable
 
 
 def join_views(node: Apply) -> Variable | None:

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from ..autodiff.batching import BATCH, batched
+from ..core import Apply, Constant, Trait, Variable, leaves, rebuild, toposort
 from ..core.control.bodies import downstream
 from ..core.control.loops import Carry, Loop, Scan
 from ..core.ops.contraction import Contract, contract
@@ -27,9 +28,7 @@ from ..core.ops.scalar import ADD
 from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Dim, DimShuffle, Rebroadcast, rebroadcast
 from ..core.sites import on_behalf_of
-from ..core.traits import Trait
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import leaves, rebuild, toposort, variables_under, with_inputs
+from ..core.walk import variables_under, with_inputs
 
 _WORTH_BATCHING = Trait.LOOKUP | Trait.REDUCES | Trait.PRODUCT
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
+from ..core import Apply, Variable, rebuild, toposort
 from ..core.configuration.pinning import default_float, pinned
 from ..core.control.bodies import SIZE_ERRORS
 from ..core.control.indexing import index_by_data
@@ -17,8 +18,6 @@ from ..core.control.inlining import inline
 from ..core.control.loops import Scan
 from ..core.op import ShapeGuards
 from ..core.shapes import Inferred, infer_shapes
-from ..core.variable import Apply, Variable
-from ..core.walk import rebuild, toposort
 from ..runtime.extents import Extent, Shape
 from ..runtime.job import Job
 from ..stability import stabilize

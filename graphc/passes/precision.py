@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ..core import Apply, Op, Trait, Variable, rebuild
 from ..core.control.bodies import ControlFlowOp
-from ..core.op import Op, label
+from ..core.op import label
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import reduce
@@ -21,9 +22,7 @@ from ..core.ops.rounding import BINADE, ROUNDINGS
 from ..core.ops.scalar import MAXIMUM, MINIMUM, like
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import DimShuffle, Rebroadcast, Reshape, rebroadcast
-from ..core.traits import Trait
-from ..core.variable import Apply, Variable
-from ..core.walk import rebuild, with_inputs
+from ..core.walk import with_inputs
 
 _TOP_BINADE = 2.0**14  # The last one in which nothing rounds up to float16's infinity.
 _LEAST_UNIT = 2.0**-100  # So that its reciprocal, and a sum times it, stay well within float32's range.

@@ -8,13 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core import FLOATS, Apply, Trait, Variable, rebuild, toposort
 from ..core.control.bodies import ControlFlowOp
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.random import WORD, RandomBits
-from ..core.traits import Trait
-from ..core.types import FLOATS
-from ..core.variable import Apply, Variable
-from ..core.walk import rebuild, toposort
 from ..runtime import job
 
 _KEY_STEP = 0x85EBCA6B  # It is odd, so no two ranks get one key.

@@ -8,8 +8,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from ..core import Apply, Constant, Op, Trait, Variable, rebuild
 from ..core.interpreter import evaluate_node
-from ..core.op import Op, ShapeGuards
+from ..core.op import ShapeGuards
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.composite import Composite
 from ..core.ops.contraction import Contract
@@ -18,9 +19,6 @@ from ..core.ops.scalar import ADD, DIV, MUL, NEG, POW, SELECT, SUB
 from ..core.ops.slicing import Slice
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
 from ..core.rewriting import Rules, rewrite
-from ..core.traits import Trait
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import rebuild
 from . import algebra, increments, layout
 
 LARGEST_FOLD = 1 << 16  # Elements. A larger result is better computed where it is used than stored.

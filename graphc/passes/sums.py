@@ -10,12 +10,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
+from ..core import Apply, Variable, rebuild
 from ..core.ops.elemwise import Cast
 from ..core.ops.reduction import Reduce, reduce, without
 from ..core.ops.scalar import ADD, DIV, MUL, NEG, STRONG_DIV, STRONG_MUL, SUB, like
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, broadcast, dims, dimshuffle, rebroadcast
-from ..core.variable import Apply, Variable
-from ..core.walk import rebuild, under
+from ..core.walk import under
 
 _DEEPEST = 8
 

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..core.shared import SharedVariable
-from ..core.variable import Variable
+from ..core import SharedVariable, Variable
 from ..runtime.plan import Launch
 from .kernels import describe, runs_on
 from .labels import shape_of

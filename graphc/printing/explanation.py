@@ -12,11 +12,9 @@ import numpy as np
 from ..compile.devices import Gpu
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
+from ..core import Apply, Variable, blame, refuse
 from ..core.control.bodies import ControlFlowOp, read_under
 from ..core.rewriting import recording
-from ..core.sites import blame
-from ..core.values import refuse
-from ..core.variable import Apply, Variable
 from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import Apply, Variable, as_variable, toposort
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.slicing import Slice
 from ..core.ops.views import Dim, DimShuffle
-from ..core.variable import Apply, Variable, as_variable
-from ..core.walk import toposort, variables_under
+from ..core.walk import variables_under
 from .labels import leaf_label, only_adds_axes, op_label, subscript
 
 _INFIX = {

@@ -17,14 +17,12 @@ from ..codegen.plan.planning import build_plan
 from ..compile.native import NativeProgram
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
+from ..core import Apply, Trait, blame
 from ..core.control.bodies import ControlFlowOp
 from ..core.ops import reduction
 from ..core.ops.convolution import Convolution
 from ..core.ops.views import Dim
 from ..core.ops.windows import Windows
-from ..core.sites import blame
-from ..core.traits import Trait
-from ..core.variable import Apply
 from ..runtime.extents import Extent, Shape, Sizes
 from ..runtime.plan import GridSchedule, Launch, LibraryCall, Plan, Site
 from ..tensor.lapack import LapackOp

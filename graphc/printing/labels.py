@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..compile import Function
+from ..core import Apply, Constant, Variable, is_encoded, refuse
 from ..core.control.bodies import ControlFlowOp
-from ..core.encoded import is_encoded
 from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.slicing import Layout, SetSlice, Slice, key_of
 from ..core.ops.views import DimShuffle, Rebroadcast
-from ..core.values import refuse
-from ..core.variable import Apply, Constant, Variable
 from .text import one_line, shape_text
 
 

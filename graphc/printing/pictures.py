@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from ..core.sites import blame
+from ..core import blame
 from .drawing import Drawing
 
 _FORMATS = ("png", "svg", "pdf", "dot")

@@ -9,15 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..compile.native.hosted import HostedStage
+from ..core import Apply, Constant, SharedVariable, Variable, leaves, toposort
 from ..core.control.bodies import read_under
 from ..core.control.branches import Cond
 from ..core.control.loops import Scan
 from ..core.ops.contraction import Contract
 from ..core.ops.host import HostOp
 from ..core.ops.views import Dim
-from ..core.shared import SharedVariable
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import leaves, toposort
 from ..runtime.device import Cell
 from ..runtime.plan import work_in
 from .kernels import StagePlan, Work, host_runs_on, is_view, nodes_in, operation, parts_of, result_shape

@@ -8,9 +8,8 @@ from typing import Any, Literal, TextIO
 
 from ..compile.native import NativeProgram
 from ..compile.observer import pass_settings
+from ..core import Apply, Variable, blame
 from ..core.control.bodies import ControlFlowOp
-from ..core.sites import blame
-from ..core.variable import Apply, Variable
 from ..passes.pipeline import optimize, prepare, run_passes
 from .labels import is_function, leaf_label, op_label, roots_of
 from .text import emit, one_line, place

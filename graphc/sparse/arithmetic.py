@@ -6,10 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import tensor
+from ..core import Variable, refuse
 from ..core.ops.views import Dim
 from ..core.types import upcast
-from ..core.values import refuse
-from ..core.variable import Variable
 from ..tensor.arguments import as_axis
 from .elementwise import OnStored
 from .patterns import is_full

@@ -8,12 +8,10 @@ from typing import Any
 
 from .. import sparse, tensor
 from ..autodiff.backward import backpropagate
+from ..core import Apply, Grads, TensorType, Variable
 from ..core.control.inlining import Inlined
-from ..core.op import Grads
 from ..core.ops.markers import Identity
 from ..core.ops.views import Dim, dims
-from ..core.types import TensorType
-from ..core.variable import Apply, Variable
 from ..tensor.arguments import with_length
 from .primitives import coordinates, distinct, elements, sampled_product, stored, with_data
 from .types import SparseType, type_of

@@ -7,11 +7,11 @@ also needs a gradient wherever the smallest change of an operand would give it a
 
 from __future__ import annotations
 
+from ..core import Apply, Variable, toposort
 from ..core.control.branches import IfElse
 from ..core.ops.markers import Identity
 from ..core.ops.views import dims
-from ..core.variable import Apply, Variable
-from ..core.walk import toposort, with_inputs
+from ..core.walk import with_inputs
 from ..tensor.creation import ones
 from . import primitives as P
 from .elementwise import OnStored

@@ -15,13 +15,12 @@ from typing import Any
 import numpy as np
 
 from .. import sparse
+from ..core import Apply, Grads, TensorType, Variable, as_variable
 from ..core.encoded import as_tensor
-from ..core.op import Grads
 from ..core.ops.host import HostOp
 from ..core.ops.reduction import sum_like
 from ..core.ops.views import Dim, dims, filled_like, iota
-from ..core.types import INTEGERS, TensorType, upcast
-from ..core.variable import Apply, Variable, as_variable
+from ..core.types import INTEGERS, upcast
 from ..errors import ShapeError
 from ..tensor.arguments import require
 from .types import SparseType, is_scipy, is_sparse, matrix_class, type_of

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..core import Variable, as_variable, blame, refuse
 from ..core.ops.scalar import EQ
 from ..core.ops.views import Dim, dims, filled_like, iota, with_rank
 from ..core.public import Public
-from ..core.sites import blame
 from ..core.types import INTEGERS, dtype_name, upcast
-from ..core.values import refuse
-from ..core.variable import Variable, as_variable
 from ..tensor.arguments import describe, require
 from .patterns import is_full
 from .primitives import (

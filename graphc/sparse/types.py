@@ -12,11 +12,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .. import sparse
+from ..core import Variable, blame, refuse
 from ..core.encoded import EncodedType
-from ..core.sites import blame
 from ..core.types import INTEGERS
-from ..core.values import refuse
-from ..core.variable import Variable
 
 FORMATS = ("csc", "csr")
 

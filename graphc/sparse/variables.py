@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 
 from .. import sparse
+from ..core import Constant, SharedVariable, Variable, as_variable, refuse
 from ..core.ops.views import dims
-from ..core.shared import SharedVariable
-from ..core.values import refuse
-from ..core.variable import Constant, Variable, as_variable
 from ..runtime.device import Cell
 from .types import FORMATS, SparseType, is_scipy, is_sparse, type_of
 

@@ -11,8 +11,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ..compile.ranks.lockstep import require_saved_alike
-from ..core.shared import SharedVariable
-from ..core.sites import blame
+from ..core import SharedVariable, blame
 from ..errors import CheckpointError, os_error
 from ..runtime import job
 from ..runtime.snapshots import Snapshot, assign

@@ -6,9 +6,9 @@ import pickle
 from typing import Any
 
 from ..compile.nan_guard import NanGuardMode
+from ..core import Constant, Op, SharedVariable, Variable, blame
 from ..core.control.branches import IfElse
 from ..core.control.loops import Ragged, Scan
-from ..core.op import Op
 from ..core.ops import (
     averaging,
     composite,
@@ -27,9 +27,6 @@ from ..core.ops import (
     windows,
 )
 from ..core.ops.scalar import BY_NAME
-from ..core.shared import SharedVariable
-from ..core.sites import blame
-from ..core.variable import Constant, Variable
 from ..extending import OpFromGraph
 from ..extending.printing import Print
 from ..gradient.scaling import GradScale

@@ -8,10 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..compile.functions import Function
-from ..core.shared import SharedVariable
-from ..core.sites import blame
-from ..core.values import refuse
-from ..core.walk import leaves
+from ..core import SharedVariable, blame, leaves, refuse
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices

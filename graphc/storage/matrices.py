@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ..core.shared import SharedVariable
+from ..core import SharedVariable
 from ..runtime.snapshots import whole_copy
 from ..sparse.types import matrix_class, type_of
 from .tensor_files import Layout, Unreadable

@@ -9,9 +9,7 @@ from typing import Any
 from ..compile.definition import Definition
 from ..compile.functions import Function
 from ..compile.parameters import In, Out
-from ..core.shared import SharedVariable
-from ..core.types import TensorType
-from ..core.variable import Apply, Constant, Variable
+from ..core import Apply, Constant, SharedVariable, TensorType, Variable
 from ..extending import FromFunctionOp
 from ..runtime.device import Cell
 from ..runtime.plan import Site

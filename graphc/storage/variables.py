@@ -14,9 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.shared import SharedVariable
-from ..core.types import TensorType
-from ..core.variable import Apply, Constant, Variable
+from ..core import Apply, Constant, SharedVariable, TensorType, Variable
 from ..runtime.device import Cell
 from ..runtime.snapshots import Snapshot
 from .format import OP_NAMES, VARIABLES, op_record

@@ -10,8 +10,7 @@ from typing import Any
 
 from ..compile.functions import Function
 from ..compile.parameters import In, Out
-from ..core.types import TensorType
-from ..core.variable import Apply
+from ..core import Apply, TensorType
 from ..extending.functions import FromFunctionOp
 from ..runtime.device import Cell
 from ..sparse import SparseType

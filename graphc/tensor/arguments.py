@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from ..core import Constant, Variable, as_variable, blame
 from ..core.op import label
 from ..core.ops import views
 from ..core.ops.elemwise import cast
@@ -16,8 +17,6 @@ from ..core.ops.markers import Ensure, Require
 from ..core.ops.slicing import take_slice
 from ..core.ops.vectors import elements
 from ..core.shapes import follows_from, is_count
-from ..core.sites import blame
-from ..core.variable import Constant, Variable, as_variable
 
 
 def describe(x: Variable) -> str:

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import tensor
-from ..core.op import Grads
-from ..core.variable import Apply, as_variable
+from ..core import Apply, Grads, as_variable
 from .lapack import LapackOp, require_square
 from .products import dot
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core import FLOATS, Constant, TensorType, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.scalar import CEIL, EQ, SELECT
 from ..core.ops.views import Broadcast, Dim, broadcast, dims, dimshuffle, filled_like, iota, with_rank
-from ..core.sites import blame
-from ..core.types import FLOATS, SIGNED, TensorType, dtype_name, upcast
-from ..core.variable import Constant, Variable, as_array, as_variable, holds_variables
+from ..core.types import SIGNED, dtype_name, upcast
+from ..core.variable import as_array, holds_variables
 from .arguments import as_size, as_sizes, describe, is_literal
 
 __all__ = [

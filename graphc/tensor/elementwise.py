@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from ..core import FLOATS, Constant, Variable, as_variable, blame
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise, cast
 from ..core.ops.reduction import reduce
 from ..core.ops.views import filled_like
-from ..core.sites import blame
-from ..core.types import FLOATS, SIGNED, float_for, upcast
-from ..core.variable import Constant, Variable, as_variable
+from ..core.types import SIGNED, float_for, upcast
 from .arguments import ensure
 
 __all__ = [

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+from ..core import Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.scalar import EQ, MAXIMUM, SELECT
 from ..core.ops.views import Dim, dims, iota, positions_along
-from ..core.sites import blame
 from ..core.types import INTEGERS, upcast
-from ..core.variable import Variable, as_variable
 from .arguments import as_axis, as_int, as_labels, as_size, as_sizes, describe, product, require, with_length
 from .creation import arange, zeros
 from .indexing import flatnonzero, in_range, take

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import FLOATS, Apply, Constant, Variable, as_variable, blame
 from ..core.ops.elemwise import as_index, cast
 from ..core.ops.gathering import Gather, Scatter, flat_nonzero
 from ..core.ops.joining import Concatenate, stack
@@ -30,9 +31,6 @@ from ..core.ops.views import (
     positions_along,
     with_rank,
 )
-from ..core.sites import blame
-from ..core.types import FLOATS
-from ..core.variable import Apply, Constant, Variable, as_variable
 from .arguments import as_axes, as_axis, as_size, describe, product, require, with_length
 from .creation import fill
 from .shapes import flatten

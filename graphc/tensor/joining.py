@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import FLOATS, Variable, as_variable, blame
 from ..core.ops import joining
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Gather, Scatter
@@ -14,9 +15,6 @@ from ..core.ops.reduction import Cumulative, reduce, restore_axes
 from ..core.ops.scalar import MAXIMUM, SELECT
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, Reshape, broadcast, dims, is_one, rebroadcast, with_rank
-from ..core.sites import blame
-from ..core.types import FLOATS
-from ..core.variable import Variable, as_variable
 from .arguments import as_axis, as_size, as_sizes, describe, with_length
 from .shapes import flatten, reshape
 

@@ -8,15 +8,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..core.encoded import is_encoded
-from ..core.op import Grads
+from ..core import Apply, Grads, TensorType, Variable, as_variable, blame, is_encoded
 from ..core.ops.elemwise import cast
 from ..core.ops.host import HostOp
 from ..core.ops.scalar import AND, EQ, ISNAN, SELECT
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import TensorType, upcast
-from ..core.variable import Apply, Variable, as_variable
+from ..core.types import upcast
 from ..errors import ShapeError
 from .arguments import describe
 from .creation import identity_like, tril, triu

@@ -10,14 +10,12 @@ from typing import Any
 import numpy as np
 
 from .. import tensor
-from ..core.op import Grads, HasSignAndLog
+from ..core import FLOATS, Apply, Grads, TensorType, Variable, as_variable, blame
+from ..core.op import HasSignAndLog
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
 from ..core.ops.views import Dim, dims
-from ..core.sites import blame
-from ..core.types import FLOATS, TensorType
-from ..core.variable import Apply, Variable, as_variable
 from . import reductions
 from .arguments import as_axes, as_int, product
 from .cofactors import Cofactors

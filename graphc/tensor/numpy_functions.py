@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Variable, as_variable, blame
 from ..core.ops import scalar
-from ..core.sites import blame
-from ..core.variable import Variable, as_variable
 from . import elementwise, joining, products, shapes
 from .arguments import as_axes
 

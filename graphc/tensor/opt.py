@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core import Variable, as_variable
 from ..core.public import Public
-from ..core.variable import Variable, as_variable
 from .arguments import require
 
 __all__ = ["Assert", "assert_op"]

@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from ..core import FLOATS, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import without
 from ..core.ops.scalar import ISNAN, NE, SELECT
 from ..core.ops.views import Dim, dims, filled_like, iota, rebroadcast, with_rank
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.types import FLOATS, INTEGERS, dtype_name
-from ..core.variable import Variable, as_variable
+from ..core.types import INTEGERS, dtype_name
 from ..loops.interface import scan
 from .arguments import as_size, describe, require, with_length
 from .indexing import flatnonzero, take

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core import Variable, as_variable, blame
 from ..core.ops.contraction import contract
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import without
 from ..core.ops.scalar import MAXIMUM, MUL
 from ..core.ops.views import Dim, with_rank
-from ..core.sites import blame
-from ..core.variable import Variable, as_variable
 from .arguments import as_axes, as_int, describe, is_several
 from .joining import concatenate
 from .reductions import widened

@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Literal
 
+from ..core import FLOATS, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Gather
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes, without
 from ..core.ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
-from ..core.sites import blame
-from ..core.types import FLOATS, INTEGERS, UNSIGNED, dtype_name, upcast
-from ..core.variable import Variable, as_variable
+from ..core.types import INTEGERS, UNSIGNED, dtype_name, upcast
 from .arguments import as_axes, as_axis, product
 from .shapes import flatten
 

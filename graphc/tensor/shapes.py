@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Constant, Variable, as_variable, blame
 from ..core.ops import views
 from ..core.ops.joining import stack
 from ..core.ops.reduction import restore_axes
 from ..core.ops.views import Reshape, dims, dimshuffle, rebroadcast
-from ..core.sites import blame
-from ..core.variable import Constant, Variable, as_variable
 from .arguments import as_axes, as_axis, as_int, as_sizes, describe, product
 
 __all__ = [

@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.op import Grads
+from ..core import Apply, Grads, TensorType, Variable, as_variable, blame
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import MAXIMUM
 from ..core.ops.views import Dim, dims, dimshuffle, with_rank
-from ..core.sites import blame
-from ..core.types import TensorType, upcast
-from ..core.variable import Apply, Variable, as_variable
+from ..core.types import upcast
 from ..errors import ShapeError
 from .creation import tril, zeros_like
 from .joining import concatenate

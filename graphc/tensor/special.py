@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core import Variable
 from ..core.ops import special
 from ..core.ops.special import SciPyFunction
-from ..core.variable import Variable
 from .elementwise import as_float, in_dtype, maximum
 
 __all__ = [

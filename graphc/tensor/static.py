@@ -6,16 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Constant, Trait, Variable, as_variable, blame, toposort
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import EQ
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dims
 from ..core.public import Public
-from ..core.sites import blame
-from ..core.traits import Trait
-from ..core.variable import Constant, Variable, as_variable
-from ..core.walk import toposort
 from .arguments import as_sizes, describe, require
 
 __all__ = ["NotScalarConstantError", "get_scalar_constant_value", "get_vector_length", "specify_shape"]

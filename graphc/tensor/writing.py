@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core import Apply, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.slicing import SetSlice, Slice, take_slice
 from ..core.ops.views import Dim, DimShuffle, dimshuffle, rebroadcast, with_rank
-from ..core.sites import blame
-from ..core.variable import Apply, Variable, as_variable
 from .arguments import describe
 from .indexing import linked
 from .shapes import shape

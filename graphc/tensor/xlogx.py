@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core import Variable
 from ..core.ops.scalar import EQ, LOG, SELECT
-from ..core.variable import Variable
 from .elementwise import as_float
 
 __all__ = ["xlogx", "xlogy0"]

@@ -10,15 +10,13 @@ import numpy as np
 
 from ..compile.nan_guard import NanGuardMode
 from ..compile.observer import Observer
+from ..core import Apply, SharedVariable, Trait, Variable, is_encoded
 from ..core.control.bodies import Compiler, ControlFlowOp, Run, read_under
 from ..core.control.loops import Scan
-from ..core.encoded import decoded, is_encoded
+from ..core.encoded import decoded
 from ..core.interpreter import Evaluate, evaluate_node
 from ..core.op import label
 from ..core.ops.elemwise import Cast, Elemwise
-from ..core.shared import SharedVariable
-from ..core.traits import Trait
-from ..core.variable import Apply, Variable
 from ..errors import report
 from ..runtime.plan import Site
 from .stepping import Stepper

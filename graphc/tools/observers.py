@@ -9,8 +9,8 @@ from typing import Any, cast
 from ..compile.functions import Function
 from ..compile.nan_guard import NanGuardMode
 from ..compile.observer import Observer
+from ..core import Variable
 from ..core.interpreter import Evaluate, evaluate_node
-from ..core.variable import Variable
 from ..printing.text import one_line
 from ..printing.trees import debugprint
 from ..runtime.device import Device

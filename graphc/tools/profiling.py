@@ -19,12 +19,12 @@ import numpy as np
 
 from ..compile.native.stage import Stage
 from ..compile.observer import Observer
+from ..core import Apply
 from ..core.control.bodies import Compiler, Run
 from ..core.interpreter import Evaluate, evaluate_node
 from ..core.ops.host import HostOp
 from ..core.public import Public
 from ..core.sites import user_site
-from ..core.variable import Apply
 from ..printing import kernels
 from ..printing.labels import shape_of
 from ..printing.text import code_at, counted, one_line, place, places, table, time_text

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..core import Apply, Variable
 from ..core.control.bodies import ControlFlowOp, Run
 from ..core.interpreter import Evaluate, Interpreter, evaluate_node
-from ..core.variable import Apply, Variable
 
 
 class Stepper:

@@ -9,8 +9,9 @@ from dataclasses import replace
 from ...codegen.gpu.single_precision import NeedsFloat64
 from ...codegen.plan.budget import OverBudget
 from ...codegen.plan.planning import LoweredFunction, build_plan
+from ...core import blame
 from ...core.configuration.sizes import show_size
-from ...core.sites import blame, user_site
+from ...core.sites import user_site
 from ...errors import report
 from ...runtime.target import Target
 

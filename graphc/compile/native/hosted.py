@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ...core import Apply
 from ...core.control.bodies import Compiler, ControlFlowOp, Run, host_calls
 from ...core.interpreter import Evaluate, evaluate_node
-from ...core.variable import Apply
 from ...runtime.device import Cell
 from ...runtime.plan import Plan
 from ..observer import Observer

@@ -9,15 +9,12 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from ...core import Apply, Constant, Op, Variable, blame, leaves, rebuild, toposort
 from ...core.configuration.pinning import pinned
 from ...core.control.bodies import ControlFlowOp, Run, averages, host_calls
-from ...core.op import Op
 from ...core.ops.host import NeedsHost
 from ...core.shapes import follows_from, is_count
-from ...core.sites import blame
 from ...core.values import is_on_gpu
-from ...core.variable import Apply, Constant, Variable
-from ...core.walk import leaves, rebuild, toposort
 from ...passes.pipeline import run_passes
 from ...runtime.device import Cell, Device
 from ...runtime.turns import Turn

@@ -9,12 +9,11 @@ from typing import Any, cast
 import numpy as np
 
 from ...codegen.plan.planning import LoweredFunction, build_plan
+from ...core import Variable, blame
 from ...core.configuration.pinning import pinned
 from ...core.op import label
 from ...core.shapes import is_count
-from ...core.sites import blame
 from ...core.values import is_on_gpu
-from ...core.variable import Variable
 from ...errors import ShapeError
 from ...lowering.pipeline import lower
 from ...lowering.specialise import Seen, Specialiser

@@ -8,10 +8,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ...core.encoded import is_encoded
-from ...core.shared import SharedVariable
-from ...core.sites import blame, user_site
-from ...core.types import FLOATS
+from ...core import FLOATS, SharedVariable, blame, is_encoded
+from ...core.sites import user_site
 from ...runtime import job
 from ...runtime.snapshots import Snapshot
 

@@ -8,12 +8,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakSet
 
+from ...core import SharedVariable, Variable, blame, is_encoded, toposort
 from ...core.control.bodies import Run, averages, nodes_within
-from ...core.encoded import is_encoded
-from ...core.shared import SharedVariable
-from ...core.sites import blame
-from ...core.variable import Variable
-from ...core.walk import toposort
 from ...passes.pipeline import prepare
 from ...passes.ranks import is_arithmetic
 from ...runtime import job

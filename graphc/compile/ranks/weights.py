@@ -5,13 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 from weakref import WeakSet
 
+from ...core import Constant, SharedVariable, Variable, leaves, toposort
 from ...core.control.bodies import averages, downstream, nodes_within
 from ...core.control.inlining import inline
 from ...core.ops.averaging import MeanOverRanks
 from ...core.ops.elemwise import Cast
-from ...core.shared import SharedVariable
-from ...core.variable import Constant, Variable
-from ...core.walk import leaves, toposort
 from ...runtime.device import Cell
 from ..definition import Definition
 

@@ -7,8 +7,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
+from ...core import Variable, as_variable, blame
 from ..arguments import as_int, describe, with_length
 from .conv_classes import (
     AbstractConv1d,

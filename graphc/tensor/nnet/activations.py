@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ...core import FLOATS, Variable, as_variable, blame
 from ...core.ops.composite import LogSoftmax, Softmax
 from ...core.ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
 from ...core.ops.views import with_rank
-from ...core.sites import blame
-from ...core.types import FLOATS, dtype_name, upcast
-from ...core.variable import Variable, as_variable
+from ...core.types import dtype_name, upcast
 from ..arguments import describe, is_literal
 from ..elementwise import as_float, clip
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.composite import Softmax
 from ...core.ops.contraction import contract
 from ...core.ops.scalar import ADD, EQ
 from ...core.ops.views import dims, iota, with_rank
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import as_labels, as_size, describe, require, with_length
 from ..products import batched_dot, dot, tensordot
 from ..shapes import flatten

@@ -10,13 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.elemwise import cast
 from ...core.ops.reduction import restore_axes, without
 from ...core.ops.scalar import ADD, MAXIMUM, SELECT, SQRT
 from ...core.ops.views import Dim, dimshuffle, rebroadcast
-from ...core.sites import blame
 from ...core.types import upcast
-from ...core.variable import Variable, as_variable
 from ..arguments import as_axes, describe, product
 from ..elementwise import as_float, in_dtype
 from ..reductions import widened

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.sites import blame
-from ...core.variable import Variable
+from ...core import Variable, blame
 from . import abstract_conv
 
 __all__ = ["conv2d"]

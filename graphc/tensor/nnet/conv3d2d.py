@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.scalar import MAXIMUM
 from ...core.ops.views import dims
 from ...core.ops.windows import Placing, pad
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import describe
 from . import abstract_conv
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.convolution import OPERANDS, Border, Convolution, Role
 from ...core.public import Public
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import as_integers, as_sizes, describe, is_several
 from .unshared import convolve
 

@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from numbers import Integral
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.scalar import EQ
 from ...core.ops.views import dims
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import describe, is_several
 from ..opt import Assert
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.variable import Variable
+from ...core import Variable
 from .conv_classes import AbstractConv1d, AbstractConv2d
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import FLOATS, Variable, as_variable, blame
 from ...core.ops.composite import LogSoftmax, LogSumExp
 from ...core.ops.elemwise import cast
 from ...core.ops.scalar import EQ, MAXIMUM, NE, SELECT, like
 from ...core.ops.views import broadcast, dims, iota
 from ...core.ops.windows import Placing, pad
-from ...core.sites import blame
-from ...core.types import FLOATS, INTEGERS
-from ...core.variable import Variable, as_variable
+from ...core.types import INTEGERS
 from ...loops.interface import scan
 from ..arguments import describe, require, with_length
 from ..joining import concatenate, stack

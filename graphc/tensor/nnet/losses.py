@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.scalar import LOG, SOFTPLUS
 from ...core.ops.views import Dim, dims, iota
-from ...core.sites import blame
 from ...core.types import INTEGERS
-from ...core.variable import Variable, as_variable
 from ..arguments import as_labels, describe, with_length
 from ..creation import zeros
 from ..elementwise import as_float

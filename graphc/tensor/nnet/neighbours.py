@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.scalar import EQ, MAXIMUM
 from ...core.ops.views import dims, dimshuffle, iota, reshape
 from ...core.ops.windows import Placing, Sliding, overlap_add, pad, windows
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import as_sizes, describe, product, require
 from ..indexing import take
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from ...core import Variable
 from ...core.ops.contraction import contract
 from ...core.ops.convolution import Convolution
 from ...core.ops.scalar import EQ, like
 from ...core.ops.views import Broadcast, dims, rebroadcast, reshape, with_rank
 from ...core.ops.windows import Placing, Sliding, pad, split_axis, windows
-from ...core.variable import Variable
 from ...gradient import grad
 from ..arguments import require
 

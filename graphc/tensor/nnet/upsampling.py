@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ...core import Variable, blame
 from ...core.ops.elemwise import cast
 from ...core.ops.views import Dim, dimshuffle, iota, rebroadcast
-from ...core.sites import blame
 from ...core.types import dtype_name
-from ...core.variable import Variable
 from ..arguments import as_integers, as_size, describe
 from ..elementwise import as_float, clip
 from ..indexing import take

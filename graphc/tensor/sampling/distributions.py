@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import Constant, Variable
 from ...core.ops.elemwise import cast
 from ...core.ops.random import WORD, RandomBits
 from ...core.ops.reduction import ArgSort, Cumulative, reduce
@@ -29,7 +30,6 @@ from ...core.ops.scalar import (
 from ...core.ops.slicing import take_slice
 from ...core.ops.special import GAMMALN
 from ...core.ops.views import Dim, as_size, dimshuffle, iota, is_one, rebroadcast
-from ...core.variable import Constant, Variable
 
 Size = Sequence[Variable]
 

@@ -7,13 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...core import FLOATS, Constant, Variable, as_variable, blame, leaves
 from ...core.interpreter import Interpreter
 from ...core.ops.elemwise import cast
 from ...core.ops.scalar import SELECT, like
-from ...core.sites import blame
-from ...core.types import FLOATS, INTEGERS, dtype_name, upcast
-from ...core.variable import Constant, Variable, as_variable, holds_variables
-from ...core.walk import leaves
+from ...core.types import INTEGERS, dtype_name, upcast
+from ...core.variable import holds_variables
 from ..arguments import describe, ensure
 
 _ROUNDING = 2.0**-20  # How far float32 arithmetic may push a probability past 0 or 1.

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core import FLOATS, Constant, SharedVariable, Variable, as_variable, blame
 from ...core.ops.elemwise import cast
 from ...core.ops.gathering import Gather
 from ...core.ops.random import Sample
@@ -15,10 +16,9 @@ from ...core.ops.scalar import ADD, MAXIMUM
 from ...core.ops.slicing import take_slice
 from ...core.ops.views import Dim, dims, positions_along, reshape
 from ...core.public import Public
-from ...core.shared import SharedVariable, shared
-from ...core.sites import blame
-from ...core.types import FLOATS, dtype_name, upcast
-from ...core.variable import Constant, Variable, as_variable, holds_variables
+from ...core.shared import shared
+from ...core.types import dtype_name, upcast
+from ...core.variable import holds_variables
 from ..arguments import as_size, as_sizes, describe, ensure, product, with_length
 from ..elementwise import in_dtype
 from . import distributions

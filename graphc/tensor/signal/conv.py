@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from ...core import Variable, as_variable, blame
 from ...core.ops.views import dimshuffle
-from ...core.sites import blame
-from ...core.variable import Variable, as_variable
 from ..arguments import describe
 from ..nnet import conv as with_channels
 

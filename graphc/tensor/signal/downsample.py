@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ...core.variable import Variable
+from ...core import Variable
 from .pool import pool_2d
 
 __all__ = ["max_pool_2d"]

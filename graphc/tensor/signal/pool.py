@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+from ...core import FLOATS, Variable, as_variable, blame
 from ...core.ops import pooling
 from ...core.ops.elemwise import cast
 from ...core.ops.pooling import Mode
-from ...core.sites import blame
-from ...core.types import FLOATS
-from ...core.variable import Variable, as_variable
 from ..arguments import as_sizes, describe, is_literal
 from ..reductions import total_dtype
 
