@@ -32,7 +32,7 @@ fuzz: .venv-test/ready
 scale: .venv-test/ready
 	.venv-test/bin/python benchmarks/scale.py $(SCALE_ARGS)
 
-# mypy sees the three source folders laid out as they are installed.
+# mypy and import-linter see the three source folders laid out as they are installed.
 lint: .venv-lint/ready
 	.venv-lint/bin/ruff check .
 	.venv-lint/bin/ruff format --check .
@@ -41,6 +41,7 @@ lint: .venv-lint/ready
 	cp -R graphc build/typed/
 	cp -R codegen runtime build/typed/graphc/
 	cd build/typed && ../../.venv-lint/bin/mypy --config-file ../../pyproject.toml --cache-dir ../../.mypy_cache -p graphc
+	cd build/typed && ../../.venv-lint/bin/lint-imports ../../pyproject.toml --no-cache
 
 bench: .venv-bench/ready
 	.venv-bench/bin/python benchmarks/run.py $(BENCH_ARGS)

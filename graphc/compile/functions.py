@@ -16,7 +16,7 @@ from ..core.control.bodies import Run, nodes_within
 from ..core.encoded import decoded
 from ..core.limits import LIMITS, limits_explained, retold
 from ..core.ops.random import RandomBits
-from ..core.public import Public
+from ..core.public import Public, overridable
 from ..core.substitution import Pairs
 from ..passes.pipeline import prepare
 from ..runtime import job
@@ -155,8 +155,8 @@ class Function(metaclass=Public):
     def free(self) -> None:
         """Do nothing, since a function keeps no intermediate values: all share the device's arena."""
 
-    outputs = property(lambda self: list(map(Out, self.definition.outputs)))
-    maker = property(bindings.maker_of)
+    outputs = overridable(lambda self: list(map(Out, self.definition.outputs)))
+    maker = overridable(bindings.maker_of)
 
     def _repr_svg_(self) -> str | None:
         return bindings.notebook_view(self)

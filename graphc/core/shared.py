@@ -10,6 +10,7 @@ import numpy as np
 from ..runtime.device import Cell, DeviceArray, aligned_copy
 from ..runtime.snapshots import assign, whole_copy
 from . import bindings
+from .public import overridable
 from .types import TensorType
 from .values import as_numbers, check_gpu_array, convert, gpu_layout, is_on_gpu, refuse
 from .variable import Variable
@@ -60,7 +61,7 @@ class SharedVariable(Variable):
         """Replace the value, with one of any shape. With `borrow`, the array may become the storage."""
         assign([self.cell], [self._storage_for(new_value, borrow)])
 
-    container = property(_Container)
+    container = overridable(_Container)
 
     def zero(self, borrow: bool = False) -> None:
         self.set_value(np.zeros(self.cell.shape, self.dtype), borrow=True)

@@ -175,6 +175,8 @@ def test_theanos_members_need_no_alias():
     f = graphc.function([x], x * w, mode="FAST_COMPILE")
     assert f.copy(swap={w: graphc.shared(2.0)})([3]) == 6 and f.maker.fgraph.inputs == [x, w]
     assert (x + 1).owner.nin == 2 and x.type.filter([1]).dtype == "float64" and "theano" not in sys.modules
+    f.outputs, w.container = "mine", "mine too"
+    assert (pickle.loads(pickle.dumps(f)).outputs, w.container) == ("mine", "mine too")
 
 
 def test_the_shortest_path_and_the_first_name_win():
