@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from ..core import FLOATS, Op
 from ..core.ops import elemwise, markers
@@ -13,9 +12,8 @@ from ..core.types import DTYPES, INTEGERS, SIGNED, UNSIGNED
 from ..tensor import inv, sqr
 
 
-@dataclass(frozen=True)
-class Scalar(metaclass=Public):
-    dtype: str
+class Scalar(NamedTuple("Scalar", [("dtype", str)]), metaclass=Public):
+    """A scalar's type. Pickles hold it as a tuple."""
 
 
 all_types, float_types, int_types, uint_types, integer_types = (
@@ -42,9 +40,8 @@ class ScalarOp(metaclass=Public):
         return self.name
 
 
-@dataclass(frozen=True)
-class Cast(metaclass=Public):
-    o_type: Scalar
+class Cast(NamedTuple("Cast", [("o_type", Scalar)]), metaclass=Public):
+    """The conversion to a type."""
 
 
 # Theano's class for each of graphc's scalar operations, and then its name for the operation if that differs.

@@ -170,6 +170,10 @@ def test_instances_and_subclasses_of_public_classes_name_nothing_private():
         graphc.storage.load(1, "name", "graphc.core.variable", "as_array")
 
 
+def test_a_scalar_type_that_version_1_pickled_opens():
+    assert pickle.loads(b"\x80\x02cgraphc.compat\nScalar\nX\x04\x00\x00\x00int8\x85\x81.").dtype == "int8"
+
+
 def test_theanos_members_need_no_alias():
     x, w = T.dvector("x"), graphc.shared(1.0)
     f = graphc.function([x], x * w, mode="FAST_COMPILE")
