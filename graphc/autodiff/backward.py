@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from ..core import FLOATS, Apply, Constant, Variable, is_encoded, toposort
 from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
-from ..core.encoded import as_tensor, is_encoded
+from ..core.encoded import as_tensor
 from ..core.ops.markers import Identity
 from ..core.ops.views import rebroadcast, zeros_like
 from ..core.sites import on_behalf_of
-from ..core.types import FLOATS, dtype_name
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import toposort
+from ..core.types import dtype_name
 from ..errors import NullTypeGradError
 from ..stability import StableForms
 from .draws import draw_error, draw_in

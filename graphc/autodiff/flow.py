@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..core.encoded import as_tensor, is_encoded
+from ..core import Apply, Trait, Variable, is_encoded
+from ..core.encoded import as_tensor
 from ..core.ops.elemwise import Cast, cast
 from ..core.ops.scalar import ADD, SELECT
 from ..core.ops.views import rebroadcast
-from ..core.traits import Trait
-from ..core.variable import Apply, Variable
 from ..core.walk import with_inputs
 from .masks import Mask, mask_for
 from .reverse import derivative

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from ..core import Apply, Variable
 from ..core.ops.composite import LogSumExp, Softmax
 from ..core.ops.contraction import Contract
 from ..core.ops.convolution import Convolution
@@ -38,7 +39,6 @@ from ..core.ops.views import (
     rebroadcast,
     with_rank,
 )
-from ..core.variable import Apply, Variable
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ..core import Apply, Trait, Variable, is_encoded, leaves, rebuild, toposort
 from ..core.control.bodies import downstream, host_calls, read_under
 from ..core.control.branches import IfElse, always_needed, paths_to, placeholder_for, where_needed
 from ..core.control.inlining import Inlined, inline
 from ..core.control.loops import Loop, Ragged, Scan
-from ..core.encoded import is_encoded
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.host import HostOp
@@ -25,9 +25,7 @@ from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Reduce
 from ..core.ops.slicing import SetSlice, Slice, key_of, take_slice
 from ..core.ops.views import Dim, Reshape, as_size, dims
-from ..core.traits import Trait
-from ..core.variable import Apply, Variable
-from ..core.walk import leaves, rebuild, toposort, variables_under, with_inputs
+from ..core.walk import variables_under, with_inputs
 from ..stability import StableForms
 
 _EXACT = Trait.SIZE | Trait.MOVES | Trait.CONVERTS

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
+from ..core import Apply, Constant, Variable, leaves, rebuild
 from ..core.control.bodies import replace_together
 from ..core.control.loops import Carry, Loop, Scan
 from ..core.rewriting import Rules, rewrite
-from ..core.variable import Apply, Constant, Variable
-from ..core.walk import leaves, rebuild, with_inputs
+from ..core.walk import with_inputs
 
 
 def group_of(node: Apply) -> Hashable | None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from ..core import Apply, Variable
 from ..core.control.branches import IfElse
 from ..core.control.loops import Scan
 from ..core.op import HasSignAndLog
@@ -17,7 +18,6 @@ from ..core.ops.joining import Concatenate
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import ABS, EXP, EXPM1, LOG1P, SELECT, SIGMOID, SIGN, SOFTPLUS, like
 from ..core.ops.views import dimshuffle
-from ..core.variable import Apply, Variable
 from ..core.walk import with_inputs
 from . import scaled
 from .reading import Sum

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Sequence
 
+from ..core import FLOATS, Apply, Variable, leaves, toposort
 from ..core.constants import scalar_value
 from ..core.control.bodies import nodes_within
 from ..core.control.branches import IfElse
@@ -24,9 +25,7 @@ from ..core.ops.reduction import Reduce
 from ..core.ops.views import DimShuffle, rebroadcast
 from ..core.rewriting import note_applied
 from ..core.sites import on_behalf_of
-from ..core.types import FLOATS
-from ..core.variable import Apply, Variable
-from ..core.walk import leaves, toposort, with_inputs
+from ..core.walk import with_inputs
 from .exponentials import EXPONENTIALS, UNDER_LOG
 from .reading import Reader
 from .rules import RULES, Rule, mask_other_factor

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..core import FLOATS, Apply, Constant, Trait, Variable
 from ..core.constants import scalar_value
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
 from ..core.ops.markers import Identity
 from ..core.ops.views import Broadcast, Dim
-from ..core.traits import Trait
-from ..core.types import FLOATS
-from ..core.variable import Apply, Constant, Variable
 from ..core.walk import variables_under
 
 _MOST_OPENED = 300  # Variables looked into for one form. It keeps the time linear in the size of a graph.

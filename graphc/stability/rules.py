@@ -6,13 +6,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeAlias
 
+from ..core import Apply, Variable
 from ..core.ops import scalar
 from ..core.ops.composite import Softmax
 from ..core.ops.elemwise import Cast
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import ABS, LOG1P, SELECT, SIGMOID, is_finite
 from ..core.ops.views import DimShuffle
-from ..core.variable import Apply, Variable
 from .exponentials import Search, complement
 from .scaled import Scaled, difference, plus_number, spread_like, times_number
 

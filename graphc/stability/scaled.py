@@ -16,11 +16,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..core import Constant, Variable
 from ..core.ops.markers import Identity
 from ..core.ops.reduction import reduce, restore_axes
 from ..core.ops.scalar import ABS, EQ, EXP, ISINF, LOG, MASKING_MUL, MAXIMUM, MINIMUM, SELECT, SIGN, like
 from ..core.ops.views import broadcast, dims, rebroadcast, with_rank
-from ..core.variable import Constant, Variable
 
 as_fixed = Identity("disconnected")
 

@@ -12,15 +12,13 @@ from typing import NamedTuple
 from ...compile.definition import Computation
 from ...compile.native.failures import least_memory
 from ...compile.native.stage import Stage
+from ...core import Apply, Constant, SharedVariable, Variable, leaves, rebuild, toposort
 from ...core.configuration.settings import parse_size
 from ...core.configuration.sizes import show_size
 from ...core.control.bodies import SIZE_ERRORS, downstream
 from ...core.op import ShapeGuards
 from ...core.ops.slicing import Slice
 from ...core.shapes import infer_shapes, is_count
-from ...core.shared import SharedVariable
-from ...core.variable import Apply, Constant, Variable
-from ...core.walk import leaves, rebuild, toposort
 from ...printing.text import size_text
 from ...runtime.device import Device
 from ...runtime.extents import Extent, Sizes

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...compile.definition import Definition
+from ...core import Apply, Constant, SharedVariable, Variable, leaves, toposort
 from ...core.control.bodies import ControlFlowOp, read_under
 from ...core.ops.elemwise import Cast
 from ...core.ops.views import DimShuffle
-from ...core.shared import SharedVariable
-from ...core.variable import Apply, Constant, Variable
-from ...core.walk import leaves, toposort
 from ...printing.text import place
 from .cards import Card
 from .records import Finding

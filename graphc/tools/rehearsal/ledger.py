@@ -14,8 +14,7 @@ import numpy as np
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.origins import nodes_at
 from ...compile.native.stage import Stage
-from ...core.shared import SharedVariable
-from ...core.variable import Variable
+from ...core import SharedVariable, Variable
 from ...printing.text import shape_text
 from ...runtime.device import Cell
 from ...runtime.extents import Sizes, ceil_div
