@@ -26,6 +26,7 @@ from ...core.ops.scalar import BY_NAME
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{op.name: op.reference for op in (BINADE, *ROUNDINGS.values())},
     "philox": lambda *words: philox_block(*(word.astype("uint64") for word in words))[0],
+    "fma": lambda a, b, c: a * b + c,  # Of integers.
     "shift_right": np.right_shift,
     "quotient": lambda a, b: (a - np.fmod(a, b)) // b,
     "remainder": np.fmod,
@@ -117,7 +118,7 @@ def applied(op: str, dtype: str, operands: Sequence[Interval]) -> Interval:
     elif op in _MONOTONE or all(x.low.dtype == bool for x in operands):
         result = _at_extremes(op, dtype, operands)
     elif np.dtype(dtype).kind == "f" and op != "bitcast":
-        result = _approximated(op, dtype, operands)
+        result = _fused(dtype, operands) if op == "fma" else _approximated(op, dtype, operands)
     else:
         result = exactly(_function(op, dtype)(*(x.low for x in operands)))
         result = result.unknown_where(_anywhere(x.is_wide() for x in operands))
@@ -168,6 +169,18 @@ def _at_extremes(op: str, dtype: str, operands: Sequence[Interval]) -> Interval:
     if op == "binade":
         result = result.unknown_where(last.is_wide() & (np.isinf(last.low) | np.isinf(last.high)))
     return result
+
+
+def _fused(dtype: str, operands: Sequence[Interval]) -> Interval:
+    """Bound a fused multiply-add. NumPy has none, so it is taken in float64, with two roundings."""
+    a, b, c = (x.each(lambda end: end.astype("float64")) for x in operands)
+    product, info = _at_extremes("mul", "float64", [a, b]), np.finfo("float64")
+    total = _at_extremes("add", "float64", [product, c])
+    size = functools.reduce(np.maximum, map(abs, (*product, *total)))
+    slack = np.where(np.isfinite(size), 2 * info.eps * size + info.smallest_subnormal, 0)
+    may_overflow = np.isinf(size) & np.isfinite(a.low) & np.isfinite(b.low) & (dtype == "float64")
+    result = Interval((total.low - slack).astype(dtype), (total.high + slack).astype(dtype))
+    return result.unknown_where(may_overflow | product.is_unknown())
 
 
 def _approximated(op: str, dtype: str, operands: Sequence[Interval]) -> Interval:

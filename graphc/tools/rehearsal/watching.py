@@ -182,7 +182,7 @@ class StageWatch:
         calls = ((call.name, first_site(call.sites)) for call in library_calls_in(draft.plan.steps))
         record.library_calls = list(dict.fromkeys([*record.library_calls, *calls]))
         with (
-            session.paused(),
+            session.checking("compile"),
             Progress() as progress,
             ThreadPoolExecutor(system.usable_cores() + 3) as threads,
         ):
@@ -234,14 +234,13 @@ class StageWatch:
             walk.compare_outcome(expected, lambda: as_for_the_card(self._stage, draft, inputs, session.cpu))
             record.simulated = walk.covered | record.simulated
             session.add(*walk.findings)
-        with session.checking("compile"):
-            if not nvrtc or not compiling:
-                session.record.unchecked["compile"] = _NO_NVRTC
-            elif finding := compiling.result():
-                session.add(finding)
-            else:
-                session.record.nvrtc = dotted(nvrtc.version)
-                record.compiled |= {source.name for source in draft.sources}
+        if not nvrtc or not compiling:
+            session.record.unchecked["compile"] = _NO_NVRTC
+        elif finding := compiling.result():
+            session.add(finding)
+        else:
+            session.record.nvrtc = dotted(nvrtc.version)
+            record.compiled |= {source.name for source in draft.sources}
 
     def _count_call(self, fit: _Fit, inputs: list[np.ndarray], results: list[Any], is_last: bool) -> None:
         record, stage, used = self._record, self._stage, fit.draft.used_inputs

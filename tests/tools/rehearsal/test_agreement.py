@@ -121,6 +121,18 @@ def test_a_narrow_model_on_libraries_raises_no_alarm(excused, budget):
     assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 100
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_depthwise_convolution_is_bounded_tightly_through_its_multiply_adds(excused, dtype):
+    def model(x):
+        maps = T.nnet.conv2d(x, graphc.shared(normal(16, 1, 3, 3).astype(dtype)), num_groups=16)
+        return [maps, maps.sum(axis=(0, 2, 3))]
+
+    x = normal(4, 16, 20, 20).astype(dtype)
+    assert findings(model, x) == [] and sum(excused)
+    with planted(r"= (fmaf?\(.*\));", r"= \1 * (1 + 0x1p-22f);"):
+        assert "off by more than its rounding" in findings(model, x)[0]
+
+
 def test_loops_branches_sorts_and_scatters_raise_no_alarm(excused):
     def model(x, labels):
         w = graphc.shared(normal(600, 8) / 9)

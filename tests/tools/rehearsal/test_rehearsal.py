@@ -192,6 +192,13 @@ def test_what_did_not_run_has_not_passed(rehearse, script, status, verdict):
     assert status == 1 or done.report["checks"]["compile"] == "not run"
 
 
+def test_an_interrupted_simulation_leaves_both_checks_of_kernels_not_run(rehearse):
+    stop = "import signal, graphc.tools.rehearsal.simulating as s\n"
+    stop += "s.Walk.run = lambda *_: signal.raise_signal(signal.SIGINT)"
+    checks = rehearse(stop + model()).report["checks"]
+    assert checks["compile"] == checks["mismatch"] == "not run"
+
+
 def test_a_terminal_gets_a_line_of_progress_that_is_then_erased(tmp_path):
     require(nvrtc.installed(), "NVRTC")
     script, (screen, terminal) = tmp_path / "train.py", os.openpty()
