@@ -185,7 +185,10 @@ class AllReduce:
 
 @dataclass(frozen=True)
 class Loop:
-    """Runs `body` with `counter` at 0, 1, ... Only a launch's scalars may depend on a counter."""
+    """Runs `body` with `counter` at 0, 1, ...
+
+    No address depends on a counter. A launch is never larger than on the first pass, whose grid a GPU keeps.
+    """
 
     counter: Symbol
     count: Extent

@@ -20,6 +20,7 @@ from .nests import emit_nest
 from .packing import emit_packing
 from .products import emit_product
 from .rows import emit_rows
+from .short_rows import has_short_rows, unrolled
 from .tiled import Tiled, tiled_stages
 
 _LONG_CHECK = 8192  # Points. A check runs one at a time, so more are first searched in vectors.
@@ -41,6 +42,8 @@ class CpuScheduler(Guarded):
             return tiled_stages(
                 kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)), self.is_shared
             )
+        if has_short_rows(kernel, self.sizes):
+            return [simplified(unrolled(kernel, self.target), self.sizes)]
         if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:
             search, check = split_check(kernel)
             return [*split_reduction(search, part_length(search)), check]

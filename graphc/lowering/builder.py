@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 from ..codegen.ir.axes import arranged, by_stride
 from ..codegen.ir.expressions import Buffer, Call, Combiner, Expr, Fold, call, cast, const, identity_of
@@ -30,7 +30,7 @@ class Builder:
         self.tasks: list[Task] = []
         self.site: Site | None = None  # Of the node being lowered.
         self._stored: dict[tuple[Shape, Expr], Expr] = {}
-        self.padded: dict[Hashable, Formula] = {}  # A convolution and its gradients share these copies.
+        self.shared: dict[Hashable, Any] = {}  # Work that several nodes need: padded images, LU factors.
         self._checked: set[tuple[Shape, Expr]] = set()
         # Each index, with a length, that a check has found to lie from 0 to below that length.
         self.in_range: set[tuple[Shape, Expr, Expr]] = set()

@@ -13,13 +13,14 @@ from ..core.op import Op, ShapeGuards
 from ..core.ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.convolution import Convolution
+from ..core.ops.linalg import Determinant, Factor, Solution
 from ..core.ops.random import RandomBits
 from ..core.ops.windows import OverlapAdd, Pad, Windows
 from ..core.shapes import Inferred
 from ..core.variable import Variable
 from ..runtime.extents import product
 from ..runtime.target import Target
-from . import buckets, checks, control, convolution, folds, lookups, maps, random, slices, windows
+from . import buckets, checks, control, convolution, folds, linalg, lookups, maps, random, slices, windows
 from .formulas import Formula
 from .walker import Lowering, Rule
 
@@ -45,6 +46,9 @@ RULES: dict[type[Op], Rule] = {
     reduction.ArgSort: folds.argsort,
     contraction.Contract: folds.contract,
     Convolution: convolution.convolve,
+    Factor: linalg.factor,
+    Solution: linalg.solution,
+    Determinant: linalg.determinant,
     Windows: windows.windows,
     OverlapAdd: windows.overlap_add,
     Pad: windows.pad,

@@ -71,7 +71,9 @@ class Lowering(Builder):
             self.site = node.site and Origin.of(node.site, {node: self.shape(node.outputs[0])})
             if layout := result_layout(node, self.layouts):
                 self.layouts[node.outputs[0]] = layout
-            results = self.rules[type(node.op)](self, node)
+            results = next(self.rules[kind] for kind in type(node.op).__mro__ if kind in self.rules)(
+                self, node
+            )
             for output, formula in zip(
                 node.outputs, [results] if isinstance(results, Formula) else results, strict=True
             ):

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from .. import tensor
-from ..core import Apply, Grads, as_variable
+from ..core import Apply, Grads, Variable, as_variable
+from ..loops.interface import map as mapped
 from .lapack import LapackOp, require_square
 from .products import dot
 
@@ -72,6 +73,11 @@ class CofactorChange(LapackOp):
         mixed = dot(pq + dot(q, p) - trace_q * p - trace_p * q, inverse)
         third = nlinalg.det(a) * ((trace_p * trace_q - nlinalg.trace(pq)) * inverse + mixed).T
         return [third, self(a, g)]
+
+
+def cofactors(a: Variable) -> Variable:
+    """Give the cofactors of each matrix of a batch."""
+    return as_variable(Cofactors()(a) if a.ndim == 2 else mapped(cofactors, a)[0])
 
 
 def _balanced(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

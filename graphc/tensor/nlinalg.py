@@ -1,4 +1,4 @@
-"""Linear algebra. The factorisations run on NumPy's LAPACK, through the host callback."""
+"""Linear algebra. Inverses and determinants are compiled, and the rest calls NumPy."""
 
 from __future__ import annotations
 
@@ -13,18 +13,30 @@ from .. import tensor
 from ..core import FLOATS, Apply, Grads, TensorType, Variable, as_variable, blame
 from ..core.op import HasSignAndLog
 from ..core.ops.elemwise import cast
+from ..core.ops.linalg import Determinant, Solution
 from ..core.ops.reduction import reduce
 from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
 from ..core.ops.views import Dim, dims
 from . import reductions
 from .arguments import as_axes, as_int, product
-from .cofactors import Cofactors
+from .cofactors import cofactors
 from .creation import identity_like, tril, triu, zeros_like
 from .indexing import diag as diag
 from .indexing import diagonal
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, check_on_error, folded, of_ranks, require_square
+from .lapack import (
+    LapackOp,
+    MatrixOp,
+    as_matrix,
+    check_on_error,
+    folded,
+    of_ranks,
+    require_square,
+    swapped,
+    times,
+)
 from .products import dot
+from .shapes import shape_padright
 
 __all__ = [
     "matrix_inverse", "pinv", "det", "slogdet", "eig", "eigh", "qr", "svd", "lstsq", "tensorinv",
@@ -77,7 +89,7 @@ def _turning(along: Variable, values: Variable, for_values: Variable | None, sig
 
 
 @dataclass(frozen=True)
-class MatrixInverse(LapackOp):
+class MatrixInverse(MatrixOp, Solution):
     """The inverse. For a singular matrix it raises `LinAlgError`, or with `on_error="nan"` gives NaN."""
 
     on_error: str = "raise"
@@ -85,17 +97,9 @@ class MatrixInverse(LapackOp):
     def __post_init__(self) -> None:
         check_on_error(self.on_error)
 
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        require_square(*values)
-        try:
-            return [np.linalg.inv(*values)]
-        except np.linalg.LinAlgError:
-            if self.on_error == "raise":
-                raise
-            return [np.full_like(values[0], np.nan)]
-
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        return [-matrix_dot(node.output.T, grads[0], node.output.T)]
+        inverse = swapped(node.output)
+        return [-times(times(inverse, as_variable(grads[0])), inverse)]
 
 
 @dataclass(frozen=True)
@@ -112,36 +116,32 @@ class MatrixPinv(LapackOp):
 
 
 @dataclass(frozen=True)
-class Det(LapackOp, HasSignAndLog):
+class Det(MatrixOp, Determinant, HasSignAndLog):
     """The determinant."""
 
     def types(self, *inputs: Variable) -> list[TensorType]:
-        return of_ranks(inputs[0], 0)
-
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        require_square(*values)
-        return [np.linalg.det(*values)]
+        return [TensorType(inputs[0].dtype, inputs[0].broadcastable[:-2])]
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        return [grads[0] * Cofactors()(node.inputs[0])]
+        return [shape_padright(grads[0], 2) * cofactors(node.inputs[0])]
 
     def sign_and_log(self, node: Apply) -> Sequence[Variable]:
         return SLogDet().make_node(*node.inputs).outputs
 
 
 @dataclass(frozen=True)
-class SLogDet(LapackOp):
+class SLogDet(MatrixOp, Determinant):
     """The sign of the determinant and the log of its absolute value: 0 and -inf for a singular matrix."""
 
     def types(self, *inputs: Variable) -> list[TensorType]:
-        return of_ranks(inputs[0], 0, 0)
-
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        require_square(*values)
-        return np.linalg.slogdet(values[0])
+        return 2 * det.types(*inputs)
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        return [None if grads[1] is None else grads[1] * MatrixInverse("nan")(node.inputs[0]).T]
+        return [
+            None
+            if grads[1] is None
+            else shape_padright(grads[1], 2) * swapped(MatrixInverse("nan")(node.inputs[0]))
+        ]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Linear algebra that runs on SciPy, through the host callback."""
+"""Cholesky factors and linear systems, and the rest of what Theano took from `scipy.linalg`."""
 
 from __future__ import annotations
 
@@ -6,19 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ..core import Apply, Grads, TensorType, Variable, as_variable, blame
+from ..core import Apply, Grads, Variable, as_variable, blame
+from ..core.ops.linalg import Factor, Solution, Structure
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import MAXIMUM
-from ..core.ops.views import Dim, dims, dimshuffle, with_rank
-from ..core.types import upcast
-from ..errors import ShapeError
+from ..core.ops.views import Dim, broadcast, dims, dimshuffle, with_rank
 from .creation import tril, zeros_like
 from .joining import concatenate
-from .lapack import LapackOp, as_matrix, check_on_error, folded, halved_diagonal, require_square, triangle
+from .lapack import (
+    LapackOp,
+    MatrixOp,
+    as_matrix,
+    check_on_error,
+    folded,
+    halved_diagonal,
+    require_square,
+    swapped,
+    times,
+    triangle,
+)
 from .nlinalg import eigh
-from .products import dot, outer
+from .products import outer
 
 __all__ = [
     "cholesky", "solve", "solve_lower_triangular", "solve_upper_triangular", "solve_symmetric", "eigvalsh",
@@ -27,11 +35,12 @@ __all__ = [
 
 _STRUCTURES = ("general", "symmetric", "lower_triangular", "upper_triangular")
 _STRUCTURES_SOLVED_IN_GENERAL = ("hermitian", "banded", "diagonal", "toeplitz")
+_TRIANGLES: dict[str, Structure] = {"lower_triangular": "lower", "upper_triangular": "upper"}
 _TRANSPOSED = {"lower_triangular": "upper_triangular", "upper_triangular": "lower_triangular"}
 
 
 @dataclass(frozen=True)
-class Cholesky(LapackOp):
+class Cholesky(MatrixOp, Factor):
     """The triangular factor of a positive definite matrix, of which only that triangle is read.
 
     For any other matrix it raises `LinAlgError`, or with `on_error="nan"` gives NaN.
@@ -43,26 +52,16 @@ class Cholesky(LapackOp):
     def __post_init__(self) -> None:
         check_on_error(self.on_error)
 
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        import scipy.linalg
-
-        require_square(*values)
-        try:
-            return [scipy.linalg.cholesky(values[0], lower=self.lower, check_finite=self.on_error == "raise")]
-        except np.linalg.LinAlgError:
-            if self.on_error == "raise":
-                raise
-            return [np.full_like(values[0], np.nan)]
-
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        factor, g = (x if self.lower else x.T for x in (node.output, as_variable(grads[0])))
-        inner = halved_diagonal(tril(dot(factor.T, tril(g))))
-        term = solve_upper_triangular(factor.T, solve_upper_triangular(factor.T, inner.T).T)
+        factor, g = (x if self.lower else swapped(x) for x in (node.output, as_variable(grads[0])))
+        upper = swapped(factor)
+        inner = halved_diagonal(tril(times(upper, tril(g))))
+        term = solve_upper_triangular(upper, swapped(solve_upper_triangular(upper, swapped(inner))))
         return [folded(term, self.lower)]
 
 
 @dataclass(frozen=True)
-class Solve(LapackOp):
+class Solve(MatrixOp, Solution):
     """`Solve(A_structure)(A, b)` is the x for which `dot(A, x)` is b, a vector or a matrix.
 
     Of a triangular A only that triangle is read. The other arguments have no effect.
@@ -78,25 +77,34 @@ class Solve(LapackOp):
         if self.A_structure not in _STRUCTURES + _STRUCTURES_SOLVED_IN_GENERAL:
             raise ValueError(blame(f"A_structure is {self.A_structure!r}", f"use one of {_STRUCTURES}"))
 
-    def types(self, *inputs: Variable) -> list[TensorType]:
-        return [TensorType(upcast(*(x.dtype for x in inputs)), inputs[1].broadcastable)]
+    @property
+    def structure(self) -> Structure:
+        return _TRIANGLES.get(self.A_structure, "general")
 
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        a, b = values
-        require_square(a)
-        if len(a) != len(b):
-            raise ShapeError(f"A is {a.shape}, but b is {b.shape}")
-        if self.A_structure not in _TRANSPOSED:
-            return [np.linalg.solve(a, b)]
-        import scipy.linalg
-
-        lower = self.A_structure == "lower_triangular"
-        return [scipy.linalg.solve_triangular(a, b, lower=lower, check_finite=False)]
+    def __call__(self, *inputs: Any) -> Any:
+        """Broadcast the batches against each other, as NumPy does. Only a b of one axis is a vector."""
+        operands = [as_variable(x) for x in inputs]
+        if (
+            len(operands) != 2
+            or max(x.ndim for x in operands) <= 2
+            or operands[0].ndim < 2
+            or not operands[1].ndim
+        ):
+            return super().__call__(*inputs)
+        a, b = operands
+        if b.ndim == 1:
+            return self(a, b[:, None])[..., 0]
+        a, b = (with_rank(x, max(a.ndim, b.ndim)) for x in operands)
+        batch = [
+            (n if a.broadcastable[k] else m)
+            for k, (m, n) in enumerate(zip(dims(a)[:-2], dims(b), strict=False))
+        ]
+        return super().__call__(*(broadcast(x, [*batch, *dims(x)[-2:]]) for x in (a, b)))
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
         a, x = node.inputs[0], node.output
-        for_b = Solve(_TRANSPOSED.get(self.A_structure, "general"))(a.T, grads[0])
-        for_a = -(outer(for_b, x) if x.ndim == 1 else dot(for_b, x.T))
+        for_b = Solve(_TRANSPOSED.get(self.A_structure, "general"))(swapped(a), grads[0])
+        for_a = -(outer(for_b, x) if x.ndim == 1 else times(for_b, swapped(x)))
         if self.A_structure in _TRANSPOSED:
             for_a = triangle(for_a, self.A_structure == "lower_triangular")
         return [for_a, for_b]

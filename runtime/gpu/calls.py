@@ -30,6 +30,7 @@ from .program import (
     Slots,
     Stretch,
     launch_count,
+    sizes_of,
 )
 from .refusals import Refusal
 from .routes import Route, Wait
@@ -218,8 +219,10 @@ class Call:
         self._waits[bucket.first] = self._route.start(ranks, array, activity)
 
     def _repeat(self, loop: LoopStep, outer: _Counters) -> None:
-        program = self._program
-        for count in range(self._table[loop.count]):
+        program, passes = self._program, self._table[loop.count]
+        if loop.varying_count is not None:
+            passes = sizes_of(self._signature, dict(outer))(loop.varying_count)
+        for count in range(passes):
             signals.deliver()  # No input is overwritten until every loop has ended.
             counters = (*outer, (loop.counter, count))
             if loop.scalars:

@@ -97,6 +97,7 @@ class LoopStep:
     counter: int
     count: int
     stop: Slots | None
+    varying_count: Extent | None  # In place of `count`, if it depends on an outer loop's counter.
     body: list[ReplayStep] = field(default_factory=list)
     # The parameters that change with each pass, and their places in `LoadedPlan.words`.
     scalars: list[Extent] = field(default_factory=list)
@@ -166,7 +167,7 @@ class LoadedPlan:
 
     def _numbers(self, signature: Signature) -> Numbers | None:
         """None if a guard fails."""
-        sizes = _sizes(signature, {})
+        sizes = sizes_of(signature, {})
         if not all(map(sizes, self.plan.guards)):
             return None
         table = list(map(sizes, self._extents))
@@ -207,7 +208,10 @@ class LoadedPlan:
                     )
                 case Loop(counter, count, body, stop):
                     [atom] = atoms_in([counter])
-                    inner = LoopStep(atom.args[0], self._slot(count), self._locate(stop) if stop else None)
+                    flag = self._locate(stop) if stop else None
+                    inner = LoopStep(
+                        atom.args[0], self._slot(count), flag, count if self._varies(count) else None
+                    )
                     inner.body = self._translate(body, inner)
                     translated.append(inner)
                 case Branch(condition, then, otherwise):
@@ -215,17 +219,22 @@ class LoadedPlan:
                     translated.append(BranchStep(self._locate(condition), *arms))
         return translated
 
+    def _varies(self, extent: Extent) -> bool:
+        """Say whether it depends on a counter. If so, see to it that equal tables mean equal values."""
+        varies = any(atom.op == "counter" for atom in atoms_in([extent]))
+        for part in _steady_parts(extent) if varies else ():
+            self._slot(part)
+        return varies
+
     def _translate_launch(self, launch: Launch, loop: LoopStep | None) -> KernelStep:
         if not isinstance(launch.schedule, GridSchedule):
             raise TypeError(f"Kernel {launch.source.name} was generated for a CPU, and cannot run on a GPU.")
         start = len(self._recipe)
         self._recipe += map(self._locate, launch.buffers)
         for scalar in launch.scalars:
-            if loop and any(atom.op == "counter" for atom in atoms_in([scalar])):
+            if loop and self._varies(scalar):
                 loop.scalars.append(scalar)
                 loop.places.append(len(self._recipe))
-                for part in _steady_parts(scalar):
-                    self._slot(part)  # So that equal tables mean equal scalars on every pass.
             self._recipe.append(Slots(NO_ADDRESS, self._slot(scalar)))
         middle = len(self._recipe)
         self._recipe += (Slots(NO_ADDRESS, self._slot(buffer.nbytes)) for buffer in launch.buffers)
@@ -271,9 +280,9 @@ def _steady_parts(extent: Extent) -> Iterator[Extent]:
             yield from _steady_parts(argument)
 
 
-def _sizes(signature: Signature, counters: dict[int, int]) -> Sizes:
+def sizes_of(signature: Signature, counters: dict[int, int]) -> Sizes:
     return Sizes([_Shaped(item) if isinstance(item, tuple) else item for item in signature], counters)
 
 
 def _pass_scalars(loop: LoopStep, signature: Signature, counters: tuple[tuple[int, int], ...]) -> list[int]:
-    return list(map(_sizes(signature, dict(counters)), loop.scalars))
+    return list(map(sizes_of(signature, dict(counters)), loop.scalars))

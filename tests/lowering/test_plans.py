@@ -167,3 +167,14 @@ def test_size_arithmetic_that_overflows_is_refused():
     with pytest.raises(OverflowError, match="64 bits"):
         f(np.arange(6.0), 2**62)
     assert_array_equal(f(np.arange(6.0), 1), [4, 5])
+
+
+@pytest.mark.parametrize(("dtype", "length"), [("float64", 3), ("float64", 13), ("float32", 11)])
+def test_short_rows_are_unrolled_and_round_as_long_ones_do(dtype, length):
+    x, values = T.matrix(dtype=dtype), np.exp(9 * np.random.default_rng(0).normal(size=(41, length)))
+    outputs = [x / x.sum(1, keepdims=True), (-0.0 * x).sum(1), x.prod(1)]
+    fixed, general = (graphc.function([x], outputs, allow_input_downcast=True) for _ in range(2))
+    general(values[:, :2])
+    for got, want in zip(fixed(values), general(values), strict=True):
+        assert got.tobytes() == want.tobytes()
+    assert not any(launch.kernel.inner for launch in launches_in(fixed.program.stages[0].plans[0].steps))

@@ -14,7 +14,7 @@ import graphc.tensor as T
 from graphc.ifelse import ifelse
 from graphc.printing import Print, debugprint, drawing, pydotprint
 from graphc.runtime.plan import work_in
-from graphc.tensor.nlinalg import matrix_inverse
+from graphc.tensor.nlinalg import pinv
 
 compiled = pytest.mark.parametrize("backend", backends.compiled(), indirect=True)
 ONES = np.ones((4, 3))
@@ -131,9 +131,9 @@ def test_explain_gives_a_row_to_each_kernel_of_a_shared_launch():
 
 def test_explain_says_that_lapack_inverts_a_matrix():
     x = T.dmatrix("x")
-    f = graphc.function([x], matrix_inverse(x + 1) * 2)
+    f = graphc.function([x], pinv(x + 1) * 2)
     f(np.eye(3))
-    assert re.search(r"inverse +host callback, LAPACK +test_printing", graphc.explain(f, file="str"), re.I)
+    assert re.search(r"pinv +host callback, LAPACK +test_printing", graphc.explain(f, file="str"), re.I)
 
 
 def test_explain_names_the_library_that_does_a_product(monkeypatch):

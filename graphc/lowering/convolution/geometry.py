@@ -100,15 +100,15 @@ def with_border(
         skipped.append(skip)
     shape = (images.shape[0], *totals, *images.shape[-2:])
     key = (images.expr, images.shape, shape, *starts, channels_last and shape == images.shape)
-    if key not in low.padded:
+    if key not in low.shared:
         zero = const(0, images.dtype)
         last = max(images.expr.axes, default=None)
         is_whole = shape == images.shape and last is not None
         is_whole = is_whole and (not channels_last or low.layout_of(images)[last or 0] == last)
-        low.padded[key] = (
+        low.shared[key] = (
             low.stored(images) if is_whole else padded(low, images, [0, *starts, 0, 0], shape, None, zero)
         )
-    result = low.padded[key]
+    result: Formula = low.shared[key]
     for k, skip in enumerate(skipped, 1):
         result = result.along(k, skip, shape[k] - skip)
     return result
