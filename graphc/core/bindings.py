@@ -54,6 +54,11 @@ def _operator(scalar_name: str) -> tuple[Callable[[Any, Any], Variable], Callabl
     )
 
 
+def _matmul(a: Any, b: Any) -> Variable:
+    is_sparse = any(isinstance(getattr(x, "type", None), EncodedType) or hasattr(x, "tocsr") for x in (a, b))
+    return graphc.sparse.dot(a, b) if is_sparse else graphc.tensor.matmul(a, b)
+
+
 def _one_sequence(arguments: tuple[Any, ...]) -> Any:
     """Lets `f(1, 0)` and `f((1, 0))` mean the same."""
     is_sequence = len(arguments) == 1 and isinstance(arguments[0], list | tuple | range | np.ndarray)
@@ -112,6 +117,12 @@ class TensorMethods:
     def __rpow__(self, other: Any) -> Variable:
         return graphc.tensor.pow(other, self)
 
+    def __matmul__(self, other: Any) -> Variable:
+        return _matmul(self, other)
+
+    def __rmatmul__(self, other: Any) -> Variable:
+        return _matmul(other, self)
+
     def __divmod__(self, other: Any) -> tuple[Variable, Variable]:
         return self // other, self % other
 
@@ -149,8 +160,9 @@ class TensorMethods:
     def size(self: Any) -> Variable:
         return graphc.tensor.arguments.product(graphc.core.ops.views.dims(self))
 
-    def reshape(self, shape: Any, ndim: int | None = None) -> Variable:
-        return graphc.tensor.reshape(self, shape, ndim)
+    def reshape(self, *sizes: Any, **options: Any) -> Variable:
+        """Give the same elements another shape, as `x.reshape(-1, 5)` or `x.reshape((-1, 5))`."""
+        return graphc.tensor.reshape(self, *sizes, **options)
 
     def dimshuffle(self, *pattern: Any) -> Variable:
         """Reorders axes, adds one for each "x", and drops broadcastable ones that are left out."""

@@ -35,7 +35,16 @@ from .arguments import as_axes, as_axis, as_size, describe, product, require, wi
 from .creation import fill
 from .shapes import flatten
 
-__all__ = ["take", "choose", "nonzero", "flatnonzero", "nonzero_values", "diagonal", "diag"]
+__all__ = [
+    "take",
+    "take_along_axis",
+    "choose",
+    "nonzero",
+    "flatnonzero",
+    "nonzero_values",
+    "diagonal",
+    "diag",
+]
 
 ALL = slice(None)
 
@@ -204,6 +213,19 @@ def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> 
     if mode != "raise":  # Indexing has its own check, which lets negative indices count back.
         indices = in_range(indices, Dim(axis)(a), mode, "take")
     return index(a, (*[ALL] * axis, indices))
+
+
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
+    """Index each row along an axis by its own row of `indices`, which has as many axes as `arr`.
+
+    For example `take_along_axis(scores, labels[:, None], axis=1)` picks each row's score for its label.
+    """
+    x, places = as_variable(arr), _as_positions(indices)
+    x, axis = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    if places.ndim != x.ndim or _is_mask(places):
+        cause = f"take_along_axis cannot index {describe(x)} by {describe(places)}"
+        raise ValueError(blame(cause, f"give integers with {x.ndim} axes; indices[..., None] adds one"))
+    return index(x, tuple(places if k == axis else positions_along(x, k) for k in range(x.ndim)))
 
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Variable:

@@ -27,6 +27,7 @@ _OPERATORS: dict[np.ufunc, tuple[Callable[[Any, Any], Any], str]] = {
     np.remainder: (operator.mod, "__rmod__"),
     np.divmod: (divmod, "__rdivmod__"),
     np.power: (operator.pow, "__rpow__"),
+    np.matmul: (operator.matmul, "__rmatmul__"),
     np.bitwise_and: (operator.and_, "__rand__"),
     np.bitwise_or: (operator.or_, "__ror__"),
     np.bitwise_xor: (operator.xor, "__rxor__"),

@@ -9,13 +9,13 @@ from ..core.ops.contraction import contract
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import without
 from ..core.ops.scalar import MAXIMUM, MUL
-from ..core.ops.views import Dim, with_rank
+from ..core.ops.views import Dim, dimshuffle, with_rank
 from .arguments import as_axes, as_int, describe, is_several
 from .joining import concatenate
 from .reductions import widened
 from .shapes import flatten, squeeze
 
-__all__ = ["dot", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov"]
+__all__ = ["dot", "matmul", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov"]
 
 
 def _sum_products(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
@@ -45,6 +45,34 @@ def dot(a: Any, b: Any) -> Variable:
     if a.ndim == 0 or b.ndim == 0:
         return MUL(a, b)
     return _sum_products(a, b, (-1, max(b.ndim - 2, 0)), batch=0)
+
+
+def _without_repeated(x: Variable, labels: list[int], full: set[int]) -> tuple[Variable, list[int]]:
+    """Drop the broadcastable axes whose labels are in `full`, so that a product reads no repeated copy."""
+    kept = [axis for axis, name in enumerate(labels) if not (x.broadcastable[axis] and name in full)]
+    return dimshuffle(x, kept), [labels[axis] for axis in kept]
+
+
+def matmul(a: Any, b: Any) -> Variable:
+    """Return `a @ b`: the matrix product over the last two axes, with the other axes broadcast.
+
+    A vector counts as a row on the left and as a column on the right.
+    """
+    a, b = as_variable(a), as_variable(b)
+    if a.ndim == 0 or b.ndim == 0:
+        cause = f"matmul cannot multiply {describe(a)} by {describe(b)}, since a scalar has no axes"
+        raise ValueError(blame(cause, "use * to scale a tensor"))
+    row, inner, column = 0, 1, 2  # Batch axes are labelled by negative numbers, which count from the end.
+    left = [*range(2 - a.ndim, 0), *[row, inner][-a.ndim :]]
+    right = [*range(2 - b.ndim, 0), *[inner, column][: b.ndim]]
+    result = sorted({*left, *right} - {inner})
+    full = {
+        name
+        for x, labels in ((a, left), (b, right))
+        for name, spreads in zip(labels, x.broadcastable, strict=True)
+        if name < 0 and not spreads
+    }
+    return contract(*_without_repeated(a, left, full), *_without_repeated(b, right, full), result)
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2) -> Variable:

@@ -25,12 +25,26 @@ def shape(x: Any) -> Variable:
     return stack(dims(x)) if x.ndim else Constant(np.zeros(0, "int64"))
 
 
-def reshape(x: Any, newshape: Any, ndim: int | None = None) -> Variable:
-    """Give the same elements another shape.
+def reshape(
+    x: Any, *sizes: Any, ndim: int | None = None, shape: Any = None, newshape: Any = None
+) -> Variable:
+    """Give the same elements another shape, as `reshape(x, (-1, 5))` or `reshape(x, -1, 5)`.
 
-    One length may be -1. `ndim` is needed when `newshape` is a vector of unknown length.
+    One length may be -1. A vector of unknown length needs the rank too, as in `reshape(x, vector, ndim)`.
+    `newshape` is the older name of `shape`.
     """
-    return views.reshape(x, as_sizes(newshape, ndim))
+    given = [value for value in (shape, newshape) if value is not None]
+    if sizes and not isinstance(sizes[0], list | tuple | range) and np.ndim(sizes[0]) == 0:
+        given.append(sizes[:1] if len(sizes) == 2 and sizes[1] is None else sizes)
+    elif len(sizes) == 2 and ndim is None:
+        given.append(sizes[0])
+        ndim = sizes[1]
+    else:
+        given += sizes
+    if len(given) != 1:
+        cause = f"reshape was given {len(given)} shapes"
+        raise TypeError(blame(cause, "give one, as in x.reshape(-1, 5) or x.reshape((-1, 5))"))
+    return views.reshape(x, as_sizes(given[0], ndim))
 
 
 def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Variable:

@@ -38,6 +38,7 @@ def test_operators_with_numpy_on_either_side(ufunc):
     assert_as_numpy(lambda x: ufunc(x, numbers.T), numbers)
     if ufunc not in (np.equal, np.not_equal):
         assert_as_numpy(lambda x: operation(numbers.T, x), numbers)
+    if ufunc not in (np.equal, np.not_equal, np.matmul):
         assert_as_numpy(lambda x: operation(np.int64(3), x), numbers)
 
 

@@ -8,11 +8,13 @@ import numpy as np
 
 from ...core import FLOATS, Variable, as_variable, blame
 from ...core.ops.composite import LogSoftmax, Softmax
+from ...core.ops.reduction import without
 from ...core.ops.scalar import EXPM1, RELU, SELECT, SIGMOID, SOFTPLUS, like
-from ...core.ops.views import with_rank
+from ...core.ops.views import Reshape, dims, dimshuffle, with_rank
 from ...core.types import dtype_name, upcast
-from ..arguments import describe, is_literal
+from ..arguments import as_axes, describe, is_literal
 from ..elementwise import as_float, clip
+from ..shapes import flatten
 
 sigmoid, softplus = SIGMOID, SOFTPLUS
 ultra_fast_sigmoid = sigmoid  # The exact one is vectorised, so an approximation would gain little.
@@ -55,23 +57,37 @@ def selu(x: Any) -> Variable:
     return elu(x, np.array(1.6732632423543772, dtype)) * np.array(1.0507009873554805, dtype)
 
 
-def _as_rows(logits: Any, name: str) -> Variable:
+def _normalised(op: Softmax, logits: Any, axis: Any) -> Variable:
+    """Apply a primitive that works along the last axis, along the given axes."""
     x = as_variable(logits)
-    if x.ndim not in (1, 2) or x.dtype not in FLOATS:
-        cause = f"{name} needs a vector or a matrix of floats, not {describe(x)}"
-        raise ValueError(blame(cause, "cast it, or reshape it with x.reshape((-1, x.shape[-1]))"))
-    return with_rank(x, 2)
+    if x.ndim == 0 or x.dtype not in FLOATS:
+        cause = f"{op.name} needs floats with at least one axis, not {describe(x)}"
+        raise ValueError(blame(cause, "cast it to a float dtype, or give a vector"))
+    if axis is None:
+        return op(with_rank(x, max(x.ndim, 2)))
+    axes = as_axes(axis, x.ndim)
+    order = [*without(range(x.ndim), axes), *axes]
+    moved = dimshuffle(x, order if axes else [*order, "x"])
+    if len(axes) > 1:
+        result = Reshape(moved.broadcastable)(op(flatten(moved, x.ndim - len(axes) + 1)), *dims(moved))
+    else:
+        result = op(moved)
+    return dimshuffle(result, [order.index(place) for place in range(x.ndim)])
 
 
-def softmax(c: Any) -> Variable:
-    """Return the softmax of each row. A vector gives a matrix of one row."""
-    return Softmax()(_as_rows(c, "softmax"))
+def softmax(c: Any, axis: Any = None) -> Variable:
+    """Return `exp(c)`, scaled to add up to 1 along one axis or several.
+
+    With no `axis` that is the last one, and a vector gives a matrix of one row, as in Theano.
+    """
+    return _normalised(Softmax(), c, axis)
 
 
 def softmax_with_bias(x: Any, b: Any) -> Variable:
+    """Return `softmax(x + b)`."""
     return softmax(as_variable(x) + b)
 
 
-def logsoftmax(c: Any) -> Variable:
-    """Return `log(softmax(c))`, finite even where the softmax rounds to 0."""
-    return LogSoftmax()(_as_rows(c, "logsoftmax"))
+def logsoftmax(c: Any, axis: Any = None) -> Variable:
+    """Return `log(softmax(c, axis))`, finite even where the softmax rounds to 0."""
+    return _normalised(LogSoftmax(), c, axis)
