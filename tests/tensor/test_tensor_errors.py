@@ -13,7 +13,8 @@ WHEN_BUILT = {
         T.take(v, slice(1)); v.dimshuffle(n)""",
     ValueError: """
         list(x); list(s); m.dimshuffle(0); m.sum(2); m.sum((0, -2)); m.var(0, True); m.flatten(3);
-        m.reshape((2, 6), ndim=3); T.nnet.softmax(t, 3); T.nnet.softmax(i); T.tensordot(m, v); T.round(x, "up");
+        m.reshape((2, 6), ndim=3); T.nnet.softmax(t, 3); T.nnet.softmax(i);
+        T.tensordot(m, v); T.round(x, "up");
         T.tensordot(m, m, [(0, 1), 0]); T.batched_tensordot(t, t, (0, 1)); T.arange(0, 5, 0); T.stack([]);
         T.take(v, i, mode="fold"); T.split(v, [2, 2], 3); T.constant([[1], [2]], ndim=1); T.diagonal(v);
         T.patternbroadcast(m, [True]); s.nonzero(); T.tile(m, 2, ndim=1); m.reshape(i)""",
