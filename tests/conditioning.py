@@ -19,7 +19,7 @@ from graphc.core.walk import toposort
 from graphc.errors import ShapeError
 from graphc.passes.branches import enclose_branches
 
-TOLERANCES = {"float32": 3e-5, "float64": 1e-12}
+TOLERANCES = {"float16": 0.04, "float32": 3e-5, "float64": 1e-12}
 MARGIN = 10  # Between the drift that is seen and the tolerance.
 LARGEST, MOST_ELEMENTS = 1000, 40_000
 GRID, LARGEST_EXACT = 16, 64  # Sums and products of small multiples of 1/16 never round, in any order.

@@ -94,7 +94,7 @@ class Program:
         lines = [f"# Seed {self.seed}. {self.settings or ''}", self.source]
         for k, call in enumerate(self.calls):
             given = zip(self.inputs + self.state, call.arguments + call.state, strict=True)
-            lines.append(f"# Call {k}: " + ", ".join(f"{name} = {_shown(array)}" for name, array in given))
+            lines.append(f"# Call {k}: " + ", ".join(f"{name} = {shown(array)}" for name, array in given))
         return "\n".join(lines)
 
 
@@ -104,5 +104,5 @@ def make_call(names, call):
     return names["f"](*call.arguments) + [variable.get_value() for variable in names["state"]]
 
 
-def _shown(array):
+def shown(array):
     return np.asarray(array).tolist() if 0 < array.size <= 12 else f"<{' x '.join(map(str, array.shape))}>"

@@ -21,7 +21,7 @@ from ..core.ops.views import dimshuffle
 from ..core.walk import with_inputs
 from . import scaled
 from .reading import Sum
-from .scaled import Scaled, number_like, plus_number, spread_like, times_number
+from .scaled import Scaled, as_fixed, number_like, plus_number, spread_like, times_number
 
 if TYPE_CHECKING:
     from .forms import StableForms
@@ -68,8 +68,8 @@ def _cosh(x: Variable) -> Scaled:
 def _erfc(x: Variable) -> Scaled:
     is_far = x > like(x, _ERFC_TAIL[x.dtype])
     tail = (1 + special.erfcx_series(x)) / times_number(x, math.sqrt(math.pi))
-    square = SELECT(x > 1, x * x, 0)
-    return Scaled(SELECT(is_far, tail, scalar.ERFC(x) * EXP(square)), -square)
+    shift = as_fixed(SELECT(x > 1, x * x, 0))  # It keeps the mantissa near 1, and cancels.
+    return Scaled(SELECT(is_far, tail, scalar.ERFC(x) * EXP(shift)), -SELECT(is_far, x * x, shift))
 
 
 class Search:

@@ -66,7 +66,8 @@ def elementwise(function):
 
 def floating(function):
     def call(*args):
-        dtype = np.result_type(*(np.result_type("float32", typed(x)) for x in args))
+        dtypes = [typed(x).dtype for x in args]
+        dtype = np.result_type(*(t if t.kind == "f" else np.result_type("float32", t) for t in dtypes))
         return np.asarray(function(*(typed(x).astype(dtype) for x in args)), dtype)
 
     return call

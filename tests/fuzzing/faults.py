@@ -3,39 +3,52 @@
 Each is a plausible mistake, as a change to the source of one function.
 """
 
-import contextlib
 import inspect
+import pkgutil
 import textwrap
 
-from graphc.codegen.fuse import fusion, merging
-from graphc.codegen.ir import arena as memory
-from graphc.codegen.plan import ordering
-from graphc.passes import algebra, increments
-
 FAULTS = {
-    "power-is-root": (algebra._half_power, "return ", "return scalar.SQRT(x) or "),
-    "cast-skipped": (algebra._is_exact, "np.can_cast(source, target)", "True"),
-    "increment-sign": (increments._added_into, "-factor if negate else factor", "factor"),
-    "fused-across-pieces": (merging.merged, "any(buffer in pieced for buffer in passed)", "False"),
-    "fused-store-dropped": (fusion.fuse, " or s.buffer in kept", ""),
+    "power-is-root": ("passes.algebra:_half_power", "return ", "return scalar.SQRT(x) or "),
+    "cast-skipped": ("passes.algebra:_is_exact", "np.can_cast(source, target)", "True"),
+    "increment-sign": ("passes.increments:_added_into", "-factor if negate else factor", "factor"),
+    "fused-across-pieces": (
+        "codegen.fuse.merging:merged",
+        "any(buffer in pieced for buffer in passed)",
+        "False",
+    ),
+    "fused-store-dropped": ("codegen.fuse.fusion:fuse", " or s.buffer in kept", ""),
     "freed-too-soon": (
-        memory._largest_first,
+        "codegen.ir.arena:_largest_first",
         "other.first <= life.last and life.first <=",
         "other.first < life.last and life.first <",
     ),
-    "freed-inside-a-loop": (memory.lifetimes, "loops.append(Life(start, time))", "pass"),
-    "overwritten-too-soon": (ordering.order_tasks, "(readers[old] - own) | {safe}", "{safe}"),
+    "freed-inside-a-loop": ("codegen.ir.arena:lifetimes", "loops.append(Life(start, time))", "pass"),
+    "overwritten-too-soon": ("codegen.plan.ordering:order_tasks", "(readers[old] - own) | {safe}", "{safe}"),
+    "product-made-twice": ("passes.loop_motion:_Sinking.__init__", "readers[x] == stacks[x] and ", ""),
+    "callback-run-again": ("autodiff.residuals:_recorded", "_calls_back(node)", "False"),
+    "ties-added-up": ("autodiff.forward:_extreme", "total / MAXIMUM(ties, 1)", "total"),
+    "exponents-not-cancelled": ("stability.rules:cancel_exponents", "if not (first and second)", "if True"),
+    "shares-from-their-logarithm": (
+        "autodiff.reverse:_log_sum_exp",
+        "op.shifted(x)",
+        "None, (x - restore_axes(out, op.axes)).exp(), 1",
+    ),
+    "zero-times-nan": ("core.ops.scalar:chain", "if is_finite(slope)", "if True"),
+    "unused-samples-multiplied": ("autodiff.masks:_before_product", "if mask.axes and", "if True or"),
 }
 
 
-@contextlib.contextmanager
-def planted(name):
-    function, right, wrong = FAULTS[name]
+def with_fault(name, task, *arguments):
+    """Call the task while the compiler has that fault, if one is named."""
+    if name is None:
+        return task(*arguments)
+    place, right, wrong = FAULTS[name]
+    function = pkgutil.resolve_name(f"graphc.{place}")
     source, original, changed = textwrap.dedent(inspect.getsource(function)), function.__code__, {}
     assert right in source, f"{function.__name__} has changed: bring the fault {name} up to date"
     exec("from __future__ import annotations\n" + source.replace(right, wrong), function.__globals__, changed)
     function.__code__ = changed[function.__name__].__code__
     try:
-        yield
+        return task(*arguments)
     finally:
         function.__code__ = original

@@ -1,11 +1,7 @@
-"""The comparisons. Each raises if a program fails it."""
+"""Judges a random graph: the interpreter by NumPy and by differences, and all else by the interpreter."""
 
 import contextlib
-import functools
 import re
-import traceback
-from typing import NamedTuple
-from unittest import mock
 
 import backends
 import numpy as np
@@ -13,34 +9,14 @@ from conditioning import LARGEST
 from programs import Call, make_call
 
 import graphc
-from graphc.compile import functions, programs
 from graphc.core.control.bodies import SIZE_ERRORS, ControlFlowOp
 from graphc.core.walk import toposort
 from graphc.errors import ShapeError
-from graphc.passes.pipeline import Optimised, prepare
-from graphc.runtime import system
-from graphc.runtime.cache import Cache
-from graphc.runtime.cpu.device import CpuDevice
-from graphc.runtime.target import CpuTarget
-from graphc.runtime.toolchain import find_compiler
 
 from . import eager
+from .devices import making_for
 
 STEP = 1e-6
-OTHER_CPUS = [  # Small caches, so that small products are blocked too.
-    CpuTarget("avx2", 32, 16, 8 << 10, 32 << 10),
-    CpuTarget("sse2", 16, 16, 32 << 10, 256 << 10),
-    CpuTarget("portable", 16, 32, 4 << 10, 16 << 10),
-]
-
-
-class Failure(NamedTuple):
-    judge: str
-    message: str
-
-
-def interpreted():
-    return graphc.config.change_flags(**backends.settings("interpreter"))
 
 
 def against_numpy(program):
@@ -56,7 +32,7 @@ def against_numpy(program):
             backends.assert_same(
                 got, eager.evaluate(value.expression, operands), tolerance, f"{name}, call {k}"
             )
-    with interpreted():  # Stabilised, as a whole.
+    with making_for("interpreter"):  # Stabilised, as a whole.
         expected = [
             [program.values[name].arrays[k] for name in program.results] for k in range(len(program.calls))
         ]
@@ -64,9 +40,10 @@ def against_numpy(program):
 
 
 def _has_differences(nodes):
-    """Whether differences approximate the gradient: not in float32, nor where each tie gets all of it."""
+    """Whether differences approximate the gradient: only in float64, and not where there are ties."""
     for node in nodes:
-        if any(y.dtype == "float32" for y in node.outputs) or node.op.name in ("max", "min", "pool"):
+        is_narrow = any(y.dtype in ("float16", "float32") for y in node.outputs)
+        if is_narrow or node.op.name in ("max", "min", "pool"):
             return False
         if isinstance(node.op, ControlFlowOp) and not _has_differences(toposort(node.op.results)):
             return False
@@ -76,7 +53,7 @@ def _has_differences(nodes):
 def against_differences(program):
     """Each gradient along one direction, at a point moved off the grid so that it meets no kink."""
     rng = np.random.RandomState(program.seed % 2**32)
-    with interpreted():
+    with making_for("interpreter"):
         names = program.build()
     for name, value in program.values.items():
         match = re.search(
@@ -140,23 +117,10 @@ def _refusal(names, call):
     return None
 
 
-@functools.cache
-def cpu_device(target):
-    return CpuDevice(
-        find_compiler(graphc.config.cxx), Cache(system.cache_folder(graphc.config.base_compiledir)), target
-    )
-
-
 def against_interpreter(program, backend):
-    """`backend` may also be "other-cpu": another vector width, with other caches."""
-    with interpreted():
+    with making_for("interpreter"):
         reference = program.build()
-    with contextlib.ExitStack() as stack:
-        if backend == "other-cpu":
-            targets = list(filter(system.can_run, OTHER_CPUS))
-            device, backend = cpu_device(targets[program.seed % len(targets)]), "cpu"
-            stack.enter_context(mock.patch.object(functions, "open_device", lambda _: device))
-        stack.enter_context(graphc.config.change_flags(**backends.settings(backend), **program.settings))
+    with making_for(backend, program.seed, **program.settings):
         names = program.build()
     before = [[array.copy() for array in call.arguments] for call in program.calls]
     results, expected = ([make_call(built, call) for call in program.calls] for built in (names, reference))
@@ -171,11 +135,10 @@ def against_interpreter(program, backend):
 
 
 def against_rewritten(program):
-    """The interpreter on the optimised graph, which tries rewrites many times faster than compiling does."""
-    with interpreted():
+    with making_for("interpreter"):
         expected = program.run()
-        with mock.patch.object(programs, "prepare", lambda roots, _: Optimised(prepare(roots)).outputs):
-            names = program.build()
+    with making_for("rewrites"):
+        names = program.build()
     for call, wanted in zip(program.calls, expected, strict=True):
         # Work taken from a loop of no steps may fail. Compiled code then leaves that work in the loop.
         excused = SIZE_ERRORS if "graphc.scan" in program.source else ()
@@ -183,16 +146,11 @@ def against_rewritten(program):
             compare(program, [make_call(names, call)], [wanted])
 
 
-JUDGES = {"numpy": against_numpy, "differences": against_differences, "rewrites": against_rewritten}
-
-
-def first_failure(program, judges):
-    """A judge is a key of JUDGES, or a back end."""
-    for judge in judges:
-        try:
-            JUDGES.get(judge, functools.partial(against_interpreter, backend=judge))(program)
-        except AssertionError as error:
-            return Failure(judge, str(error).strip())
-        except Exception:
-            return Failure(judge, traceback.format_exc())
-    return None
+def judge(program, backend):
+    if backend == "interpreter":
+        against_numpy(program)
+        against_differences(program)
+    elif backend == "rewrites":
+        against_rewritten(program)
+    else:
+        against_interpreter(program, backend)

@@ -1,6 +1,13 @@
-"""Cuts a failing program down. Every candidate computes values that the original did, so it is as fair."""
+"""Cuts a failing program down.
 
+A smaller graph computes values that the original did, so its tolerances are as fair. A listing has no
+tolerances, and is cut inside its lines too.
+"""
+
+import ast
 from dataclasses import replace
+
+from .listings import Listing, words
 
 
 def _pruned(program):
@@ -32,7 +39,7 @@ def _feeds_a_transformation(program, name):
     return False
 
 
-def _candidates(program):
+def _graph_candidates(program):
     lines = [name for name, value in program.values.items() if value.expression]
     for name in lines:
         yield replace(program, outputs=[name], updates={})
@@ -49,17 +56,47 @@ def _candidates(program):
         yield _without_call(program, k)
 
 
-def size(program):
+def _graph_size(program):
     lines = sum(bool(value.expression) for value in program.values.values())
     return lines, len(program.outputs) + len(program.updates), len(program.calls)
 
 
+def _smaller_graphs(program):
+    candidates = (_pruned(each) for each in _graph_candidates(program) if each.outputs or each.updates)
+    return (each for each in candidates if _graph_size(each) < _graph_size(program))
+
+
+def _shorter_lines(line):
+    """Give the line with an operation replaced by one of the values in it, the shortest lines first."""
+    operations, found = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Subscript), set()
+    for outer in ast.walk(ast.parse(line)):
+        functions = {node.func for node in ast.walk(outer) if isinstance(node, ast.Call)}
+        for inner in ast.walk(outer) if isinstance(outer, operations) else ():
+            if inner is not outer and isinstance(inner, (*operations, ast.Name)) and inner not in functions:
+                text = line[inner.col_offset : inner.end_col_offset]
+                found.add(f"{line[: outer.col_offset]}({text}){line[outer.end_col_offset :]}")
+    return sorted({ast.unparse(ast.parse(text)) for text in found}, key=lambda text: (len(text), text))
+
+
+def _smaller_listings(listing):
+    names = list(listing.lines)
+    if len(listing.calls) > 1:
+        yield from (replace(listing, calls=[call]) for call in listing.calls)
+    for end, name in enumerate(names[:-1], 1):
+        if name not in listing.parts:
+            yield listing.with_lines({key: listing.lines[key] for key in names[:end]})
+            yield listing.with_lines({key: line for key, line in listing.lines.items() if key != name})
+    for name, line in listing.lines.items():
+        if listing.is_nested:
+            shorter = (text for text in _shorter_lines(line) if len(text) < len(line))
+        else:  # Only another part can stand in for a part, and none for the line that closes them.
+            alike = listing.parts if name in listing.parts else {"x0", "x1", *names}
+            shorter = sorted(words(line) & alike - {line}) if name != names[-1] else ()
+        yield from (listing.with_lines(listing.lines | {name: text}) for text in shorter)
+
+
 def shrink(program, still_fails):
-    while True:
-        candidates = (_pruned(each) for each in _candidates(program) if each.outputs or each.updates)
-        smaller = next(
-            (each for each in candidates if size(each) < size(program) and still_fails(each)), None
-        )
-        if smaller is None:
-            return program
-        program = smaller
+    smaller = _smaller_listings if isinstance(program, Listing) else _smaller_graphs
+    while found := next(filter(still_fails, smaller(program)), None):
+        program = found
+    return program

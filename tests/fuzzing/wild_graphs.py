@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import random_graphs
 from conditioning import JUMPS, LARGEST, Tracer, Unsuitable
-from random_graphs import FLOATS, INTEGERS, Builder
+from random_graphs import INTEGERS, Builder
 
 from graphc.core.control.loops import Scan
 from graphc.core.ops.composite import Composite
@@ -14,7 +14,11 @@ from graphc.core.ops.convolution import Convolution
 from graphc.core.ops.elemwise import Elemwise
 from graphc.core.ops.pooling import Pool
 from graphc.core.ops.reduction import Cumulative
+from graphc.core.walk import toposort
 
+from .listings import templates
+
+FLOATS = ("float16", *random_graphs.FLOATS)
 LONG = (48, 64, 65, 127, 130, 200, 257, 300)  # Enough for threads, packed panels and sums in parts.
 ROUNDED_ONCE = JUMPS | {"add", "sub", "mul", "div", "neg", "abs", "sqrt", "maximum", "minimum", "select"}
 LINEAR = {"add", "sub", "mul", "div", "neg", "dimshuffle", "rebroadcast", "reshape"}
@@ -59,14 +63,11 @@ FLOAT_STEPS = """
 """
 
 
-def templates(text):
-    return [template.strip() for template in text.strip().replace("\n", ";").split(";")]
-
-
 def extremes(dtype, huge):
     if dtype in FLOATS:
         limits = np.finfo(dtype)
-        ends = [limits.max, limits.min, limits.tiny, limits.smallest_subnormal, 2.0**31, -(2.0**63), 2.0**64]
+        ends = [limits.max, limits.min, limits.tiny, limits.smallest_subnormal]
+        ends += [2.0**31, -(2.0**63), 2.0**64] * (dtype != "float16")
         return [np.nan, np.inf, -np.inf, -0.0, *ends * huge]
     low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
     return [low, low + 1, high, high - 1, high // 2 + 1, high // 2 + 2, min(high, 2**53 + 1), max(low, -1)]
@@ -76,6 +77,10 @@ def _is_moderate(arrays):
     """Whether no order of summing these can overflow or underflow."""
     sizes = (abs(x[np.isfinite(x) & (x != 0)]) for x in arrays if x.dtype.kind == "f")
     return all(((size > 1e-20) & (size <= LARGEST)).all() for size in sizes)
+
+
+def _may_be_masked(x):
+    return any(node.op.name == "select" for node in toposort([x]))
 
 
 class WildTracer(Tracer):
@@ -102,6 +107,10 @@ class WildTracer(Tracer):
             signed = {"pow": [0], "arctan2": [0, 1]}.get(node.op.name, [1])
             if any(node.inputs[k].owner and not all(x.all() for x in sources[k].plain) for k in signed):
                 raise Unsuitable("a rewrite may change the sign of a zero")
+        if node.op.name in ("mul", "div") and any(map(_may_be_masked, node.inputs)):
+            pairs = zip(sources[0].plain, sources[1].plain, results[0], strict=True)
+            if any((np.isnan(result) & ((a == 0) | (b == 0))).any() for a, b, result in pairs):
+                raise Unsuitable("a switch to zero masks the other factor, which `formulas` checks")
         if node.op.name in ("log", "log1p") and node.inputs[0].owner and sources[0].tolerance:
             super().check_range(node, sources, results)  # Stabilisation would avoid the overflow.
         if any(source.tolerance for source in sources) and not _is_moderate(outcomes):
@@ -116,7 +125,7 @@ class WildTracer(Tracer):
 
 class WildBuilder(Builder):
     def choose_sizes(self):
-        self.is_large, self.is_extreme = self.chance(0.12), self.chance(0.55)
+        self.is_large, self.is_extreme, self.has_halves = map(self.chance, (0.12, 0.55, 0.15))
         sizes = super().choose_sizes()
         if self.is_large:
             sizes[0] = sizes[1] = sizes[0] | {axis: self.random.choice(LONG) for axis in "nm"}
@@ -128,6 +137,15 @@ class WildBuilder(Builder):
 
     def make_tracer(self):
         return WildTracer(len(self.sizes), 500_000 if self.is_large else 40_000)
+
+    def leaf(self, name, dtype, *arguments, **options):
+        is_half = self.has_halves and dtype in FLOATS and self.chance(0.8)
+        super().leaf(name, "float16" if is_half else dtype, *arguments, **options)
+
+    def pick(self, dtypes=random_graphs.DTYPES, *arguments, **options):
+        return super().pick(
+            [*dtypes, *["float16"] * ({"float32", "float64"} <= {*dtypes})], *arguments, **options
+        )
 
     def contents(self, name, dtype, shapes, low, high):
         arrays = super().contents(name, dtype, shapes, low, high)
@@ -195,6 +213,10 @@ class WildBuilder(Builder):
             f"lambda x, t, h: ({step()}, graphc.until(t > s)), [{sequence}, i], {start})[0]",
             f"lambda t, h: {step(f'{sequence}[t % {a}.shape[0]]')}, i, {start})[0]",
         ]
+        if self.chance(0.1):  # The state is a shared variable, which the step updates.
+            shared = f"graphc.shared(np.zeros({(2,) * (ndim - 1)}, '{dtype}'))"
+            updates = f"graphc.scan(lambda x: (x, {{h: {step()}}}), {sequence})[1]"
+            return f"(lambda h: graphc.clone({updates}[h], {{h: {start}}}))({shared})"
         return "graphc.scan(" + self.random.choice(forms) + self.random.choice(["", "", "[-1]", "[-2:]"])
 
     def images(self, ranks=range(2, 5)):
