@@ -33,6 +33,13 @@ def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:
     return Flow(zero_elsewhere(flow.value, x, turns), mask)
 
 
+def _in_dtype_of(flow: Flow, output: Variable) -> Flow:
+    """Narrow the float64 gradient of a float32 result, so that a float64 cost widens no earlier layer."""
+    if (flow.value.dtype, output.dtype) != ("float64", "float32"):
+        return flow
+    return Flow(flow.value.astype(output.dtype), flow.mask)
+
+
 class Backward:
     """One backward walk. `seeds` add to what flows into their variables, and `known` ones replace it.
 
@@ -129,6 +136,7 @@ class Backward:
             return
         path = common_path(list(paths.values()))
         flows = [_widened(self.flows[x], x, paths[x], path) if x in paths else None for x in node.outputs]
+        flows = [flow and _in_dtype_of(flow, x) for x, flow in zip(node.outputs, flows, strict=True)]
         for x, flow, want in zip(node.inputs, through(node, flows, wanted), wanted, strict=False):
             if not flow or not want or x in self.known:
                 continue
@@ -141,7 +149,9 @@ class Backward:
         for output, path in paths.items():
             for taken in (True, False):
                 if (x := side_of(node, taken)[output.index]) in self.varying:
-                    self._receive(x, self.flows[output], (*path, (node.inputs[0], taken)))
+                    self._receive(
+                        x, _in_dtype_of(self.flows[output], output), (*path, (node.inputs[0], taken))
+                    )
 
 
 def backpropagate(

@@ -96,12 +96,17 @@ def _scatter(op: Scatter, g: Variable, out: Variable, x: Variable, y: Variable, 
     read = Gather(op.axis)
     block = read(g, *indices)
     if op.accumulate:
-        return [g, sum_like(block, y)]
+        return [g, _filling(block, y)]
     # Only the write that lasts has an effect. Number the writes, to see which one that is.
     numbers = Reshape(block.broadcastable)(iota(math.prod(dims(block))), *dims(block))
     lasted = EQ(read(op(filled_like(x, 0, "int64"), numbers, *indices), *indices), numbers)
     rest = op(g, with_rank(np.zeros((), g.dtype), y.ndim), *indices)
-    return [rest, sum_like(SELECT(lasted, block, 0), y)]
+    return [rest, _filling(SELECT(lasted, block, 0), y)]
+
+
+def _filling(block: Variable, y: Variable) -> Variable:
+    """Return the gradient of a scatter's value. A call fails if an undeclared axis was repeated."""
+    return Broadcast(y.broadcastable)(sum_like(block, y), *dims(y))
 
 
 def _concatenate(op: Concatenate, g: Variable, out: Variable, *inputs: Variable) -> Grads:

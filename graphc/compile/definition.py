@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..core import Constant, SharedVariable, Variable, blame, is_encoded, leaves, refuse
+from ..core.costs import costs_under
 from ..core.encoded import decoded
 from ..core.sites import complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
 from ..core.values import convert, require_choice
+from ..core.walk import variables_under
 from ..errors import MissingInputError, UnusedInputError
 from ..runtime.device import Cell
 from .parameters import In, Out, describe
@@ -88,7 +90,8 @@ def define(
     return Definition(entries, results, list(changes.values()), returns)
 
 
-def check_inputs(definition: Definition, on_unused_input: str) -> None:
+def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, givens: Pairs) -> None:
+    """Raise if an input is missing or spare. The last two arguments are as `define` was given them."""
     require_choice("on_unused_input", on_unused_input, "raise", "warn", "ignore")
     needed = dict.fromkeys(leaves(definition.roots))
     given = {entry.variable for entry in definition.inputs}
@@ -97,8 +100,14 @@ def check_inputs(definition: Definition, on_unused_input: str) -> None:
             origin = f" (made at {leaf.site.file}:{leaf.site.line})" if leaf.site else ""
             cause = f"the function needs {leaf}{origin}, which is not one of its inputs"
             raise MissingInputError(blame(cause, "add it to the inputs, or to givens"))
-    for position, entry in enumerate(definition.inputs):
-        if entry.variable not in needed and on_unused_input != "ignore":
+    if on_unused_input == "ignore" or given <= needed.keys():
+        return
+    in_costs = set(variables_under(costs_under(definition.roots)))
+    for old, new in reversed(as_pairs(givens, "givens")):
+        if old in in_costs:
+            in_costs.update(variables_under([as_stand_in(new, old, "givens")]))
+    for position, (entry, written) in enumerate(zip(definition.inputs, inputs, strict=True)):
+        if entry.variable not in needed and getattr(written, "variable", written) not in in_costs:
             cause = f"no output or update depends on {describe(definition.inputs, position)}"
             message = blame(cause, "remove it, or pass on_unused_input='ignore'")
             complain(on_unused_input, UnusedInputError, message, stacklevel=3)

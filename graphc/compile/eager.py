@@ -27,6 +27,12 @@ _NOT_EAGER = (
     *("graphc.compile.definition", "graphc.compile.functions", "graphc.compile.eager"),
     *("graphc.core.interpreter", "graphc.storage", "graphc.tools", "graphc.printing"),
 )
+_WITH_PLACEHOLDERS = (
+    "graphc.gradient",
+    "graphc.autodiff",
+    "graphc.core.substitution",
+    "graphc.extending.graphs",
+)
 
 
 def _builders() -> list[str]:
@@ -40,12 +46,12 @@ def _builders() -> list[str]:
 
 
 def _may_use_placeholders(modules: Sequence[str]) -> bool:
-    """Say whether a loop or a gradient is building on inputs of its own, to which the user cannot give a
-    value.
+    """Say whether a loop, a gradient or a copy of a graph is being built, whose inputs need no test
+    values.
     """
     caller = next((k for k, name in enumerate(modules) if not name.startswith("graphc.")), len(modules))
     in_scan = "graphc.loops.interface" in modules[:caller]
-    return in_scan or any(name.startswith(("graphc.gradient", "graphc.autodiff")) for name in modules)
+    return in_scan or any(name.startswith(_WITH_PLACEHOLDERS) for name in modules)
 
 
 def _find(x: Variable) -> np.ndarray | None:

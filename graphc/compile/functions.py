@@ -17,7 +17,7 @@ from ..core.encoded import decoded
 from ..core.limits import LIMITS, limits_explained, retold
 from ..core.ops.random import RandomBits
 from ..core.public import Public, overridable
-from ..core.substitution import Pairs
+from ..core.substitution import Pairs, as_pairs
 from ..passes.pipeline import prepare
 from ..runtime import job
 from ..runtime.launchers import launcher
@@ -227,8 +227,9 @@ def function(
     if not isinstance(no_default_updates, bool | list | tuple | set):
         cause = f"no_default_updates is {no_default_updates!r}"
         raise TypeError(blame(cause, "give True, False or a list of shared variables"))
+    givens = as_pairs(givens, "givens")
     definition = define(
         inputs, outputs, updates, givens, no_default_updates, rebuild_strict, allow_input_downcast
     )
-    check_inputs(definition, on_unused_input or config.on_unused_input)
+    check_inputs(definition, on_unused_input or config.on_unused_input, inputs, givens)
     return Function(definition, mode, name, profile)

@@ -44,14 +44,20 @@ def _method(function: str) -> Callable[..., Variable]:
 
 def _operator(scalar_name: str) -> tuple[Callable[[Any, Any], Variable], Callable[[Any, Any], Variable]]:
     """Make a binary operator and its reflection."""
-    return (
-        lambda self, other: (
-            NotImplemented
-            if isinstance(getattr(other, "type", None), EncodedType)
-            else graphc.core.ops.scalar.BY_NAME[scalar_name](self, other)
-        ),
-        lambda self, other: graphc.core.ops.scalar.BY_NAME[scalar_name](other, self),
-    )
+    reflection = f"__r{'truediv' if scalar_name == 'div' else scalar_name}__"
+
+    def operator(self: Any, other: Any) -> Any:
+        if isinstance(getattr(other, "type", None), EncodedType):
+            return NotImplemented
+        try:
+            return graphc.core.ops.scalar.BY_NAME[scalar_name](self, other)
+        except TypeError:
+            is_data = isinstance(other, (*_TENSOR_LIKE, str, complex)) or hasattr(other, "tocsr")
+            if is_data or not hasattr(other, reflection):
+                raise
+            return NotImplemented  # An object of another library, which may know variables.
+
+    return operator, lambda self, other: graphc.core.ops.scalar.BY_NAME[scalar_name](other, self)
 
 
 def _matmul(a: Any, b: Any) -> Variable:

@@ -79,6 +79,15 @@ class Variable(bindings.TensorMethods, metaclass=Public):
         return [self.owner] if self.owner else []
 
 
+class _ConstantTag(SimpleNamespace):
+    """A constant is its own test value, since `x.shape` and its like may turn out to be constants."""
+
+    __slots__ = ("_data",)
+
+    def __getattr__(self, name: str) -> Any:
+        return self._data if name == "test_value" else object.__getattribute__(self, name)
+
+
 class Constant(Variable):
     """A fixed value. Its axes of length 1 broadcast, unless `broadcastable` says otherwise."""
 
@@ -87,6 +96,12 @@ class Constant(Variable):
         self.data.flags.writeable = False
         pattern = [extent == 1 for extent in self.data.shape] if broadcastable is None else broadcastable
         super().__init__(TensorType(self.data.dtype, pattern), name)
+
+    @cached_property
+    def tag(self) -> SimpleNamespace:
+        tag = _ConstantTag()
+        tag._data = self.value
+        return tag
 
     @property
     def value(self) -> np.ndarray:

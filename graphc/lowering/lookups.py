@@ -135,7 +135,13 @@ def scatter(low: Lowering, node: Apply) -> Formula:
     joint = _joint_shape(low, node, indices)
     shape = low.shape(x)[:first] + joint + low.shape(x)[first + len(indices) :]
     positions = _positions(low, node, first, indices, joint)
-    value = low.spread(y, shape)
+    fits = [have != 1 and low.facts.same(have, want) for have, want in zip(low.shape(y), shape, strict=True)]
+    if all(fit or have == 1 for fit, have in zip(fits, low.shape(y), strict=True)):
+        value = low.spread(y, shape)
+    else:  # A length that is 1 only in this call.
+        value = low.reusable(low[y]).viewed(
+            shape, [Index.along(k) if fit else Index() for k, fit in enumerate(fits)]
+        )
     if selection := _as_selection(low, node, positions, value):
         return selection
     value = apart_from(low, node, value)

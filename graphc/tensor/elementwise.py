@@ -135,8 +135,14 @@ def angle(z: Any) -> Variable:
 
 
 def clip(x: Any, min: Any, max: Any) -> Variable:
-    """Limit x to a range. At either bound the gradient goes to `x`."""
-    return minimum(maximum(x, min), max)
+    """Limit x to a range. At either bound the gradient goes to `x`.
+
+    If the bounds are crossed, what is below `min` becomes `min`, and the rest `max`.
+    """
+    low, high = as_variable(min), as_variable(max)
+    if isinstance(low, Constant) and isinstance(high, Constant) and not (low.data > high.data).any():
+        return minimum(maximum(x, min), max)
+    return switch(lt(x, min), min, minimum(maximum(x, min), max))
 
 
 def round(a: Any, mode: str | None = None) -> Variable:

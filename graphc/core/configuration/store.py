@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
@@ -16,6 +16,9 @@ from .sources import ConfigurationError, Entry, read_entries
 _SETTINGS = {setting.name.lower(): setting for setting in SETTINGS}
 _KNOWN_KEYS = [*_SETTINGS, *FIXED, *OBSOLETE]
 _EMBEDDED_SETTING = re.compile(rf"[\s,;]({'|'.join(_SETTINGS)})\s*=", re.IGNORECASE)
+
+# Called when a program assigns another device. If one raises, the assignment is undone.
+device_checks: list[Callable[[], object]] = []
 
 
 class Config:
@@ -116,7 +119,14 @@ class ProcessConfig(Config):
 
     def __setattr__(self, name: str, value: object) -> None:
         self._read()
+        before = Entry("device", self.device, self._origins["device"])
         super().__setattr__(name, value)
+        try:
+            for check in device_checks if self.device != before.value else ():
+                check()
+        except Exception:
+            self._apply(before)
+            raise
 
     def _read(self) -> None:
         if "_origins" not in vars(self):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import FrozenInstanceError, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -60,7 +60,7 @@ class Elemwise(Op, HasScalarOp):
             if isinstance(given, float) and values[k].dtype == "float16":
                 values[k] = np.array(given)  # Beside a wider operand it keeps its digits and its range.
         operands = [
-            with_rank(cast(value, dtype), ndim)
+            _fitted(value, dtype, ndim)
             if isinstance(value, Variable)
             else Constant(value.astype(dtype).reshape((1,) * (ndim - value.ndim) + value.shape))
             for value, dtype in zip(values, dtypes[:-1], strict=True)
@@ -99,6 +99,21 @@ class Elemwise(Op, HasScalarOp):
         if divides_integers(node) and result.size and not values[1].all():
             raise division_error(node)
         return [result]
+
+
+def _set_attribute(self: Elemwise, name: str, value: Any) -> None:
+    """Let libraries hang attributes on an activation, as they can on a function. The fields stay frozen."""
+    if (hasattr(Op, name) and not name.startswith("__")) or name in Elemwise.__annotations__:
+        raise FrozenInstanceError(f"cannot assign to {name!r} of {self.name}")
+    vars(self)[name] = value
+
+
+Elemwise.__setattr__ = _set_attribute  # type: ignore[assignment, method-assign]
+
+
+def _fitted(x: Variable, dtype: str, ndim: int) -> Variable:
+    """Give an operand its dtype and rank. A float32 gets its axes first, so its gradient is float32 too."""
+    return cast(with_rank(x, ndim), dtype) if x.dtype == "float32" else with_rank(cast(x, dtype), ndim)
 
 
 def divides_integers(node: Apply) -> bool:

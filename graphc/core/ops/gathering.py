@@ -80,7 +80,8 @@ class Gather(Op):
 class Scatter(Op):
     """A copy of the first input, with the second written or added where `Gather` would read.
 
-    Both have one dtype. Repeated indices add up; when written, the last one wins.
+    Both have one dtype. Repeated indices add up; when written, the last one wins. Like an index array, the
+    value is repeated along an axis of the indices where its length turns out to be 1.
     """
 
     axis: int
@@ -95,13 +96,12 @@ class Scatter(Op):
         return [0, 1]
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
-        require_fit(
-            node,
-            node.inputs[1],
-            shapes[1],
-            _block_shape(node, self.axis, shapes[0], shapes[2:], guards),
-            guards,
-        )
+        block = list(_block_shape(node, self.axis, shapes[0], shapes[2:], guards))
+        for axis in range(self.axis, self.axis + len(shapes[2])):
+            have = shapes[1][axis]
+            if have == 1 or (not guards.same(have, block[axis]) and guards.same(have, 1)):
+                block[axis] = have
+        require_fit(node, node.inputs[1], shapes[1], tuple(block), guards)
         return [shapes[0]]
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
