@@ -24,12 +24,13 @@ from .gradient import grad
 from .loops.arguments import until
 from .loops.checkpoints import scan_checkpoints
 from .loops.interface import foldl, foldr, map, reduce, scan
+from .mapping import vmap
 from .printing import pp
 from .printing.explanation import explain
 from .storage.checkpoints import load, save
 
 __all__ = [
-    "function", "In", "Out", "shared", "grad", "clone", "config", "install_as_theano",
+    "function", "In", "Out", "shared", "grad", "vmap", "clone", "config", "install_as_theano",
     "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load", "export_onnx",
     "explain", "pp", "NanGuardMode",
     "scan_checkpoints", "Op", "Apply", "OpFromGraph", "as_op",

@@ -17,13 +17,22 @@ from ..core.ops.markers import Identity
 from ..core.ops.views import broadcast, dims, rebroadcast
 from ..core.sites import complain
 from ..core.substitution import as_stand_in
+from ..core.trees import is_nested, leaves_of, with_leaves
 from ..core.types import dtype_name
 from ..core.values import require_choice
 from ..errors import DisconnectedInputError, NullTypeGradError
 
 
+def _is_collection(given: Any) -> bool:
+    """Say whether it only lists variables, as a set does, or a dict whose keys they are."""
+    if isinstance(given, Mapping):
+        return any(isinstance(key, Variable) for key in given)
+    return isinstance(given, Iterable) and not isinstance(given, Variable) and not is_nested(given)
+
+
 def read_variables(name: str, given: Any) -> list[Variable]:
-    items = list(given) if isinstance(given, Iterable) and not isinstance(given, Variable) else [given]
+    """Read one variable, a collection of them, or nested dicts, lists and tuples."""
+    items = list(given) if _is_collection(given) else leaves_of(given)
     for item in items:
         if not isinstance(item, Variable):
             cause = f"{name} holds a {type(item).__name__}, which is not a symbolic variable"
@@ -32,10 +41,8 @@ def read_variables(name: str, given: Any) -> list[Variable]:
 
 
 def in_form_of(given: Any, results: list[Any]) -> Any:
-    """Return one result, a list or a tuple, as the variables were given."""
-    if isinstance(given, Variable):
-        return results[0]
-    return tuple(results) if isinstance(given, tuple) else results
+    """Return the results nested as the variables were given. Any other collection gives a list."""
+    return results if _is_collection(given) else with_leaves(given, results)
 
 
 def _float_dtype(x: Variable) -> str:
@@ -75,7 +82,7 @@ def grad(
 
     Args:
         cost: A scalar. It may be None if `known_grads` is given.
-        wrt: A variable, or a list or tuple of them.
+        wrt: A variable, or dicts, lists and tuples of them, nested to any depth.
         consider_constant: Variables that no gradient flows on from.
         disconnected_inputs: "raise", "warn" or "ignore", for a variable that the cost does not depend on.
         add_names: Whether to name a gradient "(dcost/dx)", if both have names.
@@ -85,10 +92,11 @@ def grad(
         null_gradients: "raise" for an undefined gradient, or "return" for a variable of `NullType`.
 
     Returns:
-        A gradient for each of `wrt`, with its shape: one variable, a list or a tuple, as `wrt` is.
+        A gradient for each of `wrt`, with its shape, nested as `wrt` is.
 
     Example:
         gW, gb = grad(loss, [W, b])
+        slopes = grad(loss, {"hidden": [W, b], "output": V})
     """
     require_choice("disconnected_inputs", disconnected_inputs, "raise", "warn", "ignore")
     require_choice("return_disconnected", return_disconnected, "zero", "None", "none", "Disconnected")

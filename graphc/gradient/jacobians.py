@@ -13,6 +13,7 @@ from ..core.control.bodies import downstream
 from ..core.costs import costs_under
 from ..core.ops.views import Dim, iota
 from ..core.sites import complain
+from ..core.trees import is_nested, leaves_of, matched
 from ..core.values import require_choice
 from ..core.walk import variables_under
 from ..errors import DisconnectedInputError
@@ -22,6 +23,9 @@ from .interface import as_gradient, grad, in_form_of, read_variables
 
 def _paired(name: str, variables: Any, points: Any) -> list[tuple[Variable, Variable]]:
     xs = read_variables(f"the arguments of {name}", variables)
+    if is_nested(variables) and (isinstance(points, Mapping) or leaves_of(variables) != list(variables)):
+        pairs = matched(variables, points, (f"{name}: the variables' nesting", "eval_points"))
+        return [(x, as_gradient(x, value, "eval_points")) for x, value in pairs]
     values = list(points) if isinstance(points, list | tuple) else [points]
     if len(xs) != len(values):
         cause = f"{name}: there are {len(values)} eval_points for {len(xs)} variables"

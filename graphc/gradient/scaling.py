@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..autodiff.batching import repeated
 from ..core import Apply, Grads, Variable, as_variable
 from ..core.control.inlining import Inlined
 from ..core.ops.elemwise import cast
-from ..core.ops.reduction import sum_like
+from ..core.ops.reduction import restore_axes, sum_like
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,12 @@ class GradScale(Inlined):
 
     def inlined(self, node: Apply) -> Sequence[Variable]:
         return node.inputs[:1]
+
+    def batched(self, node: Apply, inputs: Sequence[Variable], size: Variable) -> Sequence[Variable]:
+        (x, factor), (one_x, one_factor) = inputs, node.inputs
+        if factor.ndim > one_factor.ndim:
+            factor = restore_axes(factor, range(1, 1 + one_x.ndim - one_factor.ndim))
+        return [self(x if x.ndim > one_x.ndim else repeated(x, size), factor)]
 
     def derivative(self, node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
         g = as_variable(grads[0])

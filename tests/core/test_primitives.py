@@ -34,10 +34,7 @@ def named(names):
 
 INTEGER_RESULTS = named("ArgExtreme ArgSort Dim Iota Nonzero RandomBits")
 COMPOSITES = {kind for kind in primitives() if issubclass(kind, Composite)}
-NOT_BATCHED = named("""
-    ArgSort Broadcast Cond Convolution Dim Ensure Identity IfElse Iota LogSoftmax LogSumExp MeanOverRanks
-    Nonzero OverlapAdd Pad Pool RandomBits Require Sample Scan Scatter SetSlice Softmax Windows
-""")
+NOT_BATCHED = named("Cond IfElse Iota Nonzero RandomBits Scan")  # `autodiff/vectorising.py` handles these.
 # Each table, and the primitives that do without a row. Forward mode transposes the rule of reverse mode.
 # An `IfElse` becomes a `Cond` before anything runs, and no `Cond` is differentiated or stored.
 TABLES = {

@@ -34,6 +34,13 @@ class Inlined(Op):
         """Return the node's outputs, with their types, computed from its inputs."""
         raise NotImplementedError
 
+    def batched(self, node: Apply, inputs: Sequence[Variable], size: Variable) -> Sequence[Variable] | None:
+        """Return the outputs for `size` examples, where some inputs have a first axis for them.
+
+        By default there is no such rule, and `vmap` loops over the examples to keep the derivative.
+        """
+        return None
+
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         inputs = [x.type() for x in node.inputs]
         return Interpreter(inputs, inline(with_inputs(node, inputs).outputs))(values)
