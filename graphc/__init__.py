@@ -11,7 +11,7 @@ _checkout = _Path(__file__).parent.parent
 if not _Path(__file__).with_name("codegen").exists():
     __path__.append(str(_checkout))
 
-from . import compat, errors, gradient, ifelse, printing, random, sparse, storage, tensor
+from . import compat, errors, gradient, ifelse, nn, optim, printing, random, sparse, storage, tensor
 from .compat import install_as_theano
 from .compile import In, Out, clone, function, shared
 from .compile.nan_guard import NanGuardMode
@@ -27,14 +27,15 @@ from .loops.interface import foldl, foldr, map, reduce, scan
 from .mapping import vmap
 from .printing import pp
 from .printing.explanation import explain
-from .storage.checkpoints import load, save
+from .storage.checkpoints import save
+from .storage.loading import load
 
 __all__ = [
     "function", "In", "Out", "shared", "grad", "vmap", "clone", "config", "install_as_theano",
     "scan", "until", "map", "reduce", "foldl", "foldr", "save", "load", "export_onnx",
     "explain", "pp", "NanGuardMode",
     "scan_checkpoints", "Op", "Apply", "OpFromGraph", "as_op",
-    "sparse", "errors", "gradient", "ifelse", "printing", "random", "tensor",
+    "sparse", "errors", "gradient", "ifelse", "nn", "optim", "printing", "random", "tensor",
 ]  # fmt: skip
 
 storage.names.publish(_sys.modules[__name__])

@@ -74,6 +74,7 @@ def define(
     results = substitute(results, new)
     changes = {cell: (target, substitute([value], new)[0]) for cell, (target, value) in explicit.items()}
     pending, seen = [*results, *(value for _, value in changes.values())], set[Variable]()
+    defaults: dict[SharedVariable, Variable] = {}
     while pending and no_default_updates is not True:
         found = [v for v in leaves(pending) if isinstance(v, SharedVariable) and v not in seen]
         seen.update(found)
@@ -83,11 +84,23 @@ def define(
             if default is None or target.cell in explicit or target in (no_default_updates or ()):
                 continue
             pending += substitute([as_stand_in(default, target, f"the default update of {target}")], new)
-            changes[target.cell] = (target, pending[-1])
+            defaults[target] = pending[-1]
+    # Aliases of one variable take turns, as when a batch normalisation is applied twice.
+    for target in sorted(defaults, key=_age_of_default_update):
+        value = defaults[target]
+        if target.cell in changes:
+            _check_update(*changes[target.cell])
+            [value] = substitute([value], {target: changes[target.cell][1]})
+        changes[target.cell] = (target, value)
     for target, value in changes.values():
         _check_update(target, value)
     entries = [replace(entry, variable=arguments[entry.variable]) for entry in entries]
     return Definition(entries, results, list(changes.values()), returns)
+
+
+def _age_of_default_update(target: SharedVariable) -> int:
+    node = getattr(vars(target).get("default_update"), "owner", None)
+    return node.serial if node else -1
 
 
 def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, givens: Pairs) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..runtime.device import Cell, DeviceArray, aligned_copy
 from ..runtime.snapshots import assign, whole_copy
-from . import bindings
+from . import bindings, dlpack
 from .public import overridable
+from .sites import blame
 from .types import TensorType
 from .values import as_numbers, check_gpu_array, convert, gpu_layout, is_on_gpu, refuse
 from .variable import Variable
@@ -60,6 +61,19 @@ class SharedVariable(Variable):
     def set_value(self, new_value: Any, borrow: bool = False) -> None:
         """Replace the value, with one of any shape. With `borrow`, the array may become the storage."""
         assign([self.cell], [self._storage_for(new_value, borrow)])
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return dlpack.CPU
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        """Export the value by DLPack, in the host's memory, as `get_value(borrow=not copy)` gives it."""
+        value = self.get_value(borrow=not copy)
+        if not isinstance(value, np.ndarray):
+            raise BufferError(blame(f"{self} is sparse, which DLPack cannot hold", "use its get_value()"))
+        if copy is False and value is not self.cell.slot[0]:
+            fix = "allow a copy, or use its get_value(borrow=True, return_internal_type=True)"
+            raise BufferError(blame(f"{self} is on a GPU, and goes out by DLPack only as a copy", fix))
+        return value.__dlpack__(**{name: given for name, given in options.items() if given is not None})
 
     container = overridable(_Container)
 

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from . import dlpack
 from .configuration import config
 from .encoded import EncodedType
 from .sites import blame
@@ -38,10 +39,14 @@ def as_numbers(value: Any, what: str) -> np.ndarray:
         refuse(f"{what} is a sparse matrix", "pass its .toarray(), or use a variable of graphc.sparse")
     if holds_variables(value):
         refuse(f"{what} is symbolic: {reprlib.repr(value)}", "pass numbers, such as its .eval()")
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        value = dlpack.imported(value, what)
     try:
         array = np.asarray(value)
     except ValueError:
         refuse(f"{what} is not rectangular: {reprlib.repr(value)}", "give every row the same length")
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # From ml_dtypes, as JAX gives it.
+        return array.astype("float32")
     if array.dtype.kind not in "biuf":
         refuse(f"{what} is {reprlib.repr(value)}, of dtype {array.dtype}", "pass real numbers")
     return array
@@ -60,7 +65,7 @@ def convert(
     array = value if value.__class__ is np.ndarray else as_numbers(value, what)
     check_shape(array.shape, type, what)
     is_array = isinstance(value, np.ndarray)
-    if array.dtype == type.dtype and (is_array or not strict):
+    if array.dtype == type.dtype and (not strict or is_array or hasattr(value, "__dlpack__")):
         return array
     if strict:
         given = f"{array.dtype} array" if is_array else value.__class__.__name__

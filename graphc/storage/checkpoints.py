@@ -1,4 +1,4 @@
-"""`save` and `load`: the values of shared variables, and nothing else."""
+"""`save`: the values of shared variables, and nothing else."""
 
 from __future__ import annotations
 
@@ -12,17 +12,14 @@ import numpy as np
 
 from ..compile.ranks.lockstep import require_saved_alike
 from ..core import SharedVariable, blame
-from ..errors import CheckpointError, os_error
+from ..errors import os_error
 from ..runtime import job
-from ..runtime.snapshots import Snapshot, assign
-from ..runtime.turns import InsideCall, between_calls
+from ..runtime.snapshots import Snapshot
 from ..sparse.types import is_sparse
 from . import matrices, tensor_files
 from .atomic import replacing
-from .keys import by_order_of_making, keyed, require_distinct
-from .tensor_files import Layout, Reader, Unreadable, checksum, name_on_rank
-
-_LISTED_FAULTS = 8
+from .keys import keyed, require_distinct
+from .tensor_files import Layout, checksum, name_on_rank
 
 
 def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
@@ -33,7 +30,8 @@ def save(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVa
 
     Args:
         state: A function, which stands for each shared variable that it reads or updates: weights, the
-            optimiser's state and random state. Or a list or dict of shared variables and functions.
+            optimiser's state and random state. A module stands for its `state_dict()`. Or a list or dict
+            of shared variables, modules and functions.
         exclude: Shared variables to leave out, such as a data set.
 
     Example:
@@ -125,82 +123,3 @@ def _save_together(ranks: job.Job, path: str | os.PathLike[str], contents: _Cont
         raise os_error(*word)
     if differing := {name for name, _ in sources.values()}:
         require_saved_alike(ranks, {key: x for key, x in contents.variables.items() if key in differing})
-
-
-def load(path: str | os.PathLike[str], state: Any, *, exclude: Iterable[SharedVariable] = ()) -> None:
-    """Give shared variables the values that `save` wrote: all of them, or after an error none.
-
-    `state` and `exclude` are as they were for `save`. Loading runs no code from the file. If another thread
-    is training, the values arrive between two of its steps.
-    """
-    variables, namesakes = keyed(state, exclude)
-    try:
-        with tensor_files.reading(path, ranks.rank if (ranks := job.current()) else 0) as reader:
-            _require_match(variables, reader.layouts)
-            _require_one_pairing(variables, namesakes, reader)
-            tensors = {key: reader.read(key) for key in reader.layouts}
-        values = [
-            matrices.assembled(key, variable, tensors) if is_sparse(variable) else tensors[key]
-            for key, variable in variables.items()
-        ]
-    except Unreadable as error:
-        raise CheckpointError(blame(f"{path} {error}. Nothing was loaded", error.fix)) from None
-    except OSError as error:
-        cause, fix = f"{path} cannot be read: {error.strerror or error}", "name a file that graphc.save wrote"
-        raise os_error(error.errno, blame(cause, fix)) from None
-    cells = [variable.cell for variable in variables.values()]
-    try:
-        with between_calls(cells):
-            assign(cells, values)
-    except InsideCall:
-        cause = "graphc.load is called in the middle of a call that uses these variables. Nothing was loaded"
-        fix = "have the signal's handler or the callback set a flag, and load between calls"
-        raise RuntimeError(blame(cause, fix)) from None
-
-
-def _layouts(key: str, variable: SharedVariable, stored: Mapping[str, Layout]) -> dict[str, Layout]:
-    if is_sparse(variable):
-        return matrices.layouts(key, variable, stored)
-    return {key: Layout(variable.dtype, variable.cell.shape)}
-
-
-def _described(key: str, variable: SharedVariable) -> str:
-    return repr(key) + (f" (made at {variable.site.file}:{variable.site.line})" if variable.site else "")
-
-
-def _listed(faults: Sequence[str]) -> str:
-    more = [f"and {len(faults) - _LISTED_FAULTS} more"] if len(faults) > _LISTED_FAULTS else []
-    return "".join(f"\n  {fault}" for fault in [*faults[:_LISTED_FAULTS], *more])
-
-
-def _require_match(variables: Mapping[str, SharedVariable], stored: Mapping[str, Layout]) -> None:
-    faults = []
-    wanted = {
-        name: (variable, layout)
-        for key, variable in variables.items()
-        for name, layout in _layouts(key, variable, stored).items()
-    }
-    for key, (variable, here) in wanted.items():
-        if key not in stored:
-            faults.append(f"{_described(key, variable)}, {here}, is not in the file")
-        elif stored[key] != here:
-            faults.append(f"{_described(key, variable)} is {here}, but in the file it is {stored[key]}")
-    faults += [f"{key!r}, {stored[key]}, is only in the file" for key in stored if key not in wanted]
-    if faults:
-        fix = "build the model and its optimiser as they were when it was saved, with the same floatX"
-        raise Unreadable(f"does not match the variables:{_listed(faults)}", fix)
-
-
-def _require_one_pairing(
-    variables: Mapping[str, SharedVariable], namesakes: Sequence[Sequence[str]], reader: Reader
-) -> None:
-    """Refuse to guess, if variables of one name fit the file both by their numbers and by their ages."""
-    others = by_order_of_making(namesakes, reader.namesakes)
-    stored = reader.layouts.items()
-    if others and all(
-        _layouts(other, variables[key], reader.layouts).items() <= stored for key, other in others.items()
-    ):
-        faults = [f"{_described(key, variables[key])} may be the file's {others[key]!r}" for key in others]
-        fix = "list them in the order that save had, or give each its key in a dict, as in {'W#1': first}"
-        fault = "has variables that share a name, or have none, in another order than they are given here"
-        raise Unreadable(f"{fault}:{_listed(faults)}", fix)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..compile.functions import Function
 from ..core import SharedVariable, blame, leaves, refuse
+from ..nn.module import Module
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices
@@ -24,15 +25,7 @@ class Keyed(NamedTuple):
 def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
     """Read the arguments of `save` or `load`."""
     left_out = {variable.cell for item in _as_list(exclude) for variable in _shared_in(item)}
-    groups: list[dict[str, SharedVariable]] = []
-    if isinstance(state, Mapping):
-        for key, item in state.items():
-            if not isinstance(key, str) or key == METADATA:
-                refuse(f"{key!r} cannot be a key in a checkpoint", "use a string of your own")
-            for group in _by_name(_as_list(item), left_out):
-                groups.append({key if v is item else f"{key}/{name}": v for name, v in group.items()})
-    else:
-        groups = _by_name(_as_list(state), left_out)
+    groups = _groups(state, left_out)
     if not groups:
         cause = "there is no shared variable to save or load"
         raise ValueError(blame(cause, "give the training function, or the model's variables"))
@@ -45,6 +38,21 @@ def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
             raise ValueError(blame(f"the key {key!r} is not valid Unicode", "rename it"))
     made = [sorted(group, key=lambda key: variables[key].cell.serial) for group in groups if len(group) > 1]
     return Keyed(variables, made)
+
+
+def _groups(state: Any, left_out: set[Cell]) -> list[dict[str, SharedVariable]]:
+    """Key the variables, in groups that share a name."""
+    state = state.state_dict() if isinstance(state, Module) else state
+    if not isinstance(state, Mapping):
+        return _by_name(_as_list(state), left_out)
+    groups = []
+    for key, item in state.items():
+        if not isinstance(key, str) or key == METADATA:
+            refuse(f"{key!r} cannot be a key in a checkpoint", "use a string of your own")
+        joint = "." if isinstance(item, Module | Mapping) else "/"
+        for group in _groups(item, left_out):
+            groups.append({key if v is item else key + joint + name: v for name, v in group.items()})
+    return groups
 
 
 def require_distinct(keys: Iterable[str]) -> None:
@@ -68,8 +76,10 @@ def _shared_in(item: Any) -> list[SharedVariable]:
     if isinstance(item, Function):
         found = [*(target for target, _ in item.definition.updates), *leaves(item.definition.roots)]
         return sorted((v for v in found if isinstance(v, SharedVariable)), key=lambda v: v.cell.serial)
+    if isinstance(item, Module):
+        return list(item.state_dict().values())
     if not isinstance(item, SharedVariable):
-        fix = "give a function, or a list or dict of shared variables and functions"
+        fix = "give a function or a module, or a list or dict of those and of shared variables"
         refuse(f"a checkpoint cannot hold {item!r}, which is not a shared variable", fix)
     return [item]
 
@@ -94,5 +104,9 @@ def _by_name(items: Sequence[Any], left_out: set[Cell]) -> list[dict[str, Shared
 def _as_list(items: Any) -> list[Any]:
     if isinstance(items, set | frozenset):
         return sorted(items, key=lambda item: [variable.cell.serial for variable in _shared_in(item)])
-    one = isinstance(items, str | os.PathLike) or hasattr(items, "ndim") or not isinstance(items, Iterable)
+    one = (
+        isinstance(items, str | os.PathLike | Module)
+        or hasattr(items, "ndim")
+        or not isinstance(items, Iterable)
+    )
     return [items] if one else list(items)

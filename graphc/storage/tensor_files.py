@@ -7,6 +7,7 @@ tensors at once: the host would have to hold all that a GPU does, and rank 0 wha
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import os
@@ -16,6 +17,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from ..core.dlpack import from_bfloat16
 from ..runtime.device import aligned_copy
 
 VERSION = 2  # Only a file that holds values of several ranks needs it. Others are written as version 1.
@@ -30,7 +32,7 @@ _CODES = {
     **{f"uint{bits}": f"U{bits}" for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
 }
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"BF16": "float32"}
 
 
 class Unreadable(Exception):
@@ -109,7 +111,7 @@ def reading(path: str | os.PathLike[str], rank: int) -> Iterator[Reader]:
         try:
             # Not mapped: a file that is copied over meanwhile would kill the process with SIGBUS.
             with safetensors.safe_open(os.fsdecode(path), "np", backend="pread") as opened:
-                yield Reader(opened, rank)
+                yield Reader(opened, file, rank)
         except safetensors.SafetensorError as error:
             raise _diagnosis(file, error) from None
 
@@ -137,8 +139,10 @@ def _diagnosis(file: BinaryIO, error: Exception) -> Unreadable:
 class Reader:
     """The tensors of a file as one rank is to see them. A rank that it lacks takes another's in rotation."""
 
-    def __init__(self, opened: Any, rank: int) -> None:
+    def __init__(self, opened: Any, file: BinaryIO, rank: int) -> None:
+        self._file = file
         self._opened, metadata, names = opened, opened.metadata() or {}, opened.offset_keys()
+        self.is_checkpoint = _VERSION_KEY in metadata
         try:
             self._checksums = _checksums_in(metadata, names)
             self.namesakes = _lists_in(metadata.get(_NAMESAKES_KEY, "[]"))
@@ -161,12 +165,31 @@ class Reader:
         return Layout(_DTYPES[code], tuple(entry.get_shape()))
 
     def read(self, name: str) -> np.ndarray:
-        array = self._opened.get_tensor(stored := self._stored[name])
+        if self._opened.get_slice(stored := self._stored[name]).get_dtype() == "BF16":
+            array = from_bfloat16(self._bits(stored, self.layouts[name].shape))
+        else:
+            array = self._opened.get_tensor(stored)
         if self._checksums and self._checksums[stored] != checksum(array):
             raise Unreadable(f"is damaged: the values of {stored!r} do not match their checksum")
         if array.dtype == bool and array.view(np.uint8).max(initial=0) > 1:
             raise Unreadable(f"is damaged: {stored!r} holds bools that are neither 0 nor 1")
         return aligned_copy(array)
+
+    @functools.cached_property
+    def _header(self) -> tuple[int, dict[str, Any]]:
+        """Where the tensors start, and their entries."""
+        self._file.seek(0)
+        length = int.from_bytes(self._file.read(8), "little")
+        return 8 + length, json.loads(self._file.read(min(length, _LONGEST_HEADER)))
+
+    def _bits(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
+        """Read a bfloat16 tensor as uint16. The package has checked the file, but lacks the dtype."""
+        try:
+            start, entries = self._header
+            self._file.seek(start + entries[name]["data_offsets"][0])
+            return np.frombuffer(self._file.read(2 * math.prod(shape)), "<u2").reshape(shape)
+        except _HEADER_ERRORS:
+            raise Unreadable("has changed while it was read", "load it again") from None
 
 
 def _lists_in(text: str) -> list[list[str]]:

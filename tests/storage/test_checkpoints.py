@@ -231,7 +231,7 @@ def test_any_cut_or_changed_byte_is_reported_and_loads_nothing(path):
     ("header", "message"),
     [
         ({"__metadata__": {"graphc.version": "3"}}, "version 3"),
-        ({"W": {"dtype": "BF16", "shape": [0], "data_offsets": [0, 0]}}, "'BF16', a dtype that graphc lacks"),
+        ({"W": {"dtype": "C64", "shape": [0], "data_offsets": [0, 0]}}, "'C64', a dtype that graphc lacks"),
         ({"W": {"dtype": "U8", "shape": [2**60], "data_offsets": [0, 2**60]}}, "cut short"),
         ({"W": {"dtype": "U8", "shape": [-1], "data_offsets": [0, -1]}}, "damaged header"),
         ({"W": []}, "damaged header"),
