@@ -68,9 +68,11 @@ class Symbol:
         return " + ".join("*".join(map(repr, (factor, *atoms))) for atoms, factor in self.terms.items())
 
     def __add__(self, other: Extent) -> Extent:
-        return _polynomial([*self.terms.items(), *terms_of(other).items()])
+        return self if other == 0 else _polynomial([*self.terms.items(), *terms_of(other).items()])
 
     def __mul__(self, other: Extent) -> Extent:
+        if other in (0, 1):
+            return self if other else 0
         pairs = itertools.product(self.terms.items(), terms_of(other).items())
         return _polynomial((tuple(sorted(a + b, key=_by_serial)), m * n) for (a, m), (b, n) in pairs)
 

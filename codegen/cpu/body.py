@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.extents import Extent
+from ...runtime.extents import Extent, terms_of
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.dialect import Helpers
@@ -136,7 +136,7 @@ class KernelBody:
         )
 
     def value(self, root: Expr) -> CValue:
-        for expr in in_order([root], self._values.__contains__):
+        for expr in () if root in self._values else in_order([root], self._values.__contains__):
             if expr not in self._values:
                 self._remember(expr, self._compute(expr))
         return self._values[root]
@@ -155,7 +155,8 @@ class KernelBody:
         values = ((self.value(value), stride) for value, stride in index.lookups)
         terms += [(value.text, stride) for value, stride in values if not value.is_vector]
         texts = [name if stride == 1 else f"{name} * {self.extent(stride)}" for name, stride in terms]
-        return " + ".join(texts + ([self.extent(index.offset)] if index.offset != 0 or not texts else []))
+        fixed = terms_of(index.offset).get((), 0)  # Set apart, so that neighbouring loads share a register.
+        return " + ".join(texts + [self.extent(part) for part in (index.offset - fixed, fixed) if part != 0]) or "0"
 
     def address(self, access: Load) -> str:
         return f"({self.arguments.buffer(access.buffer)} + {self.offset(access.index)})"

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 
 from ...runtime.extents import Sizes, at_start, product
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
 from ..ir.axes import simplified
 from ..ir.checks import split_check
-from ..ir.expressions import Load
+from ..ir.expressions import Buffer, Load
 from ..ir.guards import Guarded
 from ..ir.kernel import Kernel
 from ..ir.splitting import is_long_product, part_length, split_reduction
@@ -31,6 +32,7 @@ class CpuScheduler(Guarded):
         """`is_shared` says that several threads run each kernel."""
         super().__init__(sizes)
         self.target, self.is_shared = target, is_shared
+        self._written: dict[Hashable, tuple[Routine, list[Buffer]]] = {}
 
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         is_long = kernel.dot is not None and self.holds(at_start(is_long_product(kernel)))
@@ -59,6 +61,15 @@ class CpuScheduler(Guarded):
             return emit_nest(kernel, self.target, lambda member: self.emit(member, 0))
         if isinstance(kernel.schedule, Tiled):
             return (emit_packing if kernel.prepares else emit_product)(kernel, self.target)
+        if kernel.check or kernel.schedule:
+            return self._emit_loops(kernel, check_number)
+        form, buffers = kernel.form()  # Layers of one shape differ only in their buffers.
+        if form not in self._written:
+            self._written[form] = self._emit_loops(kernel, check_number), buffers
+        routine, first = self._written[form]
+        return replace(routine, buffers=tuple(buffers[first.index(buffer)] for buffer in routine.buffers))
+
+    def _emit_loops(self, kernel: Kernel, check_number: int) -> Routine:
         if kernel.order == "interleaved":
             return emit_rows(kernel, self.target)
         return emit_loops(kernel, self.target, check_number)

@@ -48,15 +48,18 @@ class VectorArithmetic(Dialect):
         self.lanes = lanes
         self.scalar = ScalarDialect(helpers, self.spelling)
         self._mask_dtype = f"int{8 * target.vector_bytes // lanes}"
+        self._types: dict[str, str] = {}
         helpers.add(QUIET_ABI)
 
     def tag(self, dtype: str) -> str:
         return f"{self.scalar.tag(dtype)}x{self.lanes}"
 
     def type(self, dtype: str) -> str:
-        element, name = self.storage_type(self._lane_dtype(dtype)), self.tag(dtype)
-        self.helpers.add(f"typedef {element} {name} __attribute__((vector_size({self._bytes(dtype)})));")
-        return name
+        if dtype not in self._types:
+            element, name = self.storage_type(self._lane_dtype(dtype)), self.tag(dtype)
+            self.helpers.add(f"typedef {element} {name} __attribute__((vector_size({self._bytes(dtype)})));")
+            self._types[dtype] = name
+        return self._types[dtype]
 
     def literal(self, const: Const) -> str:
         return self.splat(const.dtype, self.scalar.literal(const))

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
-from ..ir.axes import by_stride, indices_in, regroup, with_axes
+from ..ir.axes import by_stride, regroup, with_axes
 from ..ir.expressions import Buffer, Expr, Index, Load, Position, in_order, length_of, rebuild
 from ..ir.kernel import Kernel
 from ..ir.origins import join_sites
@@ -23,7 +23,7 @@ def can_merge(kernel: Kernel) -> bool:
 def _placed(guest: Kernel, own: Index, host: Kernel, hosts: Index, sizes: Sizes) -> Kernel | None:
     """The guest over the host's axes, in such a way that its index `own` becomes the host's `hosts`."""
     linked, links = by_stride(own, sizes), by_stride(hosts, sizes)
-    mapping = regroup(indices_in(guest.all_roots), linked, guest.shape, links, host.shape)
+    mapping = regroup(guest.indices, linked, guest.shape, links, host.shape)
     if mapping is None:
         return None
     rest = [axis for axis in range(len(guest.shape)) if axis not in linked]
@@ -64,7 +64,7 @@ def _stored_value(kernel: Kernel, values: Mapping[Expr, Expr], expr: Expr) -> Ex
     if not (isinstance(expr, Load) and len(expr.index.lookups) == 1 and len(kernel.inner) == 1):
         return values.get(expr, expr)
     [(lookup, stride)], axis = expr.index.lookups, kernel.outer
-    in_row = expr.at(replace(expr.index, lookups=()) + Index.along(axis) * stride)
+    in_row = expr.at(expr.index._replace(lookups=()) + Index.along(axis) * stride)
     if in_row not in values or axis in expr.axes or length_of(lookup) != kernel.shape[axis]:
         return expr
     moves = {other: Index.along(other) for other in range(axis)} | {axis: Index(0, (), ((lookup, 1),))}
@@ -83,6 +83,8 @@ def merged(producer: Kernel, consumer: Kernel, pieced: Container[Buffer], sizes:
     passed = set(producer.writes) & set(consumer.reads)
     if not passed or any(buffer in pieced for buffer in passed):
         return None
+    if sum(x.buffer in passed and not x.operands for x in consumer.loads) > len(producer.stores):
+        return None  # It reads neighbouring elements too.
     shared = set(producer.writes) & set(consumer.writes)
     if any(s.buffer in shared and s.mode != "fill" for s in producer.stores + consumer.stores):
         return None

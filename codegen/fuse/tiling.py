@@ -11,6 +11,7 @@ of additions, so no result changes.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -23,7 +24,7 @@ from ...runtime.extents import (
     ceil_div,
     exact_quotient,
     less,
-    new_counter,
+    loop_counter,
     product,
     smaller,
 )
@@ -161,7 +162,8 @@ class Tiling:
         )
         if step >= total > 1:
             return False
-        level = Level(new_counter(), ceil_div(units, step), False)
+        # Tilings never nest, so they share their counters. Equal members are then written only once.
+        level = Level(loop_counter(-1 - len(self.levels)), ceil_div(units, step), False)
         start = level.counter * step
         count = step if units % step == 0 else smaller(step, units - start)
         for (member, axis), ratio in zip(pairs, ratios, strict=True):
@@ -200,13 +202,15 @@ class TiledKernels(NamedTuple):
 def _on_block(kernel: Kernel, member: Member, links: Mapping[Buffer, tuple[Buffer, Extent]]) -> Kernel:
     """Move a kernel to a member's block. `links` gives each link's buffer, and the tile's offset in it."""
 
+    offset_of = functools.cache(lambda strides: _offset_of(Index(0, strides), member))
+
     def move(expr: Expr) -> Expr:
+        if not isinstance(expr, Position):
+            return expr
         if isinstance(expr, Load) and expr.buffer in links:
             buffer, offset = links[expr.buffer]
-            return load(buffer, expr.index + Index(offset))
-        if isinstance(expr, Position):
-            return expr.at(expr.index + Index(_offset_of(expr.index, member)))
-        return expr
+            return load(buffer, expr.index._replace(offset=expr.index.offset + offset))
+        return expr.at(expr.index._replace(offset=expr.index.offset + offset_of(expr.index.strides)))
 
     moved = kernel.rewritten(rebuild(kernel.all_roots, move))
     moved = replace(moved, shape=tuple(member.shape[: len(kernel.shape)]))

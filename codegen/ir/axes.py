@@ -79,7 +79,7 @@ def simplified(kernel: Kernel, sizes: Sizes) -> Kernel:
     inner = sorted(kernel.inner)
     # The lanes of an interleaved sum, and the parts of a divided one, are tied to particular axes.
     fixed = kernel.order == "interleaved" or kernel.divisible
-    indices = indices_in(kernel.all_roots)
+    indices = kernel.indices
     groups: list[list[int]] = []
     for run in (outer, inner):
         for previous, axis in zip([None, *run], run, strict=False):

@@ -40,8 +40,7 @@ class Buffer:
         return self.size * np.dtype(self.dtype).itemsize
 
 
-@dataclass(frozen=True)
-class Index:
+class Index(NamedTuple):
     """`offset + sum(stride * axis) + sum(stride * value)`, in elements. Axes are the kernel's, by number."""
 
     offset: Extent = 0
@@ -57,20 +56,22 @@ class Index:
         return sum((Index.along(axis) * product(shape[axis + 1 :]) for axis in range(len(shape))), Index())
 
     def stride(self, axis: int) -> Extent:
-        return dict(self.strides).get(axis, 0)
+        for own, stride in self.strides:
+            if own == axis:
+                return stride
+        return 0
 
     @property
     def axes(self) -> frozenset[int]:
-        return frozenset(axis for axis, _ in self.strides).union(*(value.axes for value, _ in self.lookups))
+        return frozenset(dict(self.strides)).union(*[value.axes for value, _ in self.lookups])
 
-    def __add__(self, other: Index) -> Index:
+    def __add__(self, other: Index) -> Index:  # type: ignore[override]
         strides = dict(self.strides)
         for axis, stride in other.strides:
             strides[axis] = strides.get(axis, 0) + stride
-        kept = tuple((axis, strides[axis]) for axis in sorted(strides) if strides[axis] != 0)
-        return Index(self.offset + other.offset, kept, self.lookups + other.lookups)
+        return Index(self.offset + other.offset, _nonzero(strides), self.lookups + other.lookups)
 
-    def __mul__(self, factor: Extent) -> Index:
+    def __mul__(self, factor: Extent) -> Index:  # type: ignore[override]
         if factor == 0:
             return Index()
         strides = tuple((axis, stride * factor) for axis, stride in self.strides)
@@ -82,8 +83,19 @@ class Index:
 
     def moved(self, axes: Mapping[int, Index]) -> Index:
         """With each axis replaced by an index. Lookups are left as they are."""
-        start = Index(self.offset, (), self.lookups)
-        return sum((axes[axis] * stride for axis, stride in self.strides), start)
+        offset, lookups = self.offset, self.lookups
+        strides: dict[int, Extent] = {}
+        for axis, factor in self.strides:
+            index = axes[axis]
+            offset += index.offset * factor
+            lookups += (index * factor).lookups if index.lookups else ()
+            for new, stride in index.strides:
+                strides[new] = strides.get(new, 0) + stride * factor
+        return Index(offset, _nonzero(strides), lookups)
+
+
+def _nonzero(strides: Mapping[int, Extent]) -> tuple[tuple[int, Extent], ...]:
+    return tuple([pair for pair in sorted(strides.items()) if pair[1] != 0])
 
 
 class _Interned(type):
@@ -94,6 +106,7 @@ class _Interned(type):
         made = cls._made.get(key)
         if made is None:
             made = super().__call__(*fields)
+            made.__dict__["operands"] = made._find_operands()
             made.__dict__["axes"] = made._find_axes()
             made = cls._made.setdefault(key, made)
         return made
@@ -103,16 +116,16 @@ class _Interned(type):
 class Expr(metaclass=_Interned):
     dtype: str
     axes: frozenset[int] = field(init=False, repr=False)  # Those along which the value varies.
+    operands: tuple[Expr, ...] = field(init=False, repr=False)
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _find_operands(self) -> tuple[Expr, ...]:
         return ()
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self
 
     def _find_axes(self) -> frozenset[int]:
-        return frozenset().union(*(operand.axes for operand in self.operands))
+        return frozenset().union(*[operand.axes for operand in self.operands])
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,9 +150,8 @@ class Position(Expr):
 
     index: Index
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
-        return tuple(value for value, _ in self.index.lookups)
+    def _find_operands(self) -> tuple[Expr, ...]:
+        return tuple([value for value, _ in self.index.lookups])
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self.at(self.index.with_lookups(operands))
@@ -168,8 +180,7 @@ class Call(Expr):
     op: str
     args: tuple[Expr, ...]
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _find_operands(self) -> tuple[Expr, ...]:
         return self.args
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
@@ -194,8 +205,7 @@ class Fold(Expr):
     over: frozenset[int]
     running: bool
 
-    @property
-    def operands(self) -> tuple[Expr, ...]:
+    def _find_operands(self) -> tuple[Expr, ...]:
         return self.args
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
@@ -263,19 +273,23 @@ def identity_of(op: str, dtype: str) -> Const:
     return const(np.iinfo(dtype).max if op == "minimum" else np.iinfo(dtype).min, dtype)
 
 
-def in_order(roots: Iterable[Expr], stop: Callable[[Expr], bool] = lambda _: False) -> list[Expr]:
+def in_order(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
     """Each expression under the roots once, after its operands. Those of a `stop` are not visited."""
     order: dict[Expr, None] = {}
-    pending = [(root, False) for root in reversed(list(roots))]
+    parents: list[Expr] = []
+    pending = [iter(roots)]
     while pending:
-        expr, ready = pending.pop()
-        if expr in order:
-            continue
-        if ready or stop(expr):
-            order[expr] = None
+        for expr in pending[-1]:
+            if expr not in order:
+                if expr.operands and not (stop and stop(expr)):
+                    parents.append(expr)
+                    pending.append(iter(expr.operands))
+                    break
+                order[expr] = None
         else:
-            pending.append((expr, True))
-            pending += [(operand, False) for operand in reversed(expr.operands) if operand not in order]
+            pending.pop()
+            if parents:
+                order[parents.pop()] = None
     return list(order)
 
 
@@ -283,7 +297,7 @@ def rebuild(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr,
     """What each expression becomes when `change` is applied to all, from the leaves up."""
     new: dict[Expr, Expr] = {}
     for expr in in_order(roots):
-        operands = tuple(new[operand] for operand in expr.operands)
+        operands = tuple(map(new.__getitem__, expr.operands))
         new[expr] = change(expr if operands == expr.operands else expr.with_operands(operands))
     return new
 

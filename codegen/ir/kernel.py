@@ -7,14 +7,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Protocol
 
 from ...runtime.extents import Extent, Shape
 from ...runtime.plan import Complaint, Site
-from .expressions import Buffer, Expr, Fold, Load, in_order
+from .expressions import Buffer, Call, Expr, Fold, Index, Load, Position, in_order
 
 
 @dataclass(frozen=True)
@@ -96,6 +96,11 @@ class Kernel:
         return [expr for expr in self.expressions if isinstance(expr, Load)]
 
     @cached_property
+    def indices(self) -> set[Index]:
+        targets = (store.target for store in self.stores)
+        return {expr.index for expr in (*self.expressions, *targets) if isinstance(expr, Position)}
+
+    @cached_property
     def folds(self) -> list[Fold]:
         return [expr for expr in self.expressions if isinstance(expr, Fold)]
 
@@ -143,6 +148,24 @@ class Kernel:
     @property
     def all_roots(self) -> list[Expr]:
         return self.roots + [store.target for store in self.stores]
+
+    def form(self) -> tuple[Hashable, list[Buffer]]:
+        """Give what the kernel does whichever buffers it is handed, and those buffers, in a fixed order."""
+        numbers: dict[Expr, int] = {}
+        buffers: dict[Buffer, int] = {}
+        parts: list[Hashable] = []
+        for expr in in_order(self.all_roots):
+            own: Hashable = expr
+            if isinstance(expr, Position):
+                buffer = buffers.setdefault(expr.buffer, len(buffers)) if isinstance(expr, Load) else None
+                own = buffer, expr.index[:2], tuple(stride for _, stride in expr.index.lookups)
+            elif isinstance(expr, Call | Fold):
+                own = (expr.op, expr.over, expr.running) if isinstance(expr, Fold) else expr.op
+            parts.append((expr.dtype, own, *map(numbers.__getitem__, expr.operands)))
+            numbers[expr] = len(numbers)
+        parts += [(numbers[store.target], numbers[store.value], store.mode) for store in self.stores]
+        parts += [(buffer.size, buffer.margins) for buffer in buffers]
+        return (self.shape, self.outer, self.order, self.divisible, self.limit, *parts), list(buffers)
 
     def rewritten(self, new: Mapping[Expr, Expr]) -> Kernel:
         """With each of `all_roots` replaced as `new` says."""

@@ -11,11 +11,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from ...codegen.ir.expressions import Expr, Index, Load, call, const
+from ...codegen.ir.expressions import Expr, Index, Load, call, const, load
 from ...codegen.ir.kernel import Kernel, Store
 from ...runtime.extents import Extent, ceil_div, larger, less, product, round_up
 from ...runtime.target import CpuTarget
@@ -140,19 +140,20 @@ def _transposed(matrix: Matrix) -> Matrix:
 def _transform(low: Builder, matrices: Sequence[Matrix], source: Formula, target: Formula) -> None:
     """Apply a matrix along each of the first two axes, which the kernel unrolls."""
 
-    def element(x: Formula, row: int, column: int) -> Load:
-        return x.viewed(
-            x.shape[2:], [Index(row), Index(column), *map(Index.along, range(len(x.shape) - 2))]
-        ).access
+    def elements(x: Formula) -> Callable[[int, int], Load]:
+        first = x.viewed(x.shape[2:], [Index(), Index(), *map(Index.along, range(len(x.shape) - 2))]).access
+        down, across = map(x.access.index.stride, (0, 1))
+        return lambda row, column: load(first.buffer, first.index + Index(row * down + column * across))
 
+    read, written = elements(source), elements(target)
     down, across = matrices
     rows = [
-        _applied(across, [element(source, i, j) for j in range(len(across[0]))]) for i in range(len(down[0]))
+        _applied(across, [read(i, j) for j in range(len(across[0]))]) for i in range(len(down[0]))
     ]
     stores = []
     for j, column in enumerate(zip(*rows, strict=True)):
         for i, value in enumerate(_applied(down, column)):
-            stores.append(Store(element(target, i, j), value))
+            stores.append(Store(written(i, j), value))
     low.add(Kernel(target.shape[2:], len(target.shape) - 2, tuple(stores)), source)
 
 
