@@ -55,6 +55,11 @@ class Symbol:
         self.terms = terms
         self._hash = hash(frozenset(terms.items()))
 
+    @staticmethod
+    def of_terms(terms: Iterable[tuple[Iterable[Atom], int]]) -> Symbol:
+        """Make a symbol from its distinct monomials, whose atoms may come in any order."""
+        return Symbol({tuple(sorted(atoms, key=_by_serial)): factor for atoms, factor in terms})
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -21,6 +21,7 @@ def as_flags(settings):
 def default_settings(tmp_path_factory):
     cache = os.environ.get("GRAPHC_TEST_CACHE") or tmp_path_factory.mktemp("compiled")
     settings = {setting.name: setting.default for setting in SETTINGS} | {"base_compiledir": cache}
+    settings["cache_plans"] = False  # A stored plan would get round a test's changes to the compiler.
     with pytest.MonkeyPatch.context() as patch, config.change_flags(**settings):
         # For child processes. Flags for every setting outrank ~/.graphcrc.
         patch.setenv("GRAPHC_FLAGS", as_flags(settings))

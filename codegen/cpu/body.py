@@ -156,7 +156,10 @@ class KernelBody:
         terms += [(value.text, stride) for value, stride in values if not value.is_vector]
         texts = [name if stride == 1 else f"{name} * {self.extent(stride)}" for name, stride in terms]
         fixed = terms_of(index.offset).get((), 0)  # Set apart, so that neighbouring loads share a register.
-        return " + ".join(texts + [self.extent(part) for part in (index.offset - fixed, fixed) if part != 0]) or "0"
+        return (
+            " + ".join(texts + [self.extent(part) for part in (index.offset - fixed, fixed) if part != 0])
+            or "0"
+        )
 
     def address(self, access: Load) -> str:
         return f"({self.arguments.buffer(access.buffer)} + {self.offset(access.index)})"

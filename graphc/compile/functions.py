@@ -28,6 +28,7 @@ from .observer import Observer
 from .options import Options
 from .parameters import In, Out, Parameters
 from .programs import build_program
+from .progress import compiling
 from .ranks.lockstep import Lockstep
 
 
@@ -89,7 +90,7 @@ class Function(metaclass=Public):
         device = open_device(options) if options.mode == "FAST_RUN" else None
         observers: list[Observer] = [lockstep] if lockstep else []
         observers += bindings.observers_for(self, device, options.profile if profile is None else profile)
-        with limits_explained(), pinned(options.floatX):
+        with limits_explained(), pinned(options.floatX), compiling(options):
             self.program = build_program(definition, options, device, observers)
         self._run: Run = self.program.run
         for observer in observers:

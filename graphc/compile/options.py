@@ -31,6 +31,7 @@ class Options:
     threads: int | None
     gpu_libraries: bool
     cuda_graphs: bool
+    cache_plans: bool
     cxx: str | None
     base_compiledir: str | None
 

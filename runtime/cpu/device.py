@@ -33,7 +33,7 @@ class CpuDevice:
             raise ValueError(
                 f"This CPU cannot run {self.target.isa} code.\nFix: target {system.host_target().isa}."
             )
-        self._loader = Loader(compiler, cache, self.target)
+        self._loader, self.plan_cache = Loader(compiler, cache, self.target), cache
 
     def runner(self, arguments: Sequence[ArraySpec], cells: Sequence[Cell]) -> CpuRunner:
         return CpuRunner(self._loader, self.threads, arguments, cells)

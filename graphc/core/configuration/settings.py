@@ -100,6 +100,7 @@ SETTINGS = (
     ),
     Setting("gpu_libraries", True, _switch, "True or False"),
     Setting("cuda_graphs", True, _switch, "True or False"),
+    Setting("cache_plans", True, _switch, "True or False"),
     Setting("autotune", False, _switch, "True or False"),
     Setting("memory_budget", None, parse_size, f"{_A_SIZE}, or None for no limit"),
     Setting(

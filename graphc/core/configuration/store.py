@@ -35,6 +35,7 @@ class Config:
     precision: str
     gpu_libraries: bool
     cuda_graphs: bool
+    cache_plans: bool
     autotune: bool
     memory_budget: int | None
     compute_test_value: str

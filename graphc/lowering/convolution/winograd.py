@@ -147,9 +147,7 @@ def _transform(low: Builder, matrices: Sequence[Matrix], source: Formula, target
 
     read, written = elements(source), elements(target)
     down, across = matrices
-    rows = [
-        _applied(across, [read(i, j) for j in range(len(across[0]))]) for i in range(len(down[0]))
-    ]
+    rows = [_applied(across, [read(i, j) for j in range(len(across[0]))]) for i in range(len(down[0]))]
     stores = []
     for j, column in enumerate(zip(*rows, strict=True)):
         for i, value in enumerate(_applied(down, column)):

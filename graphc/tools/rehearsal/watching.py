@@ -17,6 +17,7 @@ from ...compile.native import NativeProgram
 from ...compile.native.hosted import HostedStage
 from ...compile.native.stage import Stage
 from ...compile.observer import Observer
+from ...compile.progress import Progress
 from ...core.configuration.sizes import show_size
 from ...core.control.bodies import Run
 from ...core.shapes import is_count
@@ -34,7 +35,6 @@ from .drafts import Draft, Shaped, first_site
 from .estimate import Cost, call_cost
 from .ledger import Demand, demand_of, holding
 from .nans import Trail, holds_nan, origin
-from .progress import Progress
 from .records import WORK_COLUMNS, Finding, FunctionRecord, Holding, Tally
 from .reruns import as_for_the_card, outcome
 from .simulating import Walk
