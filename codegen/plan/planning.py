@@ -215,7 +215,9 @@ def build_plan(
         if result.replaces is not None and result.same_shape
     }
     results = {result.buffer for result in program.results}
-    ordered, in_place = order_tasks(program.tasks, overwritable, results)
+    ordered, in_place = order_tasks(  # Recomputation needs each temporary to keep its value.
+        program.tasks, overwritable, results, program.sizes, reuses_temporaries=program.budget is None
+    )
     if gpu:
         gpu.prepare(ordered, program.inputs)
         gpu.choose = judge and functools.partial(_timed_choice, judge, gpu, program.sizes)

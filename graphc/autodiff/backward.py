@@ -33,6 +33,10 @@ def _widened(flow: Flow, x: Variable, path: Path, outer: Path) -> Flow:
     return Flow(zero_elsewhere(flow.value, x, turns), mask)
 
 
+def _add(parts: dict[Path, Flow], path: Path, flow: Flow) -> None:
+    parts[path] = parts[path].plus(flow) if path in parts else flow
+
+
 def _in_dtype_of(flow: Flow, output: Variable) -> Flow:
     """Narrow the float64 gradient of a float32 result, so that a float64 cost widens no earlier layer."""
     if (flow.value.dtype, output.dtype) != ("float64", "float32"):
@@ -62,9 +66,11 @@ class Backward:
         self.known = dict(known or {})
         self.flows = {variable: Flow(g) for variable, g in self.known.items()}
         self.paths: dict[Variable, Path] = {}
+        self._arrivals: dict[Variable, dict[Path, Flow]] = {}  # Not yet in `flows`: a sum for each branch.
         self.undefined: dict[Variable, NullTypeGradError] = {}
         for variable, g in self.seeds:
             self._receive(variable, Flow(g))
+            self._gather(variable)
         self.reached = set(self.flows)  # Connected to a seed, if only by a gradient of zero.
         self.felt = set(self.flows)  # Likewise, but by a path that no `zero_grad` cuts.
         self.varying = set(self.wrt)  # Connected to one of `wrt`.
@@ -90,6 +96,7 @@ class Backward:
             return Backward(self.seeds, [x], self.constant, self.known, [x]).gradient(x)
         if x in self.undefined:
             raise self.undefined[x]
+        self._gather(x)
         if x in self.flows:
             return _widened(self.flows[x], x, self.paths.get(x, ()), ()).value
         return zero_gradient(x) if x in self.reached else None
@@ -99,13 +106,22 @@ class Backward:
             return
         value = flow.value if is_encoded(x) else as_tensor(flow.value)
         flow = Flow(rebroadcast(value, x.broadcastable), flow.mask)
-        if x in self.flows:
-            outer = common_path([self.paths[x], path])
-            flow = _widened(self.flows[x], x, self.paths[x], outer).plus(_widened(flow, x, path, outer))
-            path = outer
-        self.flows[x], self.paths[x] = flow, path
+        if x not in self._arrivals:
+            self._arrivals[x] = {self.paths[x]: self.flows[x]} if x in self.flows else {}
+        _add(self._arrivals[x], path, flow)
+
+    def _gather(self, x: Variable) -> None:
+        """Add up what has reached x. Inner branches go first, so that a sum leaves each branch only once."""
+        if parts := self._arrivals.pop(x, None):
+            outer = common_path(list(parts))
+            for length in range(max(map(len, parts)), len(outer), -1):
+                for path in [path for path in parts if len(path) == length]:
+                    _add(parts, path[:-1], _widened(parts.pop(path), x, path, path[:-1]))
+            self.flows[x], self.paths[x] = parts[outer], outer
 
     def _visit(self, node: Apply) -> None:
+        for output in node.outputs:
+            self._gather(output)
         live = [output for output in node.outputs if output in self.reached and output not in self.constant]
         connected = {k for output in live for k in node.op.connected(node, output.index)}
         wanted = [k in connected and x in self.varying for k, x in enumerate(node.inputs)]

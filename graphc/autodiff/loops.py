@@ -17,8 +17,9 @@ from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.slicing import WHOLE, SetSlice, take_slice
-from ..core.ops.views import Reshape, as_size, dims, zeros_like
+from ..core.ops.views import Rebroadcast, Reshape, as_size, dims, zeros_like
 from ..core.types import upcast
+from ..core.walk import under
 from .residuals import with_residuals
 
 
@@ -31,6 +32,15 @@ def _of_last_row(g: Variable) -> Variable | None:
     return None
 
 
+def _of_rows_made(g: Variable) -> Variable:
+    """Return the gradient for the rows that a loop made before its stop, without the zeros after them."""
+    match under(g, Rebroadcast):
+        case Variable(Apply(SetSlice([(False, True, False), *rest]), [zeros, rows, _])):
+            if is_zeros(zeros) and all(part == WHOLE for part in rest) and rows.type == g.type:
+                return rows
+    return g
+
+
 def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[tuple[Variable, Variable]]]:
     """Return the gradients for each carry's last value, and (step's result, gradients for its rows) pairs."""
     finals = {c.inner: g for c, g in zip(loop.carries, grads, strict=False) if g is not None}
@@ -41,7 +51,7 @@ def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[
             continue
         row = _of_last_row(g) if x in carried and loop.stop is None and not loop.reverse else None
         if row is None:
-            stacks.append((x, g))
+            stacks.append((x, g if loop.stop is None else _of_rows_made(g)))
         else:
             finals[carried[x]] = finals[carried[x]] + row if carried[x] in finals else row
     return finals, stacks

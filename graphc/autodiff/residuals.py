@@ -19,13 +19,14 @@ from ..core.control.inlining import Inlined, inline
 from ..core.control.loops import Loop, Ragged, Scan
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise
+from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.host import HostOp
 from ..core.ops.joining import stack
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Reduce
 from ..core.ops.slicing import SetSlice, Slice, key_of, take_slice
-from ..core.ops.views import Dim, Reshape, as_size, dims
-from ..core.walk import variables_under, with_inputs
+from ..core.ops.views import Dim, DimShuffle, Rebroadcast, Reshape, as_size, dims
+from ..core.walk import under, variables_under, with_inputs
 from ..stability import StableForms
 
 _EXACT = Trait.SIZE | Trait.MOVES | Trait.CONVERTS
@@ -51,6 +52,23 @@ def _compares(node: Apply) -> bool:
     return isinstance(node.op, Pool) or (isinstance(node.op, Reduce) and node.op.kind not in ("sum", "prod"))
 
 
+def _parts_of_amended(loop: Loop) -> set[Apply]:
+    """Give the nodes that read a part of a carry which the step only amends.
+
+    To read such a part again would take the whole carry's history.
+    """
+    versions: set[Variable] = set()
+    for carry in loop.carries:
+        chain = [carry.following]
+        while (node := chain[-1].owner) and isinstance(node.op, SetSlice | Scatter | Rebroadcast):
+            chain.append(node.inputs[0])
+        versions.update(chain if chain[-1] is carry.inner else ())
+    parts = (
+        node for node in toposort(loop.results if versions else ()) if isinstance(node.op, Slice | Gather)
+    )
+    return {node for node in parts if under(node.inputs[0], DimShuffle, Rebroadcast) in versions}
+
+
 def _worth_saving(loop: Loop, slopes: Sequence[Variable]) -> set[Variable]:
     """Give the costly values that every step computes afresh, with a shape that is sure to stay the same.
 
@@ -62,7 +80,7 @@ def _worth_saving(loop: Loop, slopes: Sequence[Variable]) -> set[Variable]:
     forms = StableForms(results, values_only=True)
     ragged: set[Variable] = set()
     inexact: set[Variable] = set()  # Computed again, and perhaps to other bits.
-    certain, saved = always_needed(results), set()
+    certain, parts, saved = always_needed(results), _parts_of_amended(loop), set()
     for node in toposort(results):
         is_callback = isinstance(node.op, HostOp)
         varies = is_callback or not (ragged if isinstance(node.op, Dim) else varying).isdisjoint(node.inputs)
@@ -71,7 +89,7 @@ def _worth_saving(loop: Loop, slopes: Sequence[Variable]) -> set[Variable]:
         follows_data |= not varying.isdisjoint(_lengths_given(node)) or not ragged.isdisjoint(node.inputs)
         varying.update(node.outputs if varies else ())
         ragged.update(node.outputs if varies and follows_data else ())
-        is_cheap = node.has(_EXACT) or node.op in _CHEAP_ARITHMETIC
+        is_cheap = (node.has(_EXACT) or node.op in _CHEAP_ARITHMETIC) and node not in parts
         is_tainted = not isinstance(node.op, Dim) and not inexact.isdisjoint(node.inputs)
         can_save = varies and not follows_data and node in certain and not (is_tainted and _compares(node))
         if can_save and not is_cheap:
@@ -103,11 +121,11 @@ def _restored(x: Variable, elements: Variable, lengths: Variable) -> Variable:
 
 def _recorded(backward: Loop, later: set[Variable], saved: set[Variable]) -> dict[Variable, list[Variable]]:
     """Give the results of callbacks that the backward step would run again, each as the rows to stack."""
-    paths = paths_to(backward.results)
-    found = {}
-    for node in toposort(backward.results, saved):
+    callbacks = list(filter(_calls_back, toposort(backward.results, saved)))
+    paths, found = paths_to(backward.results if callbacks else ()), {}
+    for node in callbacks:
         conditions = [condition for path in paths[node] for condition, _ in path]
-        if later.isdisjoint([*node.inputs, *conditions]) and _calls_back(node):
+        if later.isdisjoint([*node.inputs, *conditions]):
             for x in (x for x in node.outputs if not is_encoded(x)):
                 elements, lengths = where_needed(_flattened(x), paths[node], _flattened(placeholder_for(x)))
                 found[x] = [Ragged()(elements), lengths]

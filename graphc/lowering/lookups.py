@@ -96,10 +96,25 @@ def _picked(source: Formula, first: int, positions: Sequence[Index], shape: Shap
     return source.viewed(shape, axes + [Index.along(axis) for axis in range(len(shape) - after, len(shape))])
 
 
+def _read_back(low: Lowering, node: Apply) -> Formula | None:
+    """Give `set_subtensor(x[i], v)` for a lookup that reads it only at i: the rest is never filled."""
+    assert isinstance(node.op, Gather)
+    [x, *indices], write = node.inputs, node.inputs[0].owner
+    if write is None or write.op != Scatter(node.op.axis, False) or write.inputs[2:] != indices:
+        return None
+    if low.readers[x] > 1 or x not in low.amendable or low[write.inputs[0]].loads:
+        return None
+    result, first, joint = low.allocate(x.dtype, low.shape(x)), node.op.axis, _joint_shape(low, node, indices)
+    places = _picked(result, first, _positions(low, write, first, indices, joint), low.shape(node.output))
+    value = low.spread(write.inputs[1], places.shape)
+    write_in_order(low, places, value, range(first, first + len(joint)), add=False)
+    return result
+
+
 def gather(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Gather)
     [x, *indices], shape, first = node.inputs, low.shape(node.output), node.op.axis
-    source = low[x]
+    source = _read_back(low, node) or low[x]
     if low.facts.value(product(shape)) > low.facts.value(product(source.shape)):
         source = low.reusable(source)
     positions = _positions(low, node, first, indices, shape[first : first + indices[0].ndim])
@@ -145,7 +160,7 @@ def scatter(low: Lowering, node: Apply) -> Formula:
     if selection := _as_selection(low, node, positions, value):
         return selection
     value = apart_from(low, node, value)
-    result = writable(low, node)
+    result = writable(low, node, low.layout_of(low[x]) if low[x].is_strided else None)
     write_in_order(
         low,
         _picked(result, first, positions, shape),

@@ -16,7 +16,7 @@ def group_of(node: Apply) -> Hashable | None:
     if not isinstance(op := node.op, Scan):
         return None
     if op.stop is None:
-        return node.inputs[-1], op.reverse
+        return node.inputs[-1], op.reverse, op.batches
     # Loops that stop early can join only if they are sure to stop together.
     following, given = (
         dict(zip(op.carry, op.following, strict=True)),
@@ -33,7 +33,7 @@ def _side_by_side(loops: Sequence[Loop]) -> Loop:
     """Make one loop with the results of all. Equal sequences and constants become one input."""
     sequences: dict[Variable, Variable] = {}
     constants: dict[Variable, Variable] = {}
-    whole = Loop(loops[0].steps, reverse=loops[0].reverse)
+    whole = Loop(loops[0].steps, reverse=loops[0].reverse, batches=loops[0].batches)
     for loop in loops:
         new = {carry.inner: carry.inner.type(carry.inner.name) for carry in loop.carries}
         for own, shared in ((loop.sequences, sequences), (loop.constants, constants)):

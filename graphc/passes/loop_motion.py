@@ -25,7 +25,6 @@ from ..core.ops.elemwise import divides_integers
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import Reduce, reduce
 from ..core.ops.scalar import ADD
-from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Dim, DimShuffle, Rebroadcast, rebroadcast
 from ..core.sites import on_behalf_of
 from ..core.walk import variables_under, with_inputs
@@ -37,10 +36,10 @@ def _cannot_fail(node: Apply) -> bool:
     return node.has(Trait.NEVER_FAILS) and not divides_integers(node)
 
 
-def _outer_values(loop: Loop) -> dict[Variable, Variable]:
+def outer_values(loop: Loop) -> dict[Variable, Variable]:
     """Give each of the step's variables that needs no carry, as computed outside: once, or for all steps."""
     outer = loop.constants | {x: x for x in leaves(loop.results) if isinstance(x, Constant)}
-    if loop.stop is None:  # Otherwise most of the rows may never be reached.
+    if loop.stop is None and loop.batches:  # With a stop, most of the rows may never be reached.
         outer |= loop.sequences
     for node in toposort(loop.results):
         if not all(x in outer for x in node.inputs):
@@ -64,7 +63,7 @@ def _move_before(loop: Loop) -> Loop:
     """
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
     stacked, moved = set(loop.stacked), {}
-    for x, outer in _outer_values(loop).items():
+    for x, outer in outer_values(loop).items():
         is_timed = outer.ndim > x.ndim
         if x.owner and (not is_timed or x in stacked or x.owner.has(_WORTH_BATCHING)):
             moved[x] = x.type(x.name)
@@ -182,7 +181,7 @@ class _Sinking:
 
 def _build_with_sunk_work(loop: Loop) -> list[Variable]:
     """Return the loop's outputs, with the products that no later step needs made once, after it."""
-    if loop.stop is not None:
+    if loop.stop is not None or not loop.batches:
         return loop.without_unused_inputs().build().all
     sinking = _Sinking(loop)
     carries = [carry._replace(following=sinking.remaining(carry)) for carry in loop.carries]
@@ -204,26 +203,16 @@ def _build_with_sunk_work(loop: Loop) -> list[Variable]:
     return finals + [rebroadcast(output(x), (False, *x.broadcastable)) for x in loop.stacked]
 
 
-def _final_carry(node: Apply) -> Sequence[Variable]:
-    match node:
-        case Apply(Slice((None, *rest)), [history, Constant() as index, *bounds]) if index.data == -1:
-            if history.owner and isinstance(history.owner.op, Rebroadcast):
-                history = history.owner.inputs[0]
-            match history.owner:
-                case Apply(Scan(stop=None, reverse=False) as op) as loop if history.index >= len(op.carry):
-                    if (row := op.results[history.index]) in op.following:
-                        final = loop.outputs[op.following.index(row)]
-                        part = final if set(rest) <= {WHOLE} else Slice(tuple(rest))(final, *bounds)
-                        return [rebroadcast(part, node.output.broadcastable)]
-    return node.outputs
+def stacked_by_motion(loop: Loop) -> set[Variable]:
+    """Give the step's values that moving work would keep for all steps at once."""
+    if loop.stop is not None or not loop.batches:
+        return set()
+    timed = {x for x, outer in outer_values(loop).items() if outer.ndim > x.ndim}
+    hoisted = {x for x in timed if x.owner and x.owner.has(_WORTH_BATCHING)}
+    return hoisted | (_Sinking(loop).stacked.keys() - set(loop.stacked))
 
 
-def use_final_carries(outputs: Sequence[Variable]) -> list[Variable]:
-    """Read `history[-1]` from the carry that the loop ends with, so that nothing need keep the history."""
-    return rebuild(outputs, change=_final_carry)
-
-
-def move_work_out_of_loops(outputs: Sequence[Variable], is_allowed: bool) -> list[Variable]:
+def move_work_out_of_loops(outputs: Sequence[Variable]) -> list[Variable]:
     """Hoist what needs no carry to before each loop, and sink what no later step needs to after it."""
 
     def change(node: Apply) -> Sequence[Variable]:
@@ -231,4 +220,4 @@ def move_work_out_of_loops(outputs: Sequence[Variable], is_allowed: bool) -> lis
             _build_with_sunk_work(_move_before(Loop.of(node))) if isinstance(node.op, Scan) else node.outputs
         )
 
-    return rebuild(outputs, change=change) if is_allowed else list(outputs)
+    return rebuild(outputs, change=change)

@@ -7,7 +7,6 @@ lie in lower layers, since `grad` and the interpreter need them too. `config.pri
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..core import Apply, Variable, rebuild, toposort
@@ -23,8 +22,12 @@ from ..runtime.job import Job
 from ..stability import stabilize
 from .branches import enclose_branches
 from .callbacks import merge_callbacks
+from .fitting import Choice, choices_for, fitted
+from .histories import drop_histories_of_early_stops, use_final_carries
+from .increments import update_only_rows
 from .loop_merging import merge_loops
-from .loop_motion import move_work_out_of_loops, use_final_carries
+from .loop_motion import move_work_out_of_loops
+from .narrowing import narrow_to_slices
 from .precision import round_to_precision
 from .ranks import adapt_to_rank
 from .simplify import dissolve_composites, expand_markers, simplify
@@ -34,8 +37,9 @@ from .sums import factor_sums
 # "adapt"     Applies the function's settings. The interpreter runs the result.
 # "native"    Runs for compiled code alone, before the graph is cut into stages.
 # "simplify"  Optimises each stage, once and without sizes. A branch is optimised when it is lowered.
-# "loops"     Follows "simplify" in a stage that has a loop.
-Phase: TypeAlias = Literal["prepare", "adapt", "native", "simplify", "loops"]
+# "loops"     Follows "simplify" in a stage that has a loop. What depends on sizes comes next: see `fitting`.
+# "motion"    Then moves work out of loops.
+Phase: TypeAlias = Literal["prepare", "adapt", "native", "simplify", "loops", "motion"]
 
 
 class PassSettings(NamedTuple):
@@ -45,7 +49,6 @@ class PassSettings(NamedTuple):
     precision: str = "float32"
     job: Job | None = None
     after_pass: Callable[[str, Sequence[Variable]], None] | None = None
-    moves_work: bool = True
 
 
 DEFAULTS = PassSettings()
@@ -76,8 +79,18 @@ def prepare_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
     return _in_loop_bodies(outputs, prepare)
 
 
-def optimize_loop_bodies(outputs: Sequence[Variable], moves_work: bool) -> list[Variable]:
-    return _in_loop_bodies(outputs, lambda body: optimize(body, PassSettings(moves_work=moves_work)))
+def simplify_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
+    return _in_loop_bodies(outputs, _simplified)
+
+
+def move_work_in_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
+    return _in_loop_bodies(outputs, _moved)
+
+
+def narrow(outputs: Sequence[Variable]) -> list[Variable]:
+    """Move slices towards the operands of products, and simplify what that leaves."""
+    narrowed = narrow_to_slices(outputs)
+    return narrowed if narrowed == list(outputs) else simplify(narrowed)
 
 
 PASSES = [
@@ -85,19 +98,24 @@ PASSES = [
     Pass("prepare", stabilize),  # Before anything dissolves, which would hide its patterns.
     Pass("prepare", factor_sums),  # It needs the strong products that the next pass spells out.
     Pass("prepare", expand_markers),
+    Pass("prepare", update_only_rows),  # For the interpreter too, since it changes where NaN spreads.
     Pass("prepare", merge_callbacks),  # Before branches set equal ones apart.
     Pass("prepare", prepare_loop_bodies),
     Pass("prepare", enclose_branches),
     Pass("adapt", adapt_to_rank, "job"),  # Before the optimiser, whose work may differ between the ranks.
     Pass("adapt", round_to_precision, "precision"),  # While a softmax is whole, so that it is rounded once.
     Pass("native", index_by_data),
+    Pass("native", drop_histories_of_early_stops),
     Pass("simplify", dissolve_composites),
     Pass("simplify", simplify),
+    Pass("simplify", narrow),  # Once equal nodes are merged, so that it sees all the readers of each.
     Pass("loops", use_final_carries),
     Pass("loops", merge_loops),
-    Pass("loops", optimize_loop_bodies, "moves_work"),
-    Pass("loops", move_work_out_of_loops, "moves_work"),
-    Pass("loops", simplify),
+    Pass("loops", simplify_loop_bodies),
+    Pass("motion", move_work_in_loop_bodies),
+    Pass("motion", move_work_out_of_loops),
+    Pass("motion", simplify),
+    Pass("motion", narrow),
 ]
 
 
@@ -118,11 +136,22 @@ def prepare(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> l
     return run_passes("prepare", outputs, settings)
 
 
+def _has_loops(outputs: Sequence[Variable]) -> bool:
+    return any(isinstance(node.op, Scan) for node in toposort(outputs))
+
+
+def _simplified(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> list[Variable]:
+    outputs = run_passes("simplify", outputs, settings)
+    return run_passes("loops", outputs, settings) if _has_loops(outputs) else outputs
+
+
+def _moved(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> list[Variable]:
+    return run_passes("motion", outputs, settings) if _has_loops(outputs) else list(outputs)
+
+
 def optimize(outputs: Sequence[Variable], settings: PassSettings = DEFAULTS) -> list[Variable]:
     """Give the same values from primitives alone, with no two nodes or constants equal."""
-    outputs = run_passes("simplify", outputs, settings)
-    has_loops = any(isinstance(node.op, Scan) for node in toposort(outputs))
-    return run_passes("loops", outputs, settings) if has_loops else outputs
+    return _moved(_simplified(outputs, settings), settings)
 
 
 class Optimised:
@@ -130,11 +159,15 @@ class Optimised:
 
     def __init__(self, written: Sequence[Variable], settings: PassSettings = DEFAULTS) -> None:
         self.written, self._settings = written, settings
-        self.outputs = optimize(written, settings)
+        self._unmoved = _simplified(written, settings)
+        self.outputs = _moved(self._unmoved, settings)
+        # Plans that make the same choices share a graph, from which they learn the sizes that change.
+        self._fitted: dict[tuple[tuple[Apply, Choice], ...], list[Variable]] = {(): self.outputs}
 
-    @cached_property
-    def _unmoved(self) -> list[Variable]:
-        return optimize(self.written, self._settings._replace(moves_work=False))
+    def _with(self, choices: Mapping[Apply, Choice]) -> list[Variable]:
+        if (key := tuple(choices.items())) not in self._fitted:
+            self._fitted[key] = optimize(fitted(self._unmoved, choices), self._settings)
+        return self._fitted[key]
 
     def for_sizes(
         self, shapes: Mapping[Variable, Shape], values: Mapping[Variable, Extent], guards: ShapeGuards
@@ -142,7 +175,11 @@ class Optimised:
         """Give the outputs to compute at some sizes, and all that is known of them."""
         # Shapes are checked on the graph as written, so no rewrite can hide a mistake or misplace its line.
         infer_shapes(self.written, shapes, values, guards)
+        known = infer_shapes(self._unmoved, shapes, values, guards)
+        outputs = self._with(choices_for(self._unmoved, known, guards))
+        if outputs == self._unmoved:
+            return outputs, known
         try:
-            return self.outputs, infer_shapes(self.outputs, shapes, values, guards)
+            return outputs, infer_shapes(outputs, shapes, values, guards)
         except SIZE_ERRORS:  # In work taken from a loop that makes no steps, where it is no mistake.
-            return self._unmoved, infer_shapes(self._unmoved, shapes, values, guards)
+            return self._unmoved, known

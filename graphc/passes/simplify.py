@@ -19,7 +19,7 @@ from ..core.ops.scalar import ADD, DIV, MUL, NEG, POW, SELECT, SUB
 from ..core.ops.slicing import Slice
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, Reshape
 from ..core.rewriting import Rules, rewrite
-from . import algebra, increments, layout
+from . import algebra, increments, layout, tables
 
 LARGEST_FOLD = 1 << 16  # Elements. A larger result is better computed where it is used than stored.
 
@@ -63,7 +63,9 @@ SIMPLIFY = Rules(
     (algebra.expand_power, [POW]),
     (algebra.multiply_by_reciprocal, [DIV]),
     (algebra.simplify_choice, [SELECT]),
+    (tables.choose_rows, [SELECT]),
     (algebra.skip_exact_cast, [Cast]),
+    (tables.widen_only_rows, [Cast]),
     (increments.increment_in_place_of_sum, [ADD, SUB]),
     (layout.drop_idle_view, [Slice, Reshape, Broadcast]),
     (layout.join_views, [DimShuffle, Rebroadcast, Reshape]),

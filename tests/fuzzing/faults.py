@@ -10,7 +10,7 @@ import textwrap
 FAULTS = {
     "power-is-root": ("passes.algebra:_half_power", "return ", "return scalar.SQRT(x) or "),
     "cast-skipped": ("passes.algebra:_is_exact", "np.can_cast(source, target)", "True"),
-    "increment-sign": ("passes.increments:_added_into", "-factor if negate else factor", "factor"),
+    "increment-sign": ("passes.increments:_added_into", "-value if negate else value", "value"),
     "fused-across-pieces": (
         "codegen.fuse.merging:merged",
         "any(buffer in pieced for buffer in passed)",
@@ -23,9 +23,17 @@ FAULTS = {
         "other.first < life.last and life.first <",
     ),
     "freed-inside-a-loop": ("codegen.ir.arena:lifetimes", "loops.append(Life(start, time))", "pass"),
-    "overwritten-too-soon": ("codegen.plan.ordering:order_tasks", "(readers[old] - own) | {safe}", "{safe}"),
+    "overwritten-too-soon": (
+        "codegen.plan.ordering:_Ordering.overwrite",
+        "(self.readers[old] - own) | self.safe",
+        "self.safe",
+    ),
     "product-made-twice": ("passes.loop_motion:_Sinking.__init__", "readers[x] == stacks[x] and ", ""),
-    "callback-run-again": ("autodiff.residuals:_recorded", "_calls_back(node)", "False"),
+    "callback-run-again": (
+        "autodiff.residuals:_recorded",
+        "filter(_calls_back,",
+        "filter(lambda node: False,",
+    ),
     "ties-added-up": ("autodiff.forward:_extreme", "total / MAXIMUM(ties, 1)", "total"),
     "exponents-not-cancelled": ("stability.rules:cancel_exponents", "if not (first and second)", "if True"),
     "shares-from-their-logarithm": (

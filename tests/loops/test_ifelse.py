@@ -6,8 +6,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.core.control.bodies import nodes_within
+from graphc.core.walk import toposort
 from graphc.errors import ShapeError
 from graphc.ifelse import ifelse
+from graphc.passes.pipeline import prepare
 
 pytestmark = pytest.mark.usefixtures("backend")
 
@@ -110,3 +113,60 @@ def test_patterns_may_differ():
 def test_impossible_arguments(arguments, error, message):
     with pytest.raises(error, match=rf"(?s)test_ifelse.py.*{message}"):
         ifelse(*arguments)
+
+
+def drop_path(x, keep, layers):
+    y, zero = x, T.zeros_like(x)
+    for k in range(layers):
+        y = ifelse(keep[k, 0], T.tanh(y), zero) + ifelse(keep[k, 1], T.sin(y), zero)
+    return [y, graphc.grad(y.sum(), x)]
+
+
+def chain_of_cases(x, keep, layers):
+    y = x
+    for k in range(layers):
+        y = ifelse(keep[k, 0], T.tanh(x + k), y)
+    return [y, graphc.grad(y.sum(), x)]
+
+
+def in_a_loop(x, keep, layers):
+    y = graphc.scan(lambda h: drop_path(h, keep, layers)[0], None, x, n_steps=2)[0][-1]
+    return [y, graphc.grad(y.sum(), x)]
+
+
+@pytest.mark.parametrize("build", [drop_path, chain_of_cases, in_a_loop])
+def test_branches_grow_in_proportion_to_their_number(build):
+    few, many = (len(nodes_within(toposort(prepare(build(T.dvector(), T.bmatrix(), n))))) for n in (10, 30))
+    assert many < 3.6 * few
+
+
+def test_drop_path_stays_in_one_plan(backend):
+    x, keep, start = T.dvector(), T.bmatrix(), np.array([0.5, -1])
+    f = graphc.function([x, keep], drop_path(x, keep, 4))
+    for kept in np.random.default_rng(0).random((12, 4, 2)) < 0.7:
+        y, slope = start, 1
+        for a, b in kept:
+            y, slope = a * np.tanh(y) + b * np.sin(y), slope * (a / np.cosh(y) ** 2 + b * np.cos(y))
+        assert_allclose(f(start, kept), [y, slope])
+    assert backend == "interpreter" or len(f.program.stages) == 1
+
+
+@pytest.mark.parametrize("failing", [lambda x, i: x[i], lambda x, i: x + T.ones(5), lambda x, i: x[x > 0][i]])
+def test_a_branching_that_several_branches_share_runs_only_for_them(failing):
+    x, i, c = T.dvector(), T.lvector(), T.bvector()
+    shared = ifelse(c[0], failing(x, i), x)
+    y = ifelse(c[1], shared + 1, x) * ifelse(c[2], ifelse(c[3], x, shared), x)
+    f = graphc.function([x, i, c], y, on_unused_input="ignore")
+    for conditions, want in [([1, 0, 0, 0], [1, 4]), ([1, 0, 1, 1], [1, 4]), ([0, 1, 1, 0], [2, 6])]:
+        assert f([1, 2], [9, 9], conditions).tolist() == want
+    for conditions in ([1, 1, 0, 0], [1, 0, 1, 0]):
+        with pytest.raises((IndexError, ShapeError), match=r"test_ifelse\.py"):
+            f([1, 2], [9, 9], conditions)
+
+
+def test_a_condition_may_follow_from_a_shared_branching():
+    x, c = T.dscalar(), T.bvector()
+    shared = ifelse(c[0], x + 1, x - 1)
+    first = ifelse(c[1], shared, x)
+    f = graphc.function([x, c], ifelse(first > 0, shared * 10, first))
+    assert [f(0.5, c) for c in ([0, 0], [0, 1], [1, 0], [1, 1])] == [-5, -0.5, 15, 15]

@@ -8,9 +8,10 @@ from __future__ import annotations
 import functools
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -36,6 +37,10 @@ from .bodies import (
 
 # The conditions that lead into a branch, outermost first, each with the value that it has there.
 Path: TypeAlias = tuple[tuple[Variable, bool], ...]
+_MOST_PATHS = 8
+
+# The shapes of each `Cond`, so that those inside it are not inferred again for each one around them.
+_inferred: WeakKeyDictionary[ShapeGuards, dict[Hashable, list[Shape]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,7 @@ def side_of(node: Apply, taken: bool) -> list[Variable]:
 
 
 def common_path(paths: Sequence[Path]) -> Path:
-    shared = 0
+    shared = len(paths[0]) if len(paths) == 1 else 0
     while all(len(path) > shared and path[shared] == paths[0][shared] for path in paths):
         shared += 1
     return paths[0][:shared]
@@ -95,12 +100,26 @@ def _add_path(paths: dict[Path, None], path: Path) -> None:
     paths[path] = None
 
 
-def paths_to(outputs: Sequence[Variable]) -> dict[Apply, list[Path]]:
-    """Give for each node the branches that need it. The empty path alone means that it always runs."""
+def _shortest(paths: Collection[Path]) -> list[Path]:
+    """Leave out the paths that only go further along another."""
+    lengths = {len(path) for path in paths}
+    return [path for path in paths if not any(n < len(path) and path[:n] in paths for n in lengths)]
+
+
+def paths_to(
+    outputs: Sequence[Variable], joined: Callable[[Apply, list[Path]], list[Path]] = lambda _, paths: paths
+) -> dict[Apply, list[Path]]:
+    """Give for each node the branches that need it. The empty path alone means that it always runs.
+
+    Paths multiply at each `IfElse` that has several, so `joined` may put fewer in their place.
+    """
     needs: dict[Apply | None, dict[Path, None]] = defaultdict(dict, {x.owner: {(): None} for x in outputs})
     found: dict[Apply, list[Path]] = {}
     for node in reversed(toposort(outputs)):
-        paths = found[node] = [()] if () in needs[node] else list(needs[node])
+        paths: list[Path] = [()] if () in needs[node] else list(needs[node])
+        if isinstance(node.op, IfElse) and len(paths) > 1 and len(paths := _shortest(needs[node])) > 1:
+            paths = joined(node, paths)
+        found[node] = paths
         for position, x in enumerate(node.inputs):
             turn: Path = ()
             if isinstance(node.op, IfElse) and position:
@@ -113,18 +132,26 @@ def paths_to(outputs: Sequence[Variable]) -> dict[Apply, list[Path]]:
 
 
 def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
-    """Return the nodes that must run whichever branches are taken."""
-    return {node for node, paths in paths_to(outputs).items() if () in paths}
+    """Return the nodes that must run whichever branches are taken. It may miss some where many paths meet."""
+
+    def joined(node: Apply, paths: list[Path]) -> list[Path]:
+        return paths if len(paths) <= _MOST_PATHS else [((node.inputs[0].type(), True),)]
+
+    return {node for node, paths in paths_to(outputs, joined).items() if () in paths}
 
 
 @dataclass(frozen=True)
 class Cond(ControlFlowOp):
-    """Takes a boolean and then `inputs`, whose last `size_count` decide sizes. Runs one of two graphs."""
+    """Takes a boolean and then `inputs`, whose last `size_count` decide sizes. Runs one of two graphs.
+
+    Nothing reads the outputs at the `absent` positions if the boolean is false, so they may have any value.
+    """
 
     inputs: tuple[Variable, ...]
     then: tuple[Variable, ...]
     otherwise: tuple[Variable, ...]
     size_count: int
+    absent: frozenset[int] = frozenset()
 
     @property
     def name(self) -> str:
@@ -151,6 +178,12 @@ class Cond(ControlFlowOp):
         return self.infer_body(branch, *self.bind(shapes, sizes), guards)
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
+        found, key = _inferred.setdefault(guards, {}), (self, *shapes, *sizes)
+        if key not in found:
+            found[key] = self._common_shapes(shapes, sizes, guards)
+        return found[key]
+
+    def _common_shapes(self, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         possible = []
         for branch in (self.then, self.otherwise):
             try:
@@ -159,19 +192,28 @@ class Cond(ControlFlowOp):
                 continue
             possible.append([known.shapes[x] for x in branch])
         if not possible or not all(
-            all(map(guards.same, a, b)) for a, b in zip(possible[0], possible[-1], strict=True)
+            k in self.absent or all(map(guards.same, a, b))
+            for k, (a, b) in enumerate(zip(possible[0], possible[-1], strict=True))
         ):
             raise NeedsHost(self)
         return possible[0]
 
     def with_bodies(self, node: Apply, change: BodyChange) -> Sequence[Variable]:
         given = dict(zip(self.inputs, node.inputs[1:], strict=True))
-        return cond(node.inputs[0], given, change(self.then, given), change(self.otherwise, given))
+        return cond(
+            node.inputs[0], given, change(self.then, given), change(self.otherwise, given), self.absent
+        )
+
+    @functools.cached_property
+    def _live(self) -> dict[frozenset[int], set[Variable]]:
+        return {}
 
     def live_inputs(self, node: Apply, read: Collection[int]) -> list[Variable]:
-        live = read_under([branch[k] for branch in (self.then, self.otherwise) for k in read])
+        if (key := frozenset(read)) not in self._live:
+            found = read_under([branch[k] for branch in (self.then, self.otherwise) for k in read])
+            self._live[key] = found.intersection(self.inputs)
         pairs = zip(self.inputs, node.inputs[1:], strict=True)
-        return [node.inputs[0], *(outer for inner, outer in pairs if inner in live)]
+        return [node.inputs[0], *(outer for inner, outer in pairs if inner in self._live[key])]
 
     def driver(self, node: Apply, compile: Compiler) -> Run:
         compiled: dict[bool, Run] = {}
@@ -186,10 +228,14 @@ class Cond(ControlFlowOp):
 
 
 def cond(
-    test: Variable, given: Mapping[Variable, Variable], then: list[Variable], otherwise: list[Variable]
+    test: Variable,
+    given: Mapping[Variable, Variable],
+    then: list[Variable],
+    otherwise: list[Variable],
+    absent: Iterable[int] = (),
 ) -> list[Variable]:
     inputs, size_count = sizes_last(given, then + otherwise)
-    op = Cond(inputs, tuple(then), tuple(otherwise), size_count)
+    op = Cond(inputs, tuple(then), tuple(otherwise), size_count, frozenset(absent))
     return op.make_node(test, *(given[x] for x in inputs)).outputs
 
 

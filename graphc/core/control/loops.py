@@ -4,24 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.extents import Extent, Shape, less
+from ...runtime.extents import Extent, Shape, less, product
 from ..encoded import is_encoded
 from ..op import Extents, Grads, ShapeGuards, Shapes, label, shape_error
 from ..ops.host import HostOp
 from ..ops.slicing import take_slice
 from ..ops.views import Dim
 from ..shapes import Inferred
-from ..sites import blame
+from ..sites import blame, on_behalf_of
 from ..types import TensorType
 from ..variable import Apply, Variable, as_variable
 from ..walk import leaves, reached_from, rebuild
 from .bodies import SIZE_ERRORS, BodyChange, Compiler, ControlFlowOp, NeedsHost, Run, read_under, sizes_last
 from .indexing import index_by_data
+
+# A loop that can stop early reserves a row for every step. If that is more than both of these, Python drives
+# it in runs of steps, each of which reserves its own.
+MOST_RESERVED_BYTES, LONGEST_RUN = 256 << 20, 1024
+_FIRST_RUN = 16
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ class Scan(ControlFlowOp):
     sequence's length. The last `size_count` constants decide sizes in the step.
 
     Its outputs are the last value of each carry, then each of `stacked` with a leading axis for the steps.
-    A loop with a `stop` also gives the number of steps that it made; rows past that hold nothing useful.
+    A loop with a `stop` also gives the number of steps that it made; rows past that are useless, or absent.
     A `reverse` loop, which has no stop, reads and writes the rows from last to first.
     """
 
@@ -61,6 +66,7 @@ class Scan(ControlFlowOp):
     stop: Variable | None
     reverse: bool
     gradient_steps: int | None  # The gradient goes back through only this many.
+    batches: bool = True  # Whether the optimiser may do some work of all its steps at once, outside it.
 
     @property
     def inputs(self) -> tuple[Variable, ...]:
@@ -138,6 +144,12 @@ class Scan(ControlFlowOp):
                 raise
             return self._shapes_without_a_step(shapes)
         stacks = [(steps, *known[x]) for x in self.stacked]
+        if self.stop is not None:
+            reserved = sum(
+                product(s) * np.dtype(x.dtype).itemsize for x, s in zip(self.stacked, stacks, strict=True)
+            )
+            if guards.holds(less(MOST_RESERVED_BYTES, reserved)) and guards.holds(less(LONGEST_RUN, steps)):
+                raise NeedsHost(self)
         return [*shapes[:count], *stacks, *[()] * (self.stop is not None)]
 
     def _check_lengths(
@@ -183,35 +195,76 @@ class Scan(ControlFlowOp):
         rest = zip(node.outputs[count:], empty[count:], strict=True)
         return [*values[:count], *(np.zeros(ShapeGuards().show(shape), x.dtype) for x, shape in rest)]
 
+    def _row_to_fit(
+        self, node: Apply, position: int, stack: np.ndarray, rows: np.ndarray
+    ) -> list[np.ndarray]:
+        """Give a stack and further rows for it, padded to one shape if they are ragged."""
+        owner = self.stacked[position].owner
+        if owner and isinstance(owner.op, Ragged):
+            stack, rows = _as_wide(stack, rows), _as_wide(rows, stack)
+        if rows.shape[1:] != stack.shape[1:]:
+            cause = f"an output is {stack.shape[1:]} at one step, and {rows.shape[1:]} at another"
+            raise shape_error(node, cause, "return the same shape from every step")
+        return [stack, rows]
+
+    def _step_by_step(self, node: Apply, step: Run, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        shapes, steps, count = [value.shape for value in values], int(values[-1]), len(self.carry)
+        carry, rest = list(values[:count]), values[count:-1]
+        sequences, constants = rest[: len(self.sequences)], rest[len(self.sequences) :]
+        stacks: list[np.ndarray] = []
+        made = 0
+        for row in reversed(range(steps)) if self.reverse else range(steps):
+            results = step([*carry, *(x[row, ...] for x in sequences), *constants])
+            carry, new = results[:count], results[count : count + len(self.stacked)]
+            self._check_carry(node, shapes, [value.shape for value in carry], ShapeGuards())
+            stacks = stacks or [np.zeros((steps, *value.shape), value.dtype) for value in new]
+            for k, value in enumerate(new):
+                stacks[k], [stacks[k][row]] = self._row_to_fit(node, k, stacks[k], value[None])
+            made += 1
+            if self.stop is not None and results[-1]:
+                break
+        return carry + stacks + [np.array(made, "int64")] * (self.stop is not None)
+
+    def _one_run(self, node: Apply, compile: Compiler) -> Run:
+        """Compile the same loop, with the stop of each step as a further stack."""
+        assert self.stop is not None
+        inputs = [x.type(x.name) for x in node.inputs]
+        with on_behalf_of(node.site):
+            return compile(
+                inputs, replace(self, stacked=(*self.stacked, self.stop)).make_node(*inputs).outputs
+            )
+
+    def _run_by_run(self, node: Apply, run: Run, values: Sequence[np.ndarray]) -> list[np.ndarray]:
+        steps, count = int(values[-1]), len(self.carry)
+        carry, rest = list(values[:count]), values[count:-1]
+        sequences, constants = rest[: len(self.sequences)], rest[len(self.sequences) :]
+        parts: list[list[np.ndarray]] = [[] for _ in self.stacked]
+        made, has_stopped = 0, False
+        while made < steps and not has_stopped:
+            length = min(max(made, _FIRST_RUN), LONGEST_RUN, steps - made)
+            rows = [x[made : made + length] for x in sequences]
+            *results, stops, taken = run([*carry, *rows, *constants, np.array(length, "int64")])
+            carry, made, has_stopped = results[:count], made + int(taken), bool(stops[int(taken) - 1])
+            for own, stack in zip(parts, results[count:], strict=True):
+                own.append(stack[: int(taken)])
+        widest = [max(own, key=lambda part: part.shape[1:]) for own in parts]
+        stacks = [
+            [self._row_to_fit(node, k, widest[k], part)[1] for part in own] for k, own in enumerate(parts)
+        ]
+        return [*carry, *map(np.concatenate, stacks), np.array(made, "int64")]
+
     def driver(self, node: Apply, compile: Compiler) -> Run:
-        step, count, stacks = compile(self.inputs, self.results), len(self.carry), len(self.stacked)
-        ragged = [k for k, x in enumerate(self.stacked) if x.owner and isinstance(x.owner.op, Ragged)]
+        step = cache(lambda: compile(self.inputs, self.results))
+        one_run = cache(lambda: self._one_run(node, compile))
 
         def run(values: Sequence[np.ndarray]) -> list[np.ndarray]:
-            shapes, steps = [value.shape for value in values], int(values[-1])
-            self._check_lengths(node, shapes, steps, ShapeGuards())
+            steps = int(values[-1])
+            self._check_lengths(node, [value.shape for value in values], steps, ShapeGuards())
             if steps == 0:
                 return self._run_no_steps(node, values)
-            carry, rest = list(values[:count]), values[count:-1]
-            sequences, constants = rest[: len(self.sequences)], rest[len(self.sequences) :]
-            rows: list[np.ndarray] = []
-            made = 0
-            for row in reversed(range(steps)) if self.reverse else range(steps):
-                results = step([*carry, *(x[row, ...] for x in sequences), *constants])
-                carry, new = results[:count], results[count : count + stacks]
-                self._check_carry(node, shapes, [value.shape for value in carry], ShapeGuards())
-                rows = rows or [np.zeros((steps, *value.shape), value.dtype) for value in new]
-                for k in ragged:
-                    rows[k], new[k] = _as_wide(rows[k], new[k]), _as_wide(new[k], rows[k])
-                for stack, value in zip(rows, new, strict=True):
-                    if value.shape != stack.shape[1:]:
-                        cause = f"an output is {stack.shape[1:]} at one step, and {value.shape} at another"
-                        raise shape_error(node, cause, "return the same shape from every step")
-                    stack[row] = value
-                made += 1
-                if self.stop is not None and results[-1]:
-                    break
-            return carry + rows + [np.array(made, "int64")] * (self.stop is not None)
+            if self.stop is not None and steps > LONGEST_RUN:
+                return self._run_by_run(node, one_run(), values)
+            return self._step_by_step(node, step(), values)
 
         return run
 
@@ -243,6 +296,7 @@ class Loop:
     stop: Variable | None = None
     reverse: bool = False
     gradient_steps: int | None = None
+    batches: bool = True
 
     @staticmethod
     def of(node: Apply) -> Loop:
@@ -258,6 +312,7 @@ class Loop:
             op.stop,
             op.reverse,
             op.gradient_steps,
+            op.batches,
         )
 
     @property
@@ -291,7 +346,7 @@ class Loop:
         sequences = tuple(self.sequences)
         constants, size_count = sizes_last(self.constants, self.results)
         carry, following = tuple(c.inner for c in self.carries), tuple(c.following for c in self.carries)
-        settings = (self.stop, self.reverse, self.gradient_steps)
+        settings = (self.stop, self.reverse, self.gradient_steps, self.batches)
         op = Scan(carry, sequences, constants, size_count, following, tuple(self.stacked), *settings)
         outputs = op.make_node(
             *(c.initial for c in self.carries),

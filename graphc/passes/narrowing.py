@@ -1,0 +1,209 @@
+"""Computes only the part of a product that is read, by moving slices and lookups to its operands.
+
+    softmax(dot(h, W) + b)[-1]   ->  softmax(dot(h[-1], W) + b)
+    dot(a, b)[arange(n), y]      ->  one sum of products for each of the n elements
+
+A slice moves past a node only if every reader of the node's elements takes that same slice. So nothing is
+computed in two ways, which might round differently. Slices also move towards a loop's history and a sort.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeAlias
+
+from ..core import Apply, Trait, Variable, toposort
+from ..core.control.bodies import data_inputs
+from ..core.control.loops import Scan
+from ..core.ops.contraction import Contract, contract
+from ..core.ops.elemwise import Cast, Elemwise, divides_integers
+from ..core.ops.gathering import Gather
+from ..core.ops.reduction import ArgExtreme, ArgSort, Reduce, restore_axes, without
+from ..core.ops.slicing import WHOLE, Slice
+from ..core.ops.views import Dim, DimShuffle, Iota, Rebroadcast, dimshuffle, rebroadcast
+from ..core.sites import on_behalf_of
+from ..core.walk import under, with_inputs
+
+# What is taken of one axis: its entry in a slice's layout, and its numbers. An integer leaves a length of 1.
+Cut: TypeAlias = tuple[tuple[bool, bool, bool] | None, tuple[Variable, ...]]
+Cuts: TypeAlias = dict[int, Cut]  # By axis.
+
+_FURTHEST = 8  # Elementwise operations between a lookup and a product.
+
+
+def _is_elementwise(node: Apply) -> bool:
+    return isinstance(node.op, Elemwise | Cast) and node.has(Trait.NEVER_FAILS) and not divides_integers(node)
+
+
+def _sorts(node: Apply) -> bool:
+    """Say whether a lookup puts a tensor in order, and so has no index that could be out of range."""
+    x, *indices = node.inputs
+    sources = [under(index, DimShuffle, Rebroadcast).owner for index in indices]
+    places = [k for k, s in enumerate(sources) if s and s.op == ArgSort(k) and s.inputs[0] is x]
+    if len(indices) != x.ndim or len(places) != 1 or indices[places[0]].owner is not sources[places[0]]:
+        return False
+    counts = [source.inputs[0].owner if source and source.op == Iota() else None for source in sources]
+    return all(k in places or (n and n.op == Dim(k) and n.inputs[0] is x) for k, n in enumerate(counts))
+
+
+def _axes_kept(node: Apply) -> list[Sequence[int | None]] | None:
+    """Give, for each axis of each array that a node reads, the axis of the result that runs along it."""
+
+    def along_result(x: Variable) -> list[int | None]:
+        return [None if spreads else axis for axis, spreads in enumerate(x.broadcastable)]
+
+    def without_axes(dropped: Sequence[int]) -> list[int | None]:
+        kept = without(range(node.inputs[0].ndim), dropped)
+        return [kept.index(axis) if axis in kept else None for axis in range(node.inputs[0].ndim)]
+
+    match node.op:
+        case Contract(left, right, result):
+            return [[result.index(k) if k in result else None for k in labels] for labels in (left, right)]
+        case Reduce(_, axes):
+            return [without_axes(axes)]
+        case ArgExtreme(_, axis):
+            return [without_axes([axis])]
+        case DimShuffle(order):
+            return [[order.index(axis) if axis in order else None for axis in range(node.inputs[0].ndim)]]
+        case Rebroadcast():
+            return [range(node.output.ndim)]
+        case Slice(layout):
+            kept = without_axes([axis for axis, part in enumerate(layout) if part is None])
+            return [[axis if part == WHOLE else None for axis, part in zip(kept, layout, strict=True)]]
+        case Gather() if _sorts(node):
+            return [(), *map(along_result, node.inputs[1:])]
+    return list(map(along_result, node.inputs)) if _is_elementwise(node) else None
+
+
+def _own_cuts(node: Apply) -> Cuts:
+    if not isinstance(node.op, Slice):
+        return {}
+    numbers = iter(node.inputs[1:])
+    return {
+        axis: (part, tuple(next(numbers) for _ in range(1 if part is None else sum(part))))
+        for axis, part in enumerate(node.op.layout)
+        if part != WHOLE
+    }
+
+
+def _cut(x: Variable, cuts: Cuts) -> Variable:
+    if not cuts:
+        return x
+    layout = tuple(cuts[axis][0] if axis in cuts else WHOLE for axis in range(x.ndim))
+    part = Slice(layout)(x, *(number for axis in sorted(cuts) for number in cuts[axis][1]))
+    return restore_axes(part, [axis for axis, entry in enumerate(layout) if entry is None])
+
+
+def _demands(
+    nodes: Sequence[Apply], outputs: Sequence[Variable], costly: set[Variable]
+) -> dict[Apply, tuple[Cuts, list[Cuts]]]:
+    """Give, for each node that can narrow, the cuts that all its readers take, and those that it takes."""
+    common: dict[Variable, Cuts] = {x: {} for x in outputs}
+    found = {}
+    for node in reversed(nodes):
+        if not (read := [x.index for x in node.outputs if x in common]):
+            continue
+        wanted: list[tuple[Variable, Cuts]] = [(x, {}) for x in data_inputs(node, read)]
+        if node.outputs[0] in costly and (kept := _axes_kept(node)) is not None:
+            free = {
+                axis
+                for axes in kept
+                for axis in axes
+                if axis is not None and not node.output.broadcastable[axis]
+            }
+            own = {axis: cut for axis, cut in common[node.output].items() if axis in free}
+            taken = [{k: own[a] for k, a in enumerate(axes) if a in own} | _own_cuts(node) for axes in kept]
+            found[node], wanted = (own, taken), list(zip(node.inputs, taken, strict=False))
+        for x, cuts in wanted:
+            common[x] = {k: cut for k, cut in common.get(x, cuts).items() if cuts.get(k) == cut}
+    return found
+
+
+def narrow_to_slices(outputs: Sequence[Variable]) -> list[Variable]:
+    """Move slices up through the graph. Whatever reads only a shape still reads that of the whole."""
+    nodes = toposort(outputs)
+    costly: set[Variable] = set()
+    for node in nodes:
+        is_source = isinstance(node.op, Contract | Reduce | ArgExtreme | ArgSort | Scan)
+        if is_source or (not costly.isdisjoint(node.inputs) and _axes_kept(node) is not None):
+            costly.update(node.outputs)
+    if not any(isinstance(node.op, Slice) and node.output in costly for node in nodes):
+        return list(outputs)
+    demands = _demands(nodes, outputs, costly)
+    whole: dict[Variable, Variable] = {}
+    narrowed: dict[Variable, tuple[Variable, Cuts]] = {}
+
+    def operand(x: Variable, cuts: Cuts) -> Variable:
+        part, made = narrowed.get(x, (whole.get(x, x), {}))
+        return _cut(part, {axis: cut for axis, cut in cuts.items() if axis not in made})
+
+    for node in nodes:
+        results = with_inputs(node, [whole.get(x, x) for x in node.inputs]).outputs
+        own, taken = demands.get(node, ({}, []))
+        if own or (taken and not narrowed.keys().isdisjoint(node.inputs)):
+            with on_behalf_of(node.site):
+                operands = list(map(operand, node.inputs, taken))
+                if isinstance(node.op, Slice):
+                    part = dimshuffle(operands[0], [k for k, p in enumerate(node.op.layout) if p is not None])
+                else:
+                    part = (
+                        operands[0]
+                        if isinstance(node.op, Rebroadcast)
+                        else node.op.make_node(*operands).output
+                    )
+                single = [axis for axis, (entry, _) in own.items() if entry is None]
+                part = rebroadcast(
+                    part, [one or k in single for k, one in enumerate(node.output.broadcastable)]
+                )
+            if own:
+                narrowed[node.output] = part, own
+            else:
+                results = [part]
+        whole.update(zip(node.outputs, results, strict=True))
+    return [whole.get(x, x) for x in outputs]
+
+
+def way_to_product(x: Variable, readers: Counter[Variable], depth: int = _FURTHEST) -> tuple[int, ...] | None:
+    """Give the inputs to follow from x to a product of its shape, if nothing else reads any on the way."""
+    if x.owner is None or readers[x] != 1 or not depth:
+        return None
+    if isinstance(x.owner.op, Contract):
+        return ()
+    for place, source in enumerate(x.owner.inputs if _is_elementwise(x.owner) else ()):
+        way = way_to_product(source, readers, depth - 1) if source.broadcastable == x.broadcastable else None
+        if way is not None:
+            return place, *way
+    return None
+
+
+def looked_up_early(x: Variable, first: int, indices: Sequence[Variable], way: Sequence[int]) -> Variable:
+    """Give `Gather(first)(x, *indices)`, from lookups in the operands of the product that `way` leads to.
+
+    The indices have one shape.
+    """
+    assert x.owner
+    if way:
+        operands = []
+        for place, y in enumerate(x.owner.inputs):
+            own = [0 * i if one else i for i, one in zip(indices, y.broadcastable[first:], strict=False)]
+            operands.append(
+                looked_up_early(y, first, indices, way[1:]) if place == way[0] else Gather(first)(y, *own)
+            )
+        return x.owner.op.make_node(*operands).output
+    op = x.owner.op
+    assert isinstance(op, Contract)
+    picked = dict(zip(op.result[first:], indices, strict=False))
+    joint = [-1 - axis for axis in range(indices[0].ndim)]
+
+    def operand(y: Variable, labels: Sequence[int]) -> tuple[Variable, list[int]]:
+        axes = [axis for axis, name in enumerate(labels) if name in picked]
+        if not axes:
+            return y, list(labels)
+        moved = dimshuffle(y, [*axes, *without(range(y.ndim), axes)])
+        return Gather(0)(moved, *(picked[labels[axis]] for axis in axes)), [*joint, *without(labels, axes)]
+
+    result = [*op.result[:first], *joint, *op.result[first + len(indices) :]]
+    return contract(
+        *operand(x.owner.inputs[0], op.left), *operand(x.owner.inputs[1], op.right), result, op.precision
+    )

@@ -1,0 +1,191 @@
+"""Rewrites that leave a change to a few rows of a table as plain writes to it, which are then made in place.
+
+    switch(c, W, inc_subtensor(W[i], g))      ->  inc_subtensor(W[i], switch(c, -0.0, g))
+    float16(inc_subtensor(float32(W)[i], g))  ->  set_subtensor(W[i], the same sums, made in a copy of W[i])
+
+A loop or a branch can fail or be interrupted, so it may not change a shared variable itself. It gives the
+new rows instead, and they are written after it. No value changes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from ..core import FLOATS, Apply, Variable, rebuild, toposort
+from ..core.control.branches import Cond, cond
+from ..core.control.loops import Loop, element_of
+from ..core.ops.elemwise import Cast, cast
+from ..core.ops.gathering import Gather, Scatter
+from ..core.ops.joining import Concatenate
+from ..core.ops.scalar import SELECT, like
+from ..core.ops.slicing import SetSlice, Slice, take_slice
+from ..core.ops.views import Dim, Reshape, as_size, broadcast, dims, dimshuffle, iota, rebroadcast, zeros_like
+from ..core.sites import on_behalf_of
+from ..core.walk import with_inputs
+from .loop_motion import outer_values
+
+_LONGEST_CHAIN = 64  # Looking further from every choice would take quadratic time.
+
+
+def writes_between(table: Variable, result: Variable) -> list[Apply]:
+    """Give the nodes, first to last, if the result is nothing but the table after some writes."""
+    chain: list[Apply] = []
+    while result is not table:
+        if len(chain) == _LONGEST_CHAIN or not (
+            result.owner and isinstance(result.owner.op, SetSlice | Scatter)
+        ):
+            return []
+        chain.append(result.owner)
+        result = result.owner.inputs[0]
+    return chain[::-1]
+
+
+def _reader(op: SetSlice | Scatter) -> Slice | Gather:
+    return Slice(op.layout) if isinstance(op, SetSlice) else Gather(op.axis)
+
+
+def _written_if(
+    test: Variable, taken: bool, link: Apply, table: Variable, value: Variable, *places: Variable
+) -> Variable:
+    """Make a write that changes nothing unless the scalar `test` is as `taken` says."""
+    op = link.op
+    assert isinstance(op, SetSlice | Scatter)
+    idle = like(value, -0.0 if value.dtype in FLOATS else 0) if op.accumulate else _reader(op)(table, *places)
+    return op(table, cast(SELECT(test, *((value, idle) if taken else (idle, value))), table.dtype), *places)
+
+
+def choose_rows(node: Apply) -> Variable | None:
+    """Choose between new rows and old ones, where a scalar chooses between a new table and the old one."""
+    test, *sides = node.inputs
+    for taken, (new, table) in ((True, sides), (False, sides[::-1])):
+        if all(test.broadcastable) and (chain := writes_between(table, new)):
+            for link in chain:
+                table = _written_if(dimshuffle(test, []), taken, link, table, *link.inputs[1:])
+            return table
+    return None
+
+
+def _flat(x: Variable) -> Variable:
+    return Reshape((False,))(x, math.prod(dims(x), start=as_size(1)))
+
+
+def _slots(rows: Variable, length: Variable) -> Variable:
+    """Give, for each of a vector of indices, the place of the last one that names the same row."""
+    places = Scatter(0, False)(broadcast(np.int64(0), [length]), iota(Dim(0)(rows)), rows)
+    return Gather(0)(places, rows)
+
+
+def widen_only_rows(node: Apply) -> Variable | None:
+    """Add to a narrow table in a wider dtype, without converting the rows that stay as they are."""
+    match node.inputs[0].owner:
+        case Apply(SetSlice(accumulate=True) | Scatter(accumulate=True) as op, [wide, value, *places]):
+            table = wide.owner.inputs[0] if wide.owner and isinstance(wide.owner.op, Cast) else wide
+        case _:
+            return None
+    if (
+        table.dtype != node.output.dtype
+        or table.dtype not in FLOATS
+        or not np.can_cast(table.dtype, wide.dtype)
+    ):
+        return None
+    if table.owner and not isinstance(table.owner.op, SetSlice | Scatter):
+        return None  # Every element is computed anyway.
+    if isinstance(op, SetSlice) or not places[0].ndim:
+        totals = cast(_reader(op)(table, *places), wide.dtype) + value
+    elif len(places) == 1:
+        [rows], read = places, Gather(op.axis)
+        slots = Reshape(rows.broadcastable)(_slots(_flat(rows), Dim(op.axis)(table)), *dims(rows))
+        totals = read(op(cast(read(table, _flat(rows)), wide.dtype), value, slots), slots)
+    else:
+        return None
+    return replace(op, accumulate=False)(table, cast(totals, table.dtype), *places)
+
+
+def written_after_branch(
+    node: Apply, taken: bool, branch: Sequence[Variable], positions: Sequence[int]
+) -> list[Variable]:
+    """Give a `Cond`'s outputs, with the writes to some tables made after it.
+
+    `branch` stands for the side that makes them, and its shapes must be sound. The other side gives the
+    tables at `positions` as they came.
+    """
+    op = node.op
+    assert isinstance(op, Cond)
+    given, other = dict(zip(op.inputs, node.inputs[1:], strict=True)), op.otherwise if taken else op.then
+    chains = {k: writes_between(other[k], branch[k]) for k in positions}
+    arrays = {link: link.inputs[1 : link.op.arrays] for chain in chains.values() for link in chain}
+    passed = list(dict.fromkeys(itertools.chain(*arrays.values())))
+    sides = [*branch, *passed], [*other, *(zeros_like(x, x.dtype) for x in passed)]
+    results = list(cond(node.inputs[0], given, *(sides if taken else sides[::-1]), op.absent))
+    outer = dict(zip(passed, results[len(branch) :], strict=True))
+    for k, chain in chains.items():
+        results[k] = given[other[k]]
+        for link in chain:
+            operands = [*(outer[x] for x in arrays[link]), *rebuild(link.op.size_inputs(link), given)]
+            results[k] = _written_if(node.inputs[0], taken, link, results[k], *operands)
+    return results[: len(branch)]
+
+
+def rows_in_use(loop: Loop, position: int) -> list[Variable]:
+    """Give the step's indices into a carry, if it only reads and writes rows that are known beforehand."""
+    table = loop.carries[position]
+    chain = writes_between(table.inner, table.following)
+    versions, found = {table.inner, *(link.output for link in chain)}, []
+    if not chain or sum(x in versions for x in loop.results) > 1:
+        return []
+    for node in toposort(loop.results):
+        if isinstance(node.op, Dim) or versions.isdisjoint(node.inputs):
+            continue
+        arrays = (
+            2 if node in chain and isinstance(node.op, Scatter) else 1 if isinstance(node.op, Gather) else 0
+        )
+        if not arrays or vars(node.op)["axis"] or len(node.inputs) != arrays + 1:
+            return []
+        if not versions.isdisjoint(node.inputs[1:]):
+            return []
+        found.append(node.inputs[-1])
+    outer = outer_values(loop)
+    are_known = all(x in outer and outer[x].ndim > x.ndim and x.dtype != "uint64" for x in found)
+    return list(dict.fromkeys(found)) if are_known else []
+
+
+def written_after_loop(loop: Loop, position: int, build: Callable[[Loop], list[Variable]]) -> list[Variable]:
+    """Give a loop's outputs. In place of a table it carries a copy of the `rows_in_use`."""
+    table, indices, outer = loop.carries[position], rows_in_use(loop, position), outer_values(loop)
+    parts = [_flat(cast(outer[x], "int64")) for x in indices]
+    rows, length = Concatenate(0)(*parts), Dim(0)(table.initial)
+    slots, start, slot_of = _slots(rows, length), as_size(0), {}
+    loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
+    for x, part in zip(indices, parts, strict=True):
+        own = take_slice(slots, [slice(start, start := start + Dim(0)(part))])
+        own = Reshape(outer[x].broadcastable)(own, *dims(outer[x]))
+        slot_of[x] = element_of(own)
+        loop.sequences[slot_of[x]] = own
+    loop.constants[inner_length := length.type()] = length
+    versions = {table.inner, *(link.output for link in writes_between(table.inner, table.following))}
+    new: dict[Variable, Variable] = {}
+    for node in toposort(loop.results):
+        inputs = [new.get(x, x) for x in node.inputs]
+        if versions.isdisjoint(node.inputs[:1]) or isinstance(node.op, Dim):
+            is_length = node.op == Dim(0) and node.inputs[0] in versions
+            new.update(
+                zip(
+                    node.outputs,
+                    [inner_length] if is_length else with_inputs(node, inputs).outputs,
+                    strict=True,
+                )
+            )
+        else:
+            with on_behalf_of(node.site):
+                new[node.output] = node.op(*inputs[:-1], slot_of[node.inputs[-1]])
+    loop = loop.with_results([new.get(x, x) for x in loop.results])
+    in_use = rebroadcast(Gather(0)(table.initial, rows), table.inner.broadcastable)
+    loop.carries[position] = loop.carries[position]._replace(initial=in_use)
+    results = build(loop)
+    results[position] = Scatter(0, False)(table.initial, Gather(0)(results[position], slots), rows)
+    return results
