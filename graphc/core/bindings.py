@@ -75,6 +75,9 @@ class TensorMethods:
     """A variable's operators and methods. `==` stays identity, so that variables can be dictionary keys."""
 
     __hash__ = object.__hash__
+    _is_question = (
+        False  # Whether it answers a test by NumPy, as in `if np.isnan(x)`, and so has no truth value.
+    )
 
     def __eq__(self, other: object) -> Any:
         return IdentityTest(self is other) if isinstance(other, _TENSOR_LIKE) else NotImplemented
@@ -98,6 +101,7 @@ class TensorMethods:
     __and__, __rand__ = _operator("and")
     __or__, __ror__ = _operator("or")
     __xor__, __rxor__ = _operator("xor")
+    __lshift__, __rshift__, __pos__ = map(_method, ["left_shift", "right_shift", "positive"])
     __lt__, __le__, __gt__, __ge__ = map(_method, ["lt", "le", "gt", "ge"])
     __neg__, __abs__, __invert__ = map(_method, ["neg", "abs_", "invert"])
     __floor__, __ceil__, __trunc__ = map(_method, ["floor", "ceil", "trunc"])
@@ -119,9 +123,16 @@ class TensorMethods:
     deg2rad, rad2deg, conj, conjugate = map(_method, ["deg2rad", "rad2deg", "conj", "conj"])
     choose, get_scalar_constant_value = map(_method, ["choose", "get_scalar_constant_value"])
     real, imag = property(_method("real")), property(_method("imag"))
+    mT, trace = property(_method("matrix_transpose")), _method("trace")
 
     def __rpow__(self, other: Any) -> Variable:
         return graphc.tensor.pow(other, self)
+
+    def __rlshift__(self, other: Any) -> Variable:
+        return graphc.tensor.left_shift(other, self)
+
+    def __rrshift__(self, other: Any) -> Variable:
+        return graphc.tensor.right_shift(other, self)
 
     def __matmul__(self, other: Any) -> Variable:
         return _matmul(self, other)
@@ -149,7 +160,7 @@ class TensorMethods:
         raise TypeError(blame(f"{self} is symbolic, and has no len()", "use x.shape[0]"))
 
     def __bool__(self: Any) -> bool:
-        if self.owner and self.owner.op.name in ("lt", "le", "gt", "ge"):
+        if self._is_question or (self.owner and self.owner.op.name in ("lt", "le", "gt", "ge")):
             cause = "a symbolic comparison is neither true nor false until a function is called"
             raise TypeError(blame(cause, "use T.switch for `if`, and & or | to combine them"))
         return True
@@ -182,8 +193,11 @@ class TensorMethods:
     ) -> Variable:
         return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
 
-    def clip(self, a_min: Any, a_max: Any) -> Variable:
-        return graphc.tensor.clip(self, a_min, a_max)
+    def clip(self, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Variable:
+        """Limit the elements to a range. The bounds have Theano's names and NumPy's."""
+        if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+            raise TypeError(blame("clip was given a bound twice", "give each bound once"))
+        return graphc.tensor.clip(self, min if a_min is None else a_min, max if a_max is None else a_max)
 
     def nonzero(self, return_matrix: bool = False) -> Any:
         return graphc.tensor.nonzero(self, return_matrix)
@@ -193,9 +207,6 @@ class TensorMethods:
 
     def searchsorted(self, v: Any, side: str = "left", sorter: Any = None) -> Variable:
         return graphc.tensor.extra_ops.searchsorted(self, v, side, sorter)
-
-    def trace(self) -> Variable:
-        return graphc.tensor.diagonal(self).sum(-1)
 
     def transfer(self: Any, target: str | None) -> Variable:
         """Give the variable itself: a whole function runs on one device, and its results come to the host."""

@@ -9,15 +9,17 @@ import numpy as np
 
 from ..core import FLOATS, Constant, TensorType, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
-from ..core.ops.scalar import CEIL, EQ, SELECT
+from ..core.ops.scalar import CEIL, EQ, FLOOR, MAXIMUM, SELECT
 from ..core.ops.views import Broadcast, Dim, broadcast, dims, dimshuffle, filled_like, iota, with_rank
 from ..core.types import SIGNED, dtype_name, upcast
 from ..core.variable import as_array, holds_variables
 from .arguments import as_size, as_sizes, describe, is_literal
+from .shapes import flatten, moveaxis
 
 __all__ = [
     "tensor", "constant", "as_tensor_variable", "as_tensor", "alloc", "fill", "zeros", "ones", "zeros_like",
     "ones_like", "arange", "eye", "identity_like", "tri", "tril", "triu", "second", "mgrid", "ogrid",
+    "asarray", "full", "full_like", "linspace", "meshgrid", "identity",
 ]  # fmt: skip
 
 
@@ -90,6 +92,71 @@ def ones_like(model: Any, dtype: Any = None, opt: bool = False) -> Variable:
     return filled_like(as_variable(model), 1, None if dtype is None else dtype_name(dtype))
 
 
+def asarray(a: Any, dtype: Any = None) -> Variable:
+    """Make a tensor of anything. Python's integers give int64, and its floats `config.floatX`."""
+    if holds_variables(a):
+        return as_variable(a) if dtype is None else cast(a, dtype)
+    if dtype is None and not hasattr(a, "dtype"):
+        given = np.asarray(a).dtype
+        dtype = "floatX" if given.kind == "f" else given if given.kind in "iu" else None
+    return constant(a, dtype=dtype)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    """Return a tensor that holds one value throughout. By default its dtype is as for `asarray`."""
+    return alloc(asarray(fill_value, dtype), *as_sizes(shape))
+
+
+def full_like(a: Any, fill_value: Any, dtype: Any = None) -> Variable:
+    """Return a tensor with the shape of `a`, and by default its dtype, that holds one value throughout."""
+    x = as_variable(a)
+    return full(dims(x), fill_value, x.dtype if dtype is None else dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    """Return `num` evenly spaced numbers from `start` to `stop`, and with `retstep` their distance too.
+
+    By default the dtype is that of the bounds if they are float tensors, and otherwise `config.floatX`.
+    """
+    bounds = [asarray(bound) for bound in (start, stop) if hasattr(bound, "dtype") or holds_variables(bound)]
+    floats = [x.dtype for x in bounds if x.dtype in FLOATS]
+    dtype = upcast(*floats) if dtype is None and floats else dtype_name(dtype)
+    first, last, count = asarray(start, "float64"), asarray(stop, "float64"), as_size(num)
+    gaps = count - int(endpoint)
+    step = (last - first) / MAXIMUM(gaps, 1)
+    places = dimshuffle(
+        Broadcast((False,))(iota(count), count), [0, *["x"] * step.ndim]
+    )  # Refuses a count below 0.
+    values = SELECT(EQ(places, MAXIMUM(gaps, 1)), last, first + places * step)
+    values = moveaxis(cast(values if dtype in FLOATS else FLOOR(values), dtype), 0, axis)
+    if not retstep:
+        return values
+    return values, cast(SELECT(gaps > 0, step, np.nan), dtype if dtype in FLOATS else "float64")
+
+
+def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Variable, ...]:
+    """Return, for each vector, its value at every point of the grid that they span.
+
+    With `indexing="xy"` the first two axes are swapped, and with "ij" they are not. A `sparse` grid leaves
+    the other axes broadcastable.
+    """
+    if indexing not in ("xy", "ij"):
+        raise ValueError(blame(f"meshgrid has no indexing {indexing!r}", "use 'xy' or 'ij'"))
+    vectors, order = [flatten(x) for x in xi], list(range(len(xi)))
+    if indexing == "xy":
+        order[:2] = order[1::-1]
+    grids = [dimshuffle(x, [0 if k == own else "x" for k in order]) for own, x in enumerate(vectors)]
+    return tuple(grid if sparse else broadcast(grid, [Dim(0)(vectors[k]) for k in order]) for grid in grids)
+
+
 def _range_length(start: Variable, stop: Variable, step: Variable) -> Any:
     if isinstance(start, Constant) and isinstance(stop, Constant) and isinstance(step, Constant):
         first, end, stride = start.data.item(), stop.data.item(), step.data.item()
@@ -159,6 +226,11 @@ def _diagonal_numbers(rows: Any, columns: Any) -> Variable:
 def eye(n: Any, m: Any = None, k: Any = 0, dtype: Any = None) -> Variable:
     """Return ones on diagonal `k` of an n by m matrix of zeros."""
     return cast(EQ(_diagonal_numbers(n, m), as_size(k)), dtype)
+
+
+def identity(n: Any, dtype: Any = None) -> Variable:
+    """Return the n by n identity matrix."""
+    return eye(n, dtype=dtype)
 
 
 def _last_two_sizes(x: Variable) -> list[Variable]:

@@ -11,20 +11,22 @@ import numpy as np
 from ..core import FLOATS, Constant, Variable, as_variable, blame
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise, cast
+from ..core.ops.markers import Identity
 from ..core.ops.reduction import reduce
 from ..core.ops.views import filled_like
-from ..core.types import SIGNED, float_for, upcast
-from .arguments import ensure
+from ..core.types import INTEGERS, SIGNED, float_for, upcast
+from .arguments import as_int, ensure
 
 __all__ = [
     "cast", "add", "sub", "mul", "true_div", "int_div", "floor_div", "mod", "pow", "power", "neg", "abs_",
     "sgn", "sqr", "square", "inv", "maximum", "minimum", "largest", "smallest", "clip", "switch", "where",
-    "eq", "neq", "lt", "le", "gt", "ge", "isnan", "isinf", "isclose", "allclose",
-    "and_", "or_", "xor", "invert", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not",
-    "floor", "ceil", "trunc", "round", "iround", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10",
-    "log1p", "sin", "cos", "tan", "arcsin", "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh",
-    "arccosh", "arctanh", "erf", "erfc", "deg2rad", "rad2deg", "ceil_intdiv", "divmod",
-    "round_half_to_even", "round_half_away_from_zero", "real", "imag", "conj", "angle",
+    "eq", "neq", "lt", "le", "gt", "ge", "isnan", "isinf", "isclose", "allclose", "and_", "or_", "xor",
+    "invert", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "floor", "ceil", "trunc", "round",
+    "iround", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin",
+    "arccos", "arctan", "arctan2", "sinh", "cosh", "tanh", "arcsinh", "arccosh", "arctanh", "erf", "erfc",
+    "deg2rad", "rad2deg", "ceil_intdiv", "divmod", "round_half_to_even", "round_half_away_from_zero", "real",
+    "imag", "conj", "angle", "logaddexp", "hypot", "copysign", "signbit", "isfinite", "nan_to_num",
+    "logical_and", "logical_or", "logical_xor", "logical_not", "left_shift", "right_shift",
 ]  # fmt: skip
 
 sub, true_div, mod, neg = scalar.SUB, scalar.DIV, scalar.MOD, scalar.NEG
@@ -134,22 +136,27 @@ def angle(z: Any) -> Variable:
     return arctan2(0, cast(z, "float64"))
 
 
-def clip(x: Any, min: Any, max: Any) -> Variable:
-    """Limit x to a range. At either bound the gradient goes to `x`.
+def clip(x: Any, min: Any = None, max: Any = None) -> Variable:
+    """Limit x to a range, where None is no limit. At either bound the gradient goes to `x`."""
+    above = as_variable(x) if min is None else maximum(x, min)
+    return above if max is None else minimum(above, max)
 
-    If the bounds are crossed, what is below `min` becomes `min`, and the rest `max`.
+
+def round(a: Any, mode: str | int | None = None, *, decimals: int = 0) -> Variable:
+    """Round to the nearest whole number, or to `decimals` places, which may stand in place of `mode`.
+
+    `mode` is "half_to_even", the default, or "half_away_from_zero".
     """
-    low, high = as_variable(min), as_variable(max)
-    if isinstance(low, Constant) and isinstance(high, Constant) and not (low.data > high.data).any():
-        return minimum(maximum(x, min), max)
-    return switch(lt(x, min), min, minimum(maximum(x, min), max))
-
-
-def round(a: Any, mode: str | None = None) -> Variable:
-    """Round to the nearest whole number. `mode` is "half_to_even", the default, or "half_away_from_zero"."""
+    if isinstance(mode, int | np.integer):
+        return round(a, decimals=int(mode))
     if mode not in (None, "half_to_even", "half_away_from_zero"):
         raise ValueError(blame(f"round has no mode {mode!r}", "use 'half_to_even' or 'half_away_from_zero'"))
-    return scalar.ROUND_AWAY(a) if mode == "half_away_from_zero" else scalar.RINT(a)
+    x, whole = as_variable(a), scalar.ROUND_AWAY if mode == "half_away_from_zero" else scalar.RINT
+    if as_int(decimals, "decimals") == 0 or (decimals > 0 and x.dtype not in FLOATS):
+        return whole(x)
+    wide = cast(x, upcast(x.dtype, "float32") if x.dtype in FLOATS else "float64")
+    scale = scalar.like(wide, 10.0 ** abs(decimals))
+    return cast(whole(wide * scale) / scale if decimals > 0 else whole(wide / scale) * scale, x.dtype)
 
 
 def iround(a: Any, mode: str | None = None) -> Variable:
@@ -176,3 +183,100 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
     close = isclose(a, b, rtol, atol, equal_nan)
     return reduce("all", close, range(close.ndim))
+
+
+def _as_floats(*operands: Any) -> list[Variable]:
+    variables = [as_variable(x) for x in operands]
+    dtype = float_for(upcast(*(x.dtype for x in variables)))
+    return [cast(x, dtype) for x in variables]
+
+
+def logaddexp(x1: Any, x2: Any) -> Variable:
+    """Return `log(exp(x1) + exp(x2))`, with no overflow."""
+    a, b = _as_floats(x1, x2)
+    high, low = (
+        switch(a > b, a, b),
+        switch(a > b, b, a),
+    )  # Unlike `maximum`, this has the right slopes at a tie.
+    return add(high, scalar.SOFTPLUS(switch(isinf(high) & eq(low, high), 0, low - high)))
+
+
+def hypot(x1: Any, x2: Any) -> Variable:
+    """Return `sqrt(x1 ** 2 + x2 ** 2)`, with no overflow. Where it is 0, so is its gradient."""
+    a, b = _as_floats(x1, x2)
+    longer = Identity("zero")(maximum(abs(a), abs(b)))  # The result is the same for any scale.
+    scale = switch(eq(longer, 0), 1, longer)
+    length = longer * sqrt(sqr(a / scale) + sqr(b / scale) + eq(longer, 0))
+    return scalar.SELECT(isinf(a) | isinf(b), np.array(np.inf, a.dtype), length)
+
+
+def signbit(x: Any) -> Variable:
+    """Return whether x is negative, or is -0.0. NaN gives False."""
+    value = as_variable(x)
+    return (value < 0) | (1 / value < 0) if value.dtype in FLOATS else value < 0
+
+
+def copysign(x1: Any, x2: Any) -> Variable:
+    """Return the size of `x1` with the sign of `x2`."""
+    a, b = _as_floats(x1, x2)
+    return scalar.SELECT(signbit(b), -abs(a), abs(a))
+
+
+def isfinite(x: Any) -> Variable:
+    """Return whether x is neither NaN nor infinite."""
+    return ~(isnan(x) | isinf(x))
+
+
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Variable:
+    """Replace NaN and the infinities: by default with 0, and the greatest and least finite numbers."""
+    x = as_variable(x)
+    if x.dtype not in FLOATS:
+        return as_variable(x)
+    limits = np.finfo(x.dtype)
+    high = in_dtype(limits.max if posinf is None else posinf, x.dtype)
+    low = in_dtype(limits.min if neginf is None else neginf, x.dtype)
+    return switch(isnan(x), in_dtype(nan, x.dtype), switch(isinf(x), switch(x > 0, high, low), x))
+
+
+def logical_and(x1: Any, x2: Any) -> Variable:
+    """Return whether both are not 0."""
+    return cast(x1, "bool") & cast(x2, "bool")
+
+
+def logical_or(x1: Any, x2: Any) -> Variable:
+    """Return whether either is not 0."""
+    return cast(x1, "bool") | cast(x2, "bool")
+
+
+def logical_xor(x1: Any, x2: Any) -> Variable:
+    """Return whether just one of the two is not 0."""
+    return cast(x1, "bool") ^ cast(x2, "bool")
+
+
+def logical_not(x: Any) -> Variable:
+    """Return whether x is 0."""
+    return ~cast(x, "bool")
+
+
+def _shift(x1: Any, x2: Any) -> tuple[Variable, Variable, Variable]:
+    """Give the integer to shift, and two factors of 2 ** x2. One alone might not fit the dtype."""
+    x, count = as_variable(x1), as_variable(x2)
+    dtype = x.dtype if isinstance(x2, int) and x.dtype in INTEGERS else upcast(x.dtype, count.dtype)
+    if dtype not in INTEGERS:
+        raise TypeError(blame(f"cannot shift {x.dtype} by {count.dtype}", "cast both to one integer dtype"))
+    bits = np.iinfo(dtype).bits
+    count = cast(switch((count < 0) | (count > bits), np.array(bits, count.dtype), count), dtype)
+    two = np.array(2, dtype)
+    return cast(x, dtype), scalar.POW(two, count // two), scalar.POW(two, count - count // two)
+
+
+def left_shift(x1: Any, x2: Any) -> Variable:
+    """Return `x1 << x2`. Bits that leave the dtype are lost."""
+    x, first, second = _shift(x1, x2)
+    return x * first * second
+
+
+def right_shift(x1: Any, x2: Any) -> Variable:
+    """Return `x1 >> x2`, which keeps the sign."""
+    x, first, second = _shift(x1, x2)
+    return x // first // second

@@ -8,7 +8,7 @@ from typing import Any
 from ..core import Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.scalar import EQ, MAXIMUM, SELECT
-from ..core.ops.views import Dim, dims, iota, positions_along
+from ..core.ops.views import Dim, broadcast, dims, iota, positions_along
 from ..core.types import INTEGERS, upcast
 from .arguments import as_axis, as_int, as_labels, as_size, as_sizes, describe, product, require, with_length
 from .creation import arange, zeros
@@ -39,10 +39,17 @@ def to_one_hot(y: Any, nb_class: Any, dtype: Any = None) -> Variable:
     )
 
 
-def diff(x: Any, n: int = 1, axis: int = -1) -> Variable:
-    """Return the differences between neighbours along an axis, taken `n` times."""
+def diff(x: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Variable:
+    """Return the differences between neighbours along an axis, taken `n` times.
+
+    `prepend` and `append` are joined to that axis first. A scalar fills one place on it.
+    """
     result = as_variable(x)
     before = (slice(None),) * as_axis(axis, result.ndim)
+    if n and (prepend is not None or append is not None):
+        parts = [as_variable(part) for part in (prepend, result, append) if part is not None]
+        edge = [1 if k == len(before) else length for k, length in enumerate(dims(result))]
+        result = concatenate([part if part.ndim else broadcast(part, edge) for part in parts], axis)
     if as_int(n, "n") < 0:
         raise ValueError(blame(f"diff cannot be taken {n} times", "give n of 0 or more"))
     for _ in range(n):

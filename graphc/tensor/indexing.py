@@ -36,15 +36,9 @@ from .creation import fill
 from .shapes import flatten
 
 __all__ = [
-    "take",
-    "take_along_axis",
-    "choose",
-    "nonzero",
-    "flatnonzero",
-    "nonzero_values",
-    "diagonal",
-    "diag",
-]
+    "take", "take_along_axis", "choose", "nonzero", "flatnonzero", "nonzero_values", "diagonal", "diag",
+    "trace", "argwhere",
+]  # fmt: skip
 
 ALL = slice(None)
 
@@ -264,6 +258,11 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
     return stack(places) if return_matrix else tuple(places)
 
 
+def argwhere(a: Any) -> Variable:
+    """Return a matrix with a row for each non-zero element, which holds its indices."""
+    return stack(nonzero(a), 1)
+
+
 def nonzero_values(a: Any) -> Variable:
     return index(flatten(a), flatnonzero(a))
 
@@ -275,6 +274,11 @@ def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Variabl
     top, left = MAXIMUM(-as_size(offset), 0), MAXIMUM(as_size(offset), 0)
     steps = iota(MINIMUM(Dim(axes[0])(a) - top, Dim(axes[1])(a) - left))
     return index(dimshuffle(a, [*without(range(a.ndim), axes), *axes]), (..., steps + top, steps + left))
+
+
+def trace(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None) -> Variable:
+    """Return the sum of `diagonal(a, offset, axis1, axis2)`."""
+    return diagonal(a, offset, axis1, axis2).sum(-1, dtype)
 
 
 def diag(v: Any, k: Any = 0) -> Variable:

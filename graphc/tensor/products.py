@@ -11,11 +11,14 @@ from ..core.ops.reduction import without
 from ..core.ops.scalar import MAXIMUM, MUL
 from ..core.ops.views import Dim, dimshuffle, with_rank
 from .arguments import as_axes, as_int, describe, is_several
-from .joining import concatenate
+from .joining import concatenate, stack, unstack
 from .reductions import widened
-from .shapes import flatten, squeeze
+from .shapes import flatten, moveaxis, squeeze
 
-__all__ = ["dot", "matmul", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov"]
+__all__ = [
+    "dot", "matmul", "tensordot", "batched_dot", "batched_tensordot", "outer", "cov", "vecdot", "inner",
+    "vdot", "cross",
+]  # fmt: skip
 
 
 def _sum_products(a: Variable, b: Variable, axes: Any, batch: int) -> Variable:
@@ -94,6 +97,29 @@ def batched_tensordot(x: Any, y: Any, axes: Any = 2) -> Variable:
 def outer(x: Any, y: Any) -> Variable:
     """Return the outer product of the flattened operands."""
     return tensordot(flatten(x), flatten(y), 0)
+
+
+def vecdot(x1: Any, x2: Any, *, axis: int = -1) -> Variable:
+    """Return the dot products of the vectors along an axis. The other axes broadcast."""
+    a, b = moveaxis(x1, axis, -1), moveaxis(x2, axis, -1)
+    return matmul(a[..., None, :], b[..., None]).squeeze((-2, -1))
+
+
+def inner(a: Any, b: Any) -> Variable:
+    """Sum over the last axes of both. The result has the other axes of `a`, and then those of `b`."""
+    a, b = as_variable(a), as_variable(b)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else MUL(a, b)
+
+
+def vdot(a: Any, b: Any) -> Variable:
+    """Return the dot product of the flattened operands."""
+    return dot(flatten(a), flatten(b))
+
+
+def cross(a: Any, b: Any, *, axis: int = -1) -> Variable:
+    """Return the cross products of the vectors of three elements along an axis. The other axes broadcast."""
+    (x, y, z), (u, v, w) = (unstack(vectors, axis=axis, length=3) for vectors in (a, b))
+    return stack([y * w - z * v, z * u - x * w, x * v - y * u], axis)
 
 
 def cov(m: Any, y: Any = None, rowvar: bool = True, bias: bool = False, ddof: int | None = None) -> Variable:

@@ -14,7 +14,7 @@ from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
 from ..core.types import INTEGERS, UNSIGNED, dtype_name, upcast
 from .arguments import as_axes, as_axis, product
-from .shapes import flatten
+from .shapes import flatten, flip
 
 __all__ = [
     "sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "max_and_argmax", "any", "all",
@@ -100,9 +100,21 @@ def mean(
 
 
 def var(
-    input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+    input: Any,
+    axis: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Variable:
-    """Return the variance, in two passes. `corrected` also takes out the rounding error of the mean."""
+    """Return the variance, in two passes. `corrected` also takes out the rounding error of the mean.
+
+    The divisor is the number of elements less `ddof`, which the array API standard calls `correction`.
+    """
+    if correction is not None and ddof:
+        raise ValueError(blame("ddof and correction are both given", "keep one, since they mean the same"))
+    ddof = ddof if correction is None else correction
     if isinstance(ddof, bool):
         raise ValueError(blame("the third argument is ddof, but it is a boolean", "write keepdims=True"))
     x = as_variable(input)
@@ -123,11 +135,17 @@ def _flat_at_zero(function: Callable[[Variable], Variable], x: Variable) -> Vari
 
 
 def std(
-    input: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False, corrected: bool = False
+    input: Any,
+    axis: Any = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    corrected: bool = False,
+    *,
+    correction: float | None = None,
 ) -> Variable:
     """Return the square root of `var`. Where that is 0, so is the gradient."""
     x = as_variable(input)
-    deviation = _flat_at_zero(SQRT, var(widened(x), axis, ddof, keepdims, corrected))
+    deviation = _flat_at_zero(SQRT, var(widened(x), axis, ddof, keepdims, corrected, correction=correction))
     return cast(deviation, x.dtype) if x.dtype == "float16" else deviation
 
 
@@ -176,9 +194,9 @@ def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
     return reduce("all", x, as_axes(axis, x.ndim), keepdims)
 
 
-def ptp(a: Any, axis: Any = None) -> Variable:
+def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variable:
     """Return the maximum less the minimum."""
-    return max(a, axis) - min(a, axis)
+    return max(a, axis, keepdims) - min(a, axis, keepdims)
 
 
 def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -201,23 +219,37 @@ def along(x: Any, axis: Any) -> tuple[Variable, int]:
     return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
-def cumsum(x: Any, axis: Any = None) -> Variable:
-    """Return the running totals, in the dtype that `sum` gives."""
-    x, axis = along(x, axis)
-    return Cumulative("sum", axis)(cast(x, total_dtype(x.dtype)))
+def _running(kind: Literal["sum", "prod"], x: Any, axis: Any, dtype: Any) -> Variable:
+    x, axis = along(x if dtype is None else cast(x, dtype), axis)
+    totals = Cumulative(kind, axis)(cast(x, total_dtype(x.dtype)))
+    return totals if dtype is None else cast(totals, dtype)
 
 
-def cumprod(x: Any, axis: Any = None) -> Variable:
-    """Return the running products, in the dtype that `prod` gives."""
-    x, axis = along(x, axis)
-    return Cumulative("prod", axis)(cast(x, total_dtype(x.dtype)))
+def cumsum(x: Any, axis: Any = None, dtype: Any = None) -> Variable:
+    """Return the running totals, by default in the dtype that `sum` gives."""
+    return _running("sum", x, axis, dtype)
 
 
-def argsort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Variable:
-    """Return the places that sort an axis. It is stable whatever the `kind`, with NaN last."""
+def cumprod(x: Any, axis: Any = None, dtype: Any = None) -> Variable:
+    """Return the running products, by default in the dtype that `prod` gives."""
+    return _running("prod", x, axis, dtype)
+
+
+def argsort(
+    a: Any,
+    axis: Any = -1,
+    kind: str | None = "quicksort",
+    order: None = None,
+    *,
+    stable: bool | None = True,
+    descending: bool = False,
+) -> Variable:
+    """Return the places that sort an axis. It is always stable, and NaN counts as the largest value."""
     if order is not None:
         raise ValueError(blame("a tensor has no fields to sort by", "leave order out"))
     a, axis = along(a, axis)
+    if descending:  # Reversed before and after, so that ties keep their order.
+        return Dim(axis)(a) - 1 - flip(ArgSort(axis)(flip(a, axis)), axis)
     return ArgSort(axis)(a)
 
 
@@ -226,6 +258,16 @@ def take_along(x: Variable, places: Variable, axis: int) -> Variable:
     return Gather(0)(x, *(places if k == axis else positions_along(x, k) for k in range(x.ndim)))
 
 
-def sort(a: Any, axis: Any = -1, kind: str = "quicksort", order: None = None) -> Variable:
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: str | None = "quicksort",
+    order: None = None,
+    *,
+    stable: bool | None = True,
+    descending: bool = False,
+) -> Variable:
+    """Sort along an axis, or with `axis=None` the flattened tensor. NaN counts as the largest value."""
     a, axis = along(a, axis)
-    return rebroadcast(take_along(a, argsort(a, axis, kind, order), axis), a.broadcastable)
+    places = argsort(a, axis, kind, order, descending=descending)
+    return rebroadcast(take_along(a, places, axis), a.broadcastable)

@@ -9,13 +9,15 @@ import numpy as np
 from ..core import Constant, Variable, as_variable, blame
 from ..core.ops import views
 from ..core.ops.joining import stack
-from ..core.ops.reduction import restore_axes
-from ..core.ops.views import Reshape, dims, dimshuffle, rebroadcast
-from .arguments import as_axes, as_axis, as_int, as_sizes, describe, product
+from ..core.ops.reduction import restore_axes, without
+from ..core.ops.slicing import take_slice
+from ..core.ops.views import Reshape, dims, dimshuffle, rebroadcast, with_rank
+from .arguments import as_axes, as_axis, as_int, as_sizes, describe, is_several, product
 
 __all__ = [
     "shape", "reshape", "flatten", "transpose", "swapaxes", "squeeze", "shape_padleft", "shape_padright",
-    "shape_padaxis", "addbroadcast", "unbroadcast", "patternbroadcast",
+    "shape_padaxis", "addbroadcast", "unbroadcast", "patternbroadcast", "ravel", "moveaxis",
+    "matrix_transpose", "expand_dims", "flip", "atleast_1d", "atleast_2d",
 ]  # fmt: skip
 
 
@@ -63,11 +65,17 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
 
 
 def transpose(x: Any, axes: Any = None) -> Variable:
-    """Reverses the axes, or puts them in the order `axes`."""
+    """Reverse the axes, or put them in the order `axes`."""
     x = as_variable(x)
     if axes is None:
         return dimshuffle(x, range(x.ndim)[::-1])
-    return dimshuffle(x, [axis if axis == "x" else as_axis(axis, x.ndim) for axis in axes])
+    several = is_several(axes) or isinstance(axes, range)
+    order = [axis if axis == "x" else as_axis(axis, x.ndim) for axis in (axes if several else [axes])]
+    kept = [axis for axis in order if axis != "x"]
+    if len(set(kept)) < len(kept) or not all(k in kept or x.broadcastable[k] for k in range(x.ndim)):
+        fix = f"name each of its {x.ndim} axes once, or use swapaxes to exchange two"
+        raise ValueError(blame(f"transpose: {axes} is not an order of the axes of {describe(x)}", fix))
+    return dimshuffle(x, order)
 
 
 def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
@@ -76,10 +84,55 @@ def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
     return dimshuffle(y, [{first: second, second: first}.get(axis, axis) for axis in range(y.ndim)])
 
 
-def squeeze(x: Any) -> Variable:
-    """Drops the axes that are declared broadcastable."""
+def moveaxis(a: Any, source: Any, destination: Any) -> Variable:
+    """Move one axis or several to new places. The others keep their order."""
+    x = as_variable(a)
+    sources, places = as_axes(source, x.ndim), as_axes(destination, x.ndim)
+    if len(sources) != len(places):
+        cause = f"moveaxis has {len(sources)} axes to move, and {len(places)} places for them"
+        raise ValueError(blame(cause, "give one destination for each source"))
+    moved, others = dict(zip(places, sources, strict=True)), iter(without(range(x.ndim), sources))
+    return dimshuffle(x, [moved[place] if place in moved else next(others) for place in range(x.ndim)])
+
+
+def matrix_transpose(x: Any) -> Variable:
+    """Swap the last two axes, as `x.mT` does."""
+    return swapaxes(x, -2, -1)
+
+
+def flip(m: Any, axis: Any = None) -> Variable:
+    """Reverse the order of the elements along some axes, by default along all."""
+    x = as_variable(m)
+    axes = as_axes(axis, x.ndim)
+    return take_slice(x, [slice(None, None, -1 if k in axes else None) for k in range(x.ndim)])
+
+
+def squeeze(x: Any, axis: Any = None) -> Variable:
+    """Drop the given axes, which a call checks to have length 1. By default, those declared broadcastable."""
     x = as_variable(x)
-    return dimshuffle(x, [axis for axis, spreads in enumerate(x.broadcastable) if not spreads])
+    axes = [k for k in range(x.ndim) if x.broadcastable[k]] if axis is None else as_axes(axis, x.ndim)
+    return dimshuffle(addbroadcast(x, *axes), without(range(x.ndim), axes))
+
+
+def expand_dims(a: Any, axis: Any = 0) -> Variable:
+    """Add one broadcastable axis or several, at these places in the result."""
+    x = as_variable(a)
+    return restore_axes(x, as_axes(axis if is_several(axis) else [axis], x.ndim + np.size(axis)))
+
+
+def atleast_1d(a: Any) -> Variable:
+    """Make a scalar a vector of one element, and leave anything else as it is."""
+    return with_rank(a, max(as_variable(a).ndim, 1))
+
+
+def atleast_2d(a: Any) -> Variable:
+    """Make a scalar or a vector a matrix of one row, and leave anything else as it is."""
+    return with_rank(a, max(as_variable(a).ndim, 2))
+
+
+def ravel(a: Any) -> Variable:
+    """Return the elements as a vector, in C order."""
+    return flatten(a)
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Variable:

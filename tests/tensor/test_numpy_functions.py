@@ -29,7 +29,7 @@ def assert_as_numpy(use, value=A):
 
 @pytest.mark.parametrize("ufunc", numpy_functions._UFUNCS, ids=lambda ufunc: ufunc.__name__)
 def test_ufuncs(ufunc):
-    assert_as_numpy(lambda x: ufunc(*[A.T, x][-ufunc.nin :]))
+    assert_as_numpy(lambda x: ufunc(*[A.T, x][-ufunc.nin :]), A > 0.3 if ufunc is np.invert else A)
 
 
 @pytest.mark.parametrize("ufunc", numpy_functions._OPERATORS, ids=lambda ufunc: ufunc.__name__)
@@ -63,12 +63,12 @@ def test_functions(use):
 @pytest.mark.parametrize(
     "use",
     [
-        lambda x: np.kron(x, x),
-        lambda x: np.inner(A, x),
-        lambda x: np.argmax(x),
+        lambda x: np.convolve(x, x),
+        lambda x: np.argmax(x, None, A),
         lambda x: np.nansum(x),
-        lambda x: np.where(x, 0, 1),
-        lambda x: np.concatenate([x, x]),
+        lambda x: np.sum(x, where=A > 0),
+        lambda x: np.concatenate([x, x], dtype="float32"),
+        lambda x: np.reshape(x, 4, order="F"),
         lambda x: np.array_equal(A, x),
         lambda x: np.linalg.matrix_rank(x),
         lambda x: np.dot(x, x, out=A.copy()),
@@ -80,6 +80,12 @@ def test_functions(use):
 def test_other_functions_are_refused(use):
     with pytest.raises(TypeError, match=LINE + "cannot take a symbolic variable"):
         use(graphc.shared(A))
+
+
+@pytest.mark.parametrize("ask", [np.isnan, np.any, lambda x: np.all(x > 0), lambda x: np.allclose(x, A)])
+def test_a_question_has_no_answer_before_a_call(ask):
+    with pytest.raises(TypeError, match=LINE + "neither true nor false"):
+        bool(ask(graphc.shared(A)))
 
 
 def test_other_arrays_leave_an_operator_to_the_variable():
