@@ -1,11 +1,11 @@
 """Theano's vocabulary for tensors, usually imported as `T`. It is plain Python over the primitives."""
 
 # ruff: noqa: F401, F403
+import math as _math
 import types as _types
 import typing as _typing
 
-import numpy as _numpy
-
+from ..core.types import DTYPES as _DTYPES
 from ..core.types import TensorType as TensorType
 from ..core.variable import Constant as Constant
 from ..core.variable import Variable as Variable
@@ -61,5 +61,7 @@ __all__ += [
     name for name, value in globals().items() if name[0] != "_" and not isinstance(value, _types.ModuleType)
 ]
 
-# These are left out of `__all__`, so that `from graphc.tensor import *` does not hide Python's own.
-abs, bool = absolute, _numpy.bool_  # noqa: F405
+# These are left out of `__all__`, so that `from graphc.tensor import *` hides no name of Python's or NumPy's.
+abs, newaxis = absolute, None  # noqa: F405
+e, pi, inf, nan = _math.e, _math.pi, _math.inf, _math.nan
+bool, int8, int16, int32, int64, uint8, uint16, uint32, uint64, float16, float32, float64 = _DTYPES

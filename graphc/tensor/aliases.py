@@ -1,8 +1,4 @@
-"""The names of NumPy and of the array API standard, for what Theano calls otherwise, and their constants."""
-
-from math import e, inf, nan, pi
-
-from numpy import float16, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64
+"""The names of NumPy and of the array API standard, for what Theano calls otherwise."""
 
 from ..core import as_variable
 from ..core.ops import scalar
@@ -13,11 +9,9 @@ __all__ = [
     "floor_divide", "remainder", "reciprocal", "rint", "equal", "not_equal", "less", "less_equal", "greater",
     "greater_equal", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "bitwise_invert",
     "bitwise_left_shift", "bitwise_right_shift", "amax", "amin", "concat", "permute_dims", "array", "empty",
-    "empty_like", "e", "inf", "nan", "pi", "newaxis", "float16", "float32", "float64", "int8", "int16",
-    "int32", "int64", "uint8", "uint16", "uint32", "uint64",
+    "empty_like", 
 ]  # fmt: skip
 
-newaxis = None
 absolute, sign, negative, positive = scalar.ABS, scalar.SIGN, scalar.NEG, as_variable
 subtract, multiply, reciprocal = scalar.SUB, scalar.MUL, elementwise.inv
 divide = true_divide = scalar.DIV

@@ -279,7 +279,7 @@ def test_what_numpy_spells_otherwise():
     assert_same(T.unique_values(j), [0, 1, 2])
     assert T.result_type(T.fvector(), 2, T.int8) == "float32" and T.can_cast(T.fvector(), T.float64)
     assert T.isdtype(x.dtype, ("integral", "float64")) and not T.isdtype(j, "real floating")
-    assert T.finfo(x).bits == T.iinfo(j.dtype).bits == 64 and T.zeros(1, T.bool).dtype == "bool"
+    assert T.finfo(x).bits == T.iinfo(j.dtype).bits == 64 and T.zeros(1, T.bool).dtype == T.bool
     assert not {"abs", "bool"} & set(T.__all__)
 
 
