@@ -9,7 +9,7 @@ __all__ = [
     "floor_divide", "remainder", "reciprocal", "rint", "equal", "not_equal", "less", "less_equal", "greater",
     "greater_equal", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "bitwise_invert",
     "bitwise_left_shift", "bitwise_right_shift", "amax", "amin", "concat", "permute_dims", "array", "empty",
-    "empty_like", 
+    "empty_like",
 ]  # fmt: skip
 
 absolute, sign, negative, positive = scalar.ABS, scalar.SIGN, scalar.NEG, as_variable
