@@ -38,7 +38,7 @@ def arguments(count, dtype="float64"):
 
 @pytest.fixture
 def salt():
-    """Sets this run's graphs apart from those in a cache that lasts. It is too small to reach a kernel's text."""
+    """Sets this run's graphs apart from those in a cache that lasts. No kernel's text holds it."""
     return T.constant(np.random.default_rng().normal(size=(1, 3)).astype("float32"))
 
 

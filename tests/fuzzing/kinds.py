@@ -4,7 +4,7 @@ import traceback
 from collections.abc import Callable
 from typing import NamedTuple
 
-from . import accuracy, differences, formulas, gaps, judging, models, wild_graphs
+from . import accuracy, differences, formulas, gaps, judging, layers, models, wild_graphs
 
 
 class Kind(NamedTuple):
@@ -18,6 +18,7 @@ KINDS = {
     "models": Kind(models.generate, differences.judge, 3),
     "formulas": Kind(formulas.generate, accuracy.judge, 5),
     "gaps": Kind(gaps.generate, gaps.judge, 2),
+    "layers": Kind(layers.generate, layers.judge, 1),
 }
 
 

@@ -97,3 +97,29 @@ def stored(x, format, repeats=False):
     places = T.concatenate([T.zeros((int(repeats),), "int64"), T.arange(0, lines.shape[1], 3)])
     indices, starts = T.tile(places, lines.shape[0]), T.arange(lines.shape[0] + 1) * places.size
     return sparse.CSM(format)(lines[:, places].flatten(), indices, starts, x.shape)
+
+
+def convolved(images, filters, stride=1, dilation=1, groups=1):
+    """Convolve, and keep the images' shape: a strided result is spread over zeros."""
+    options = {"subsample": (stride,) * 2, "filter_dilation": (dilation,) * 2, "num_groups": groups}
+    result = conv2d(images, filters, border_mode="half", **options)
+    return result if stride == 1 else T.set_subtensor(T.zeros_like(images)[:, :, ::stride, ::stride], result)
+
+
+def standardised(x, axes):
+    return (x - x.mean(axes, keepdims=True)) / T.sqrt(x.var(axes, keepdims=True) + 0.1)
+
+
+def attended(images, others, mask):
+    """Let each pixel attend to those of another image. `mask` takes the scores, their rows and their columns."""
+    queries, keys = (x.flatten(3).swapaxes(1, 2) for x in (images, others))
+    places = T.arange(keys.shape[1])
+    scores = mask(queries @ keys.swapaxes(1, 2) / 8, places[None, :, None], places[None, None, :])
+    return (softmax(as_real(scores), axis=-1) @ keys).swapaxes(1, 2).reshape(images.shape)
+
+
+def whitened(images):
+    """Solve with the Cholesky factor of a matrix that has a row for each pixel."""
+    pixels = images.flatten(3)[0].T
+    factor = slinalg.cholesky(T.tanh(pixels) @ T.tanh(pixels).T / 16 + T.eye(pixels.shape[0]))
+    return images + slinalg.solve_lower_triangular(factor, pixels).T.reshape(images.shape[1:], ndim=3)
