@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ..codegen.ir.expressions import Combiner, Index, Position, call, compare, const, identity_of
 from ..codegen.ir.origins import join_sites
@@ -10,6 +10,8 @@ from ..core.ops.contraction import Contract
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
 from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
+from ..runtime.extents import Extent, equal, less, product
+from ..runtime.target import CpuTarget
 from .formulas import Formula
 from .layouts import layout_of
 from .walker import Lowering
@@ -22,6 +24,7 @@ _COMBINERS: dict[str, Combiner] = {
     "min": "minimum",
     "all": "minimum",
 }
+_LARGE_MATRIX = 1 << 14  # Elements. A smaller one is not worth a plan of its own for a single row.
 
 
 def _real_axes(x: Variable) -> list[int]:
@@ -75,6 +78,26 @@ def argsort(low: Lowering, node: Apply) -> Formula:
     return low.running("argsort", low[node.inputs[0]], node.op.axis, "int64")
 
 
+def _is_matrix_times_one_row(
+    low: Lowering,
+    matrix: Sequence[int],
+    own: Sequence[int],
+    rows: Sequence[int],
+    extents: Mapping[int, Extent],
+) -> bool:
+    """Say whether this is `x @ W.T` for an x that has one row in this call (GEMV), as a generated token has.
+
+    A CPU's tiles would transpose all of W for it, except in a loop, which does that once. The choice is
+    guarded, so that equal sizes round alike in every plan. `own` are the axes of W that the result has.
+    """
+    if not (own and rows and list(matrix[:-1]) == list(own)):
+        return False
+    if type(low) is not Lowering or not isinstance(low.target, CpuTarget):
+        return False
+    count, size = (product(extents[name] for name in names) for names in (rows, matrix))
+    return low.facts.holds(equal(count, 1) * less(_LARGE_MATRIX, size))
+
+
 def contract(low: Lowering, node: Apply) -> Formula:
     op, (a, b) = node.op, node.inputs
     assert isinstance(op, Contract)
@@ -84,9 +107,12 @@ def contract(low: Lowering, node: Apply) -> Formula:
         [name for name in own if name not in other]
         for own, other in zip(real, (op.right, op.left), strict=True)
     ]
+    extents = op.by_label(low.shape(a), low.shape(b))
+    for k in range(2):
+        if _is_matrix_times_one_row(low, real[k], free[k], free[1 - k], extents):
+            free[1 - k] = []
     lead = real[1] if free[1] and not free[0] else real[0]  # The operand with more to read.
     order = [*op.result, *(name for name in op.left if name not in op.result)]
-    extents = op.by_label(low.shape(a), low.shape(b))
     shape = tuple(extents[name] for name in order)
     summed = [axis for axis in range(outer, len(order)) if shape[axis] != 1]
     tiled = dtype in FLOATS and all(free) and bool(summed) and 0 not in shape
