@@ -111,7 +111,7 @@ def standardised(x, axes):
 
 
 def attended(images, others, mask):
-    """Let each pixel attend to those of another image. `mask` takes the scores, their rows and their columns."""
+    """Let each pixel attend to those of another image. `mask` takes the scores, rows and columns."""
     queries, keys = (x.flatten(3).swapaxes(1, 2) for x in (images, others))
     places = T.arange(keys.shape[1])
     scores = mask(queries @ keys.swapaxes(1, 2) / 8, places[None, :, None], places[None, None, :])
