@@ -292,6 +292,10 @@ class Search:
 
     def _of_arithmetic(self, node: Apply, outermost: bool) -> Scaled | None:
         match node:
+            case Apply(scalar.MUL | scalar.DIV, [a, b]) if all(a.broadcastable) != all(b.broadcastable) and (
+                self.of(b if all(a.broadcastable) else a) is None
+            ):
+                return None  # As in `StableForms._classify`, a scalar gain alone is not worth it.
             case Apply(scalar.MUL | scalar.MASKING_MUL, [a, b]):
                 return self.of_factor(a).times(self.of_factor(b))
             case Apply(scalar.DIV, [a, b]):

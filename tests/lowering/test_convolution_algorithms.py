@@ -9,6 +9,7 @@ from backends import assert_same
 import graphc
 import graphc.tensor as T
 from graphc.core.ops.convolution import Convolution
+from graphc.lowering.convolution import winograd
 
 SEEDS = int(os.environ.get("GRAPHC_TEST_SEEDS", 2))
 
@@ -69,6 +70,29 @@ def test_winograd(dtype, tolerance):
         case((7, 12, 5, 6), (12, 12, 3, 5), border=3),
     ]
     compare(cases[::2] if dtype == "float64" else cases, dtype, tolerance)
+
+
+@pytest.mark.parametrize("taps", [3, 5])
+def test_winograds_error_and_how_far_a_nan_spreads(taps, monkeypatch):
+    op, *shapes = case((3, 32, 16, 16), (32, 32, taps, taps), border=taps // 2)
+    images, filters = (np.random.default_rng(0).normal(size=shape).astype("float32") for shape in shapes)
+
+    def compiled(dtype, mode=None):
+        x, w = T.tensor4(dtype=dtype), T.tensor4(dtype=dtype)
+        f = graphc.function([x, w], [y := op(x, w), *T.grad(None, [x, w], known_grads={y: x})], mode=mode)
+        return f, f(images, filters)
+
+    exact, (f, fast) = compiled("float64", "FAST_COMPILE")[1], compiled("float32")
+    monkeypatch.setattr(winograd, "transforms_for", lambda *_: None)
+    for want, got, direct in zip(exact, fast, compiled("float32")[1], strict=True):
+        assert not np.array_equal(got, direct)
+        print(np.linalg.norm(got - want) / np.linalg.norm(direct - want))
+        assert np.linalg.norm(got - want) <= 4 * np.linalg.norm(direct - want)
+    for place in range(6, 10):
+        spoilt = images.copy()
+        spoilt[1, 0, place, place] = np.nan
+        samples, _, *pixels = np.isnan(f(spoilt, filters)[0]).nonzero()
+        assert set(samples) == {1} and np.abs(np.subtract(pixels, place)).max() <= 4
 
 
 def test_tiles_of_a_nest_at_changing_sizes():

@@ -97,6 +97,13 @@ def test_adams_corrections_leave_the_arithmetic_on_its_moments_alone():
     assert sorted(on_matrices) == ["add", "div", "div", "mul", "sqrt"]
 
 
+def test_adams_corrections_leave_a_gradient_from_a_loop_alone():
+    x, t = T.dmatrix(), T.dscalar()
+    g = graphc.scan(T.sin, [x])[0]
+    step = 0.001 / (1 - 0.9**t) * g / (T.sqrt(g * g / (1 - 0.999**t)) + 1e-8)
+    assert "maximum" not in [node.op.name for node in toposort(stabilize([step]))]
+
+
 def test_skipped_variable_still_gets_and_stops_its_gradient():
     z, at = T.dmatrix(), [[0.0, 0.0]]
     p = softmax(z)
