@@ -45,10 +45,15 @@ class ExportError(ValueError):
     """A function holds something that ONNX cannot express."""
 
 
+def quoted(file: str, line: int) -> str:
+    return f"{file}:{line}: {linecache.getline(file, line).strip()}"
+
+
 def report(site: Site | None, cause: str, fix: str) -> str:
     """Give the text of an error at a line of the user's. `core.sites.blame` finds the present line."""
-    where = f"{site.file}:{site.line}: {linecache.getline(*site).strip()}\n" if site else ""
-    return f"{where}{cause}.\nFix: {fix}."
+    where = f"{quoted(site.file, site.line)}\n" if site else ""
+    callers = "".join(f"Called from {quoted(*caller)}\n" for caller in site.callers) if site else ""
+    return f"{where}{cause}.\n{callers}Fix: {fix}."
 
 
 def os_error(number: int | None, text: str) -> OSError:

@@ -18,6 +18,7 @@ class Site(NamedTuple):
 
     file: str
     line: int
+    callers: tuple[tuple[str, int], ...] = ()  # The lines that called its function, innermost first.
 
 
 @dataclass(frozen=True)

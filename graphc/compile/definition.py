@@ -13,6 +13,7 @@ from ..core.sites import complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
 from ..core.values import convert, require_choice
 from ..core.walk import variables_under
+from ..core.widening import why_wider
 from ..errors import MissingInputError, UnusedInputError
 from ..runtime.device import Cell
 from .parameters import In, Out, describe
@@ -187,15 +188,16 @@ def _read_updates(updates: Pairs) -> dict[Cell, tuple[SharedVariable, Variable]]
 def _check_update(target: SharedVariable, value: Variable) -> None:
     if value.type == target.type:
         return
+    origin = ""
     if is_encoded(target) or is_encoded(value):
         fix = "convert the update with the functions of graphc.sparse"
     elif value.ndim != target.ndim:
         fix = f"make the update {target.ndim}-d"
     elif value.dtype != target.dtype:
-        fix = f"use T.cast(update, '{target.dtype}'), or find the operand that makes it {value.dtype}"
+        origin, fix = why_wider(value, target.dtype, f"use T.cast(update, '{target.dtype}')")
     else:
         fix = f"use T.patternbroadcast(update, {target.broadcastable})"
-    refuse(f"the shared variable {target} is a {target.type}, but its update is a {value.type}", fix)
+    refuse(f"the shared variable {target} is a {target.type}, but its update is a {value.type}{origin}", fix)
 
 
 def _resolve(

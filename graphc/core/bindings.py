@@ -167,14 +167,17 @@ class TensorMethods:
 
     @property
     def T(self) -> Variable:
+        """The tensor with its axes reversed. `.mT` swaps only the last two."""
         return graphc.tensor.transpose(self)
 
     @property
     def shape(self) -> Variable:
+        """The axes' lengths, as a symbolic int64 vector. It unpacks, as in `rows, columns = x.shape`."""
         return graphc.tensor.shape(self)
 
     @property
     def size(self: Any) -> Variable:
+        """The number of elements, as a symbolic int64 scalar."""
         return graphc.tensor.arguments.product(graphc.core.ops.views.dims(self))
 
     def reshape(self, *sizes: Any, **options: Any) -> Variable:
@@ -186,11 +189,13 @@ class TensorMethods:
         return graphc.core.ops.views.dimshuffle(self, _one_sequence(pattern))
 
     def transpose(self, *axes: Any) -> Variable:
+        """Reverse the axes, or put them in an order, as `x.transpose(1, 0)` or `x.transpose((1, 0))`."""
         return graphc.tensor.transpose(self, _one_sequence(axes) if axes and axes[0] is not None else None)
 
     def mean(
         self, axis: Any = None, dtype: Any = None, keepdims: bool = False, acc_dtype: Any = None
     ) -> Variable:
+        """See `graphc.tensor.mean`."""
         return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
 
     def clip(self, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Variable:
@@ -200,12 +205,15 @@ class TensorMethods:
         return graphc.tensor.clip(self, min if a_min is None else a_min, max if a_max is None else a_max)
 
     def nonzero(self, return_matrix: bool = False) -> Any:
+        """See `graphc.tensor.nonzero`."""
         return graphc.tensor.nonzero(self, return_matrix)
 
     def compress(self, a: Any, axis: int | None = None) -> Variable:
+        """Return the slices along an axis where the vector `a` is true."""
         return graphc.tensor.extra_ops.compress(a, self, axis)
 
     def searchsorted(self, v: Any, side: str = "left", sorter: Any = None) -> Variable:
+        """See `graphc.tensor.searchsorted`."""
         return graphc.tensor.extra_ops.searchsorted(self, v, side, sorter)
 
     def transfer(self: Any, target: str | None) -> Variable:

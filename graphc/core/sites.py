@@ -17,6 +17,7 @@ from ..runtime.plan import Site
 
 _PACKAGE = __name__.partition(".")[0]
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
+_MOST_CALLERS = 4
 _inherited: ContextVar[Site | None] = ContextVar("site", default=None)
 
 
@@ -27,20 +28,33 @@ def _is_installed(file: str) -> bool:
     return in_packages or file.startswith((_STANDARD_LIBRARY, "<frozen"))
 
 
+@functools.lru_cache(maxsize=4096)  # So that the many nodes of one line share one object.
+def _site(*lines: tuple[str, int]) -> Site:
+    return Site(*lines[0], lines[1:])
+
+
 def user_site() -> Site | None:
-    """Return the innermost line outside installed packages; failing that, the one that called graphc."""
+    """Return the innermost line outside installed packages, with those of the user's that called it.
+
+    Failing that, return the line that called graphc.
+    """
     if inherited := _inherited.get():
         return inherited
     frame: FrameType | None = sys._getframe(1)
-    caller = None
-    while frame:
+    lines: list[tuple[str, int]] = []
+    library = None
+    while frame and len(lines) <= _MOST_CALLERS:
         if frame.f_globals.get("__name__", "").partition(".")[0] != _PACKAGE:
-            site = Site(frame.f_code.co_filename, frame.f_lineno)
-            if not _is_installed(site.file):
-                return site
-            caller = caller or site
+            line = (frame.f_code.co_filename, frame.f_lineno)
+            if not _is_installed(line[0]):
+                if line not in lines:  # A comprehension or a recursion gives one line again.
+                    lines.append(line)
+            elif lines:
+                break
+            else:
+                library = library or line
         frame = frame.f_back
-    return caller
+    return _site(*lines) if lines else library and _site(library)
 
 
 @contextmanager

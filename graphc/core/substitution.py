@@ -20,6 +20,7 @@ from .types import FLOATS, INTEGERS, upcast
 from .values import convert, refuse
 from .variable import Apply, Constant, Variable, as_variable, holds_variables
 from .walk import leaves, variables_under, with_inputs
+from .widening import why_wider
 
 Pairs = Mapping[Any, Any] | Iterable[Sequence[Any]] | None
 
@@ -59,7 +60,8 @@ def read_replacements(pairs: Pairs, what: str, strict: bool) -> dict[Variable, V
             refuse(cause, "give a replacement with the same number of axes")
         if strict and new.dtype != old.dtype:
             cause = f"{what} replaces {old}, which is {old.dtype}, by {new}, which is {new.dtype}"
-            refuse(cause, f"use T.cast(replacement, '{old.dtype}')")
+            origin, fix = why_wider(new, old.dtype, f"use T.cast(replacement, '{old.dtype}')")
+            refuse(cause + origin, fix)
         replacements[old] = rebroadcast(new, old.broadcastable) if strict else new
     return replacements
 

@@ -43,14 +43,17 @@ class Variable(bindings.TensorMethods, metaclass=Public):
 
     @property
     def dtype(self) -> str:
+        """The name of the elements' type, such as "float32"."""
         return self.type.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self.type.ndim
 
     @property
     def broadcastable(self) -> tuple[bool, ...]:
+        """For each axis, whether it is declared to have length 1, and so repeats."""
         return self.type.broadcastable
 
     def __copy__(self) -> Variable:
@@ -76,6 +79,7 @@ class Variable(bindings.TensorMethods, metaclass=Public):
         return twin
 
     def get_parents(self) -> list[Apply]:
+        """Return the node that computes it in a list, which is empty for an input."""
         return [self.owner] if self.owner else []
 
 

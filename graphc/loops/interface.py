@@ -17,6 +17,7 @@ from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, as_size, rebroadcast
 from ..core.substitution import Pairs, as_pairs, as_stand_in
 from ..core.walk import variables_under
+from ..core.widening import why_wider
 from ..errors import MissingInputError
 from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, refuse
 
@@ -68,7 +69,8 @@ def _like_state(value: Variable, state: Variable, what: str) -> Variable:
         refuse(f"{what} starts as {state.ndim}-d, but the step makes it {value.ndim}-d", fix)
     if value.dtype != state.dtype:
         fix = f"make the initial value {value.dtype}, or use T.cast(result, '{state.dtype}') in the step"
-        refuse(f"{what} starts as {state.dtype}, but the step makes it {value.dtype}", fix)
+        origin, fix = why_wider(value, state.dtype, fix)
+        refuse(f"{what} starts as {state.dtype}, but the step makes it {value.dtype}{origin}", fix)
     return rebroadcast(value, state.broadcastable)
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from ..compile.devices import Gpu
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
-from ..core import Apply, Variable, blame, refuse
+from ..core import Apply, Variable, blame, refuse, toposort
 from ..core.control.bodies import ControlFlowOp, read_under
 from ..core.rewriting import recording
+from ..core.widening import Widening, widenings
 from ..runtime.extents import Sizes, product
 from ..runtime.gpu.refusals import Declined
 from ..runtime.plan import Address, AllReduce, Branch, Launch, Loop, Plan, Step, library_calls_in, work_in
@@ -31,10 +32,11 @@ from .kernels import (
     unpacked,
 )
 from .labels import is_function, shape_of
-from .text import code_at, counted, emit, one_line, place, places, size_text, table
+from .text import Callers, code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
 
 _BUFFERS_SHOWN = 6
+_WIDENINGS_SHOWN = 4
 _SHORT_SOURCE = 100  # Lines. More would push the rest off the screen, so it is printed only when asked for.
 
 Numbers = dict[int, int]  # Each kernel's number, by the identity of its step.
@@ -88,6 +90,7 @@ def _step_rows(
     sizes: Sizes,
     numbers: Numbers,
     declined: Sequence[Declined],
+    callers: Callers,
     margin: str = "",
     route: str = "",
 ) -> Iterator[Sequence[object]]:
@@ -95,18 +98,24 @@ def _step_rows(
         if isinstance(step, Loop):
             bound = "at most " if step.stop else ""
             yield "", f"{margin}loop of {bound}{counted(sizes(step.count), 'step')}:", "", "", ""
-            yield from _step_rows(step.body, sizes, numbers, declined, margin + "| ")
+            yield from _step_rows(step.body, sizes, numbers, declined, callers, margin + "| ")
         elif isinstance(step, Branch):
             for title, side in (("if true:", step.then), ("if false:", step.otherwise)):
                 yield "", margin + title, "", "", ""
-                yield from _step_rows(side, sizes, numbers, declined, margin + "| ")
+                yield from _step_rows(side, sizes, numbers, declined, callers, margin + "| ")
         elif isinstance(step, AllReduce):
             what = f"{step.phase} all-reduce of {counted(len(step.bucket.shapes), 'tensor')}"
             yield "", what, size_text(sizes(step.buffer.nbytes)), route, places(step.sites)
         else:
             for position, one in enumerate(unpacked(step)):
                 number, work = "+" if position else numbers[id(step)], one_line(margin + describe(one), 50)
-                yield number, work, result_shape(one, sizes), _doer(one, sizes, declined), places(one.sites)
+                yield (
+                    number,
+                    work,
+                    result_shape(one, sizes),
+                    _doer(one, sizes, declined),
+                    callers.places(one.sites),
+                )
 
 
 def _doer(step: Work, sizes: Sizes, declined: Sequence[Declined]) -> str:
@@ -134,7 +143,7 @@ def _route(stage: Stage, plan: Plan) -> tuple[str, str | None]:
     return "MPI, through the host" if why else "NCCL", why
 
 
-def _kernels(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
+def _kernels(parts: Sequence[StagePlan], numbers: Numbers, callers: Callers) -> Iterator[str]:
     rows: list[Sequence[object]] = [("#", "operations", "result", "runs on", "lines")]
     detours: set[str | None] = set()
     for stage, plan, sizes in parts:
@@ -145,7 +154,7 @@ def _kernels(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
             rows.append(("", names, "", where, places([node.site for node in nodes if node.site])))
         elif plan:
             route, detour = _route(stage, plan)
-            rows += _step_rows(plan.steps, sizes, numbers, _declined(stage), "", route)
+            rows += _step_rows(plan.steps, sizes, numbers, _declined(stage), callers, "", route)
             detours |= {detour} - {None}
     yield f"Kernels: {len(numbers)}, in the order that they run"
     yield from table("><<<<", rows)
@@ -153,10 +162,23 @@ def _kernels(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
     yield from dict.fromkeys(note for part in parts for note in _refusal_notes(_declined(part.stage)))
 
 
-def _lines(work: Sequence[Work]) -> Iterator[str]:
+def _lines(work: Sequence[Work], callers: Callers) -> Iterator[str]:
     if sites := sorted({site for step in work for site in step.sites}):
         yield from ["", "Lines"]
-        yield from table("<<", [(place(site), code_at(site)) for site in sites])
+        yield from table("<<", [(callers.place(site), code_at(site)) for site in sites])
+
+
+def _float64(function: Any) -> Iterator[str]:
+    """List the lines on which float64 spoils narrower floats."""
+    found: dict[object, Widening] = {}
+    for one in widenings(toposort(function.definition.roots)):
+        found.setdefault(one.node.site and one.node.site[:2], one)
+    if found:
+        yield "float64, which is slower, comes into narrower floats here:"
+        for node, cause, fix in list(found.values())[:_WIDENINGS_SHOWN]:
+            yield from [f"  {place(node.site)}  {code_at(node.site)}"] if node.site else []
+            yield one_line(f"    {cause}. Fix: {fix}.")
+        yield ""
 
 
 def _memory(parts: Sequence[StagePlan], numbers: Numbers) -> Iterator[str]:
@@ -255,7 +277,7 @@ def explain(
     if not is_function(function):
         refuse(f"explain is given a {type(function).__name__}", "give it the result of graphc.function")
     parts = parts_of(function, arguments)
-    lines = [_heading(function, parts), "", *_rewrites(function), ""]
+    lines = [_heading(function, parts), "", *_float64(function), *_rewrites(function), ""]
     if not parts:
         return emit([*lines, "Kernels: none, since NumPy runs each operation."], file)
     if parts[-1].plan is None:
@@ -263,6 +285,7 @@ def explain(
         return emit([*lines, f"Kernels: none yet, since they depend on sizes. {advice}"], file)
     work = [step for part in parts if part.plan for step in work_in(part.plan.steps)]
     numbers = dict(zip(map(id, work), itertools.count(1)))
-    lines += [*_kernels(parts, numbers), *_lines(work)]
+    callers = Callers(site for step in work for one in unpacked(step) for site in (*step.sites, *one.sites))
+    lines += [*_kernels(parts, numbers, callers), *_lines(work, callers)]
     lines += ["", *_memory(parts, numbers)]
     return emit([*lines, "", *_source(work, source)], file)

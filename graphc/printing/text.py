@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, TextIO
 
 from ..runtime.plan import Site
@@ -35,7 +35,28 @@ def places(sites: Sequence[Site]) -> str:
 
 
 def code_at(site: Site) -> str:
-    return one_line(linecache.getline(*site).strip())
+    return one_line(linecache.getline(site.file, site.line).strip())
+
+
+class Callers:
+    """Names the lines that called helper functions, for the sites of one table."""
+
+    def __init__(self, sites: Iterable[Site]) -> None:
+        chains: dict[tuple[str, int], list[set[tuple[str, int]]]] = {}
+        for site in sites:
+            chains.setdefault(site[:2], []).append(set(site.callers))
+        self._of_every_use = {line: set.intersection(*found) for line, found in chains.items()}
+        self._of_all = set.intersection(*self._of_every_use.values()) if chains else set()
+
+    def place(self, site: Site) -> str:
+        """Give a line with its callers, as in `layers.py:9 from model.py:27`, but for those of all lines."""
+        callers = (Site(*line) for line in site.callers if line not in self._of_all)
+        return " from ".join(map(place, [site, *callers]))
+
+    def places(self, sites: Sequence[Site]) -> str:
+        """List lines, and then just the callers that tell these uses of them from the others."""
+        callers = [Site(*line) for s in sites for line in s.callers if line not in self._of_every_use[s[:2]]]
+        return places(sites) + (f" from {places(callers)}" if callers else "")
 
 
 def counted(number: int, noun: str) -> str:

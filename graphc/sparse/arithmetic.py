@@ -64,6 +64,7 @@ def add(x: Any, y: Any) -> Variable:
 
 
 def sub(x: Any, y: Any) -> Variable:
+    """Return `x - y`, where at least one of the two is sparse."""
     a, b = _operands(x, y, "sub")
     return add(a, -b.astype(upcast(a.dtype, b.dtype)))  # In its own dtype, the negative could wrap.
 

@@ -60,10 +60,12 @@ class CSM(metaclass=Public):
 
 
 def CSR(data: Any, indices: Any, indptr: Any, shape: Any) -> Variable:
+    """Build a matrix that is compressed by rows, from its three arrays and its shape."""
     return CSM("csr")(data, indices, indptr, shape)
 
 
 def CSC(data: Any, indices: Any, indptr: Any, shape: Any) -> Variable:
+    """Build a matrix that is compressed by columns, from its three arrays and its shape."""
     return CSM("csc")(data, indices, indptr, shape)
 
 
@@ -73,18 +75,22 @@ def csm_properties(csm: Any) -> list[Variable]:
 
 
 def csm_data(csm: Any) -> Variable:
+    """Return the stored elements, as a vector."""
     return csm_properties(csm)[0]
 
 
 def csm_indices(csm: Any) -> Variable:
+    """Return each stored element's column, or in a CSC matrix its row."""
     return csm_properties(csm)[1]
 
 
 def csm_indptr(csm: Any) -> Variable:
+    """Return where each row starts among the stored elements, or in a CSC matrix each column."""
     return csm_properties(csm)[2]
 
 
 def csm_shape(csm: Any) -> Variable:
+    """Return the numbers of rows and of columns, as a vector."""
     return csm_properties(csm)[3]
 
 
@@ -101,14 +107,17 @@ def _from_dense(value: Any, format: str) -> Variable:
 
 
 def csr_from_dense(x: Any) -> Variable:
+    """Convert a dense matrix to one that is compressed by rows."""
     return _from_dense(x, "csr")
 
 
 def csc_from_dense(x: Any) -> Variable:
+    """Convert a dense matrix to one that is compressed by columns."""
     return _from_dense(x, "csc")
 
 
 def cast(variable: Any, dtype: Any) -> Variable:
+    """Convert the stored elements to another dtype."""
     x, name = as_sparse_variable(variable), dtype_name(dtype)
     return x if x.dtype == name else Convert(type_of(x).format, name)(x)
 
@@ -125,6 +134,7 @@ def sp_ones_like(x: Any) -> Variable:
 
 
 def sp_zeros_like(x: Any) -> Variable:
+    """Return a sparse matrix of zeros, with the same shape and format."""
     return as_sparse_variable(x).zeros_like()
 
 
@@ -139,6 +149,7 @@ def remove0(x: Any) -> Variable:
 
 
 def ensure_sorted_indices(x: Any) -> Variable:
+    """Return the same matrix, with the indices of each row or column in order."""
     return _tidied(x, sort=True, prune=False)
 
 

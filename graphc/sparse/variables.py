@@ -79,10 +79,12 @@ def matrix(format: str, name: str | None = None, dtype: Any = None) -> Variable:
 
 
 def csr_matrix(name: str | None = None, dtype: Any = None) -> Variable:
+    """Make an input that is a sparse matrix, compressed by rows."""
     return matrix("csr", name, dtype)
 
 
 def csc_matrix(name: str | None = None, dtype: Any = None) -> Variable:
+    """Make an input that is a sparse matrix, compressed by columns."""
     return matrix("csc", name, dtype)
 
 
@@ -128,4 +130,5 @@ as_sparse = as_sparse_variable
 
 
 def as_sparse_or_tensor_variable(x: Any, name: str | None = None) -> Variable:
+    """Make a sparse constant of a SciPy matrix, and a dense tensor of any other value."""
     return constant(x, name) if is_scipy(x) else as_variable(x)

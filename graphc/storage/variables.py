@@ -133,7 +133,7 @@ def _variable_row(variable: Variable) -> tuple[Any, ...]:
     is_dense = variable.type.__class__ is TensorType
     type = (variable.dtype, variable.broadcastable, variable.type.name) if is_dense else variable.type
     value = (getattr(variable, name) for name in _value_attributes(variable))
-    return (variable, type, variable.name, variable.site and tuple(variable.site), *value)
+    return (variable, type, variable.name, variable.site and variable.site[:2], *value)
 
 
 def _node_row(node: Apply) -> tuple[Any, ...]:

@@ -75,10 +75,12 @@ second = fill
 
 
 def zeros(shape: Any, dtype: Any = None) -> Variable:
+    """Return zeros of a shape, whose lengths may be symbolic. By default the dtype is `config.floatX`."""
     return broadcast(np.zeros((), dtype_name(dtype)), as_sizes(shape))
 
 
 def ones(shape: Any, dtype: Any = None) -> Variable:
+    """Return ones of a shape, whose lengths may be symbolic. By default the dtype is `config.floatX`."""
     return broadcast(np.ones((), dtype_name(dtype)), as_sizes(shape))
 
 
@@ -240,6 +242,7 @@ def _last_two_sizes(x: Variable) -> list[Variable]:
 
 
 def identity_like(x: Any) -> Variable:
+    """Return an identity matrix with the dtype of `x`, and the lengths of its last two axes."""
     x = as_variable(x)
     rows, columns = _last_two_sizes(x)
     return eye(rows, columns, dtype=x.dtype)

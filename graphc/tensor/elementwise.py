@@ -71,18 +71,22 @@ def _fold(op: Elemwise, operands: tuple[Any, ...]) -> Variable:
 
 
 def add(*terms: Any) -> Variable:
+    """Return the sum of any number of tensors, element by element."""
     return _fold(scalar.ADD, terms)
 
 
 def mul(*factors: Any) -> Variable:
+    """Return the product of any number of tensors, element by element."""
     return _fold(scalar.MUL, factors)
 
 
 def largest(*args: Any) -> Variable:
+    """Return the greatest of any number of tensors, element by element."""
     return _fold(maximum, args)
 
 
 def smallest(*args: Any) -> Variable:
+    """Return the least of any number of tensors, element by element."""
     return _fold(minimum, args)
 
 
@@ -107,6 +111,7 @@ power = pow
 
 
 def sqr(a: Any) -> Variable:
+    """Return `a * a`."""
     x = as_variable(a)
     return x * x
 
@@ -125,14 +130,17 @@ def ceil_intdiv(a: Any, b: Any) -> Variable:
 
 
 def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
+    """Return `x // y` and `x % y`."""
     return int_div(x, y), mod(x, y)
 
 
 def imag(z: Any) -> Variable:
+    """Return zeros of the same shape, since no dtype is complex."""
     return filled_like(as_variable(z), 0)
 
 
 def angle(z: Any) -> Variable:
+    """Return pi where a number is negative, and 0 elsewhere, in float64."""
     return arctan2(0, cast(z, "float64"))
 
 
@@ -160,15 +168,18 @@ def round(a: Any, mode: str | int | None = None, *, decimals: int = 0) -> Variab
 
 
 def iround(a: Any, mode: str | None = None) -> Variable:
+    """Round as `round` does, and convert to int64."""
     return cast(round(a, mode), "int64")
 
 
 def deg2rad(a: Any) -> Variable:
+    """Convert degrees to radians."""
     a = as_float(a)
     return mul(a, scalar.like(a, math.pi / 180))
 
 
 def rad2deg(a: Any) -> Variable:
+    """Convert radians to degrees."""
     a = as_float(a)
     return mul(a, scalar.like(a, 180 / math.pi))
 
@@ -181,6 +192,7 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 
 
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Variable:
+    """Return a boolean scalar: whether `isclose` holds for every element."""
     close = isclose(a, b, rtol, atol, equal_nan)
     return reduce("all", close, range(close.ndim))
 

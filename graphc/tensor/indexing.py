@@ -264,6 +264,7 @@ def argwhere(a: Any) -> Variable:
 
 
 def nonzero_values(a: Any) -> Variable:
+    """Return the non-zero elements, as a vector in C order."""
     return index(flatten(a), flatnonzero(a))
 
 

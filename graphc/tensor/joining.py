@@ -73,6 +73,7 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Variable:
 
 
 def join(axis: int, *tensors_list: Any) -> Variable:
+    """Do what `concatenate` does, with the axis first and the tensors after it."""
     return concatenate(tensors_list, axis)
 
 
@@ -92,10 +93,12 @@ def stacklists(arg: Any) -> Variable:
 
 
 def horizontal_stack(*args: Any) -> Variable:
+    """Join the arguments along their second axis."""
     return concatenate(args, 1)
 
 
 def vertical_stack(*args: Any) -> Variable:
+    """Join the arguments along their first axis."""
     return concatenate(args, 0)
 
 

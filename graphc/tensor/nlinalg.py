@@ -289,14 +289,17 @@ def svd(a: Any, full_matrices: Any = True, compute_uv: Any = True) -> Any:
 
 
 def alloc_diag(x: Any) -> Variable:
+    """Return the square matrix that has a vector on its diagonal, and zeros elsewhere."""
     return diag(as_matrix(x, "alloc_diag", [1]))
 
 
 def extract_diag(x: Any) -> Variable:
+    """Return a matrix's diagonal, as a vector."""
     return diagonal(as_matrix(x, "extract_diag"))
 
 
 def trace(X: Any) -> Variable:
+    """Return the sum of a matrix's diagonal."""
     return extract_diag(X).sum()
 
 

@@ -156,6 +156,7 @@ def max(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
 
 
 def min(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """Return the minimum along axes. NaN wins. Every tied minimum gets the whole gradient."""
     x = as_variable(x)
     return reduce("min", x, as_axes(axis, x.ndim), keepdims)
 
@@ -177,19 +178,23 @@ def argmax(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
 
 
 def argmin(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """Return the place of the first minimum. Several axes count as one, flattened in C order."""
     return _place_of("min", as_variable(x), axis, keepdims)
 
 
 def max_and_argmax(a: Any, axis: Any = None, keepdims: bool = False) -> list[Variable]:
+    """Return `max` and `argmax`, in a list."""
     return [max(a, axis, keepdims), argmax(a, axis, keepdims)]
 
 
 def any(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """Return whether any element along the axes is not 0."""
     x = cast(x, "bool")
     return reduce("top", x, as_axes(axis, x.ndim), keepdims)
 
 
 def all(x: Any, axis: Any = None, keepdims: bool = False) -> Variable:
+    """Return whether every element along the axes is not 0."""
     x = cast(x, "bool")
     return reduce("all", x, as_axes(axis, x.ndim), keepdims)
 

@@ -79,6 +79,7 @@ def transpose(x: Any, axes: Any = None) -> Variable:
 
 
 def swapaxes(y: Any, axis1: int, axis2: int) -> Variable:
+    """Exchange two axes."""
     y = as_variable(y)
     first, second = as_axis(axis1, y.ndim), as_axis(axis2, y.ndim)
     return dimshuffle(y, [{first: second, second: first}.get(axis, axis) for axis in range(y.ndim)])
@@ -136,11 +137,13 @@ def ravel(a: Any) -> Variable:
 
 
 def shape_padleft(t: Any, n_ones: int = 1) -> Variable:
+    """Add broadcastable axes in front."""
     t = as_variable(t)
     return dimshuffle(t, [*["x"] * n_ones, *range(t.ndim)])
 
 
 def shape_padright(t: Any, n_ones: int = 1) -> Variable:
+    """Add broadcastable axes at the end."""
     t = as_variable(t)
     return dimshuffle(t, [*range(t.ndim), *["x"] * n_ones])
 
@@ -162,8 +165,10 @@ def addbroadcast(x: Any, *axes: int) -> Variable:
 
 
 def unbroadcast(x: Any, *axes: int) -> Variable:
+    """Declare that these axes do not repeat, whatever their length."""
     return _declare(as_variable(x), axes, False)
 
 
 def patternbroadcast(x: Any, broadcastable: Any) -> Variable:
+    """Declare for each axis whether it has length 1, and so repeats. Each call checks it."""
     return rebroadcast(x, broadcastable)

@@ -27,7 +27,7 @@ from ..core.public import Public
 from ..core.sites import user_site
 from ..printing import kernels
 from ..printing.labels import shape_of
-from ..printing.text import code_at, counted, one_line, place, places, table, time_text
+from ..printing.text import Callers, code_at, counted, one_line, place, places, table, time_text
 from ..runtime.device import Runner
 from ..runtime.plan import Plan, Site, work_in
 from .stepping import Stepper
@@ -150,8 +150,9 @@ class Profile(metaclass=Public):
             "><", rows + [(time_text(self._compiling), "more for compiling")] * bool(self._compiling)
         )
         yield from ["", "Time by kernel"]
+        callers = Callers(site for entry in entries for site in (*entry.sites, *entry.charged))
         by_kernel = [
-            (*cost(e.seconds), e.number, one_line(e.work, 40), e.shape, e.runs_on, places(e.sites))
+            (*cost(e.seconds), e.number, one_line(e.work, 40), e.shape, e.runs_on, callers.places(e.sites))
             for e in entries
         ]
         heading = ("share", "per call", "#", "operations", "result", "runs on", "lines")
@@ -164,7 +165,7 @@ class Profile(metaclass=Public):
                 lines[site] += entry.seconds / len(entry.charged)
         ranked = sorted(lines, key=lambda site: -lines[site])
         yield from ["", "Time by line, with its gradient"]
-        by_line = [(*cost(lines[site]), place(site), code_at(site)) for site in ranked[:most_lines]]
+        by_line = [(*cost(lines[site]), callers.place(site), code_at(site)) for site in ranked[:most_lines]]
         yield from table(">><<", [("share", "per call", "line", ""), *by_line])
         if others := ranked[most_lines:]:
             yield f"  and {len(others)} more, with {cost(sum(map(lines.__getitem__, others)))[0]}"

@@ -1,6 +1,7 @@
 """docs/api.md lists exactly the public names."""
 
 import importlib
+import inspect
 import re
 from pathlib import Path
 
@@ -40,3 +41,10 @@ def test_listed_members_of_a_variable_exist():
     section = PAGE.partition("## Variables")[2].partition("\n## ")[0]
     names = re.findall(r"`\.(\w+)`", "".join(line for line in section.splitlines() if line[:1] == "|"))
     assert names and [name for name in names if not hasattr(T.matrix(), name)] == []
+
+
+def test_every_public_function_class_and_method_of_a_variable_has_a_docstring():
+    members = [(name, getattr(module, name)) for module in public_modules(graphc) for name in module.__all__]
+    members += [(name, member) for name, member in inspect.getmembers(T.Variable) if name[0] != "_"]
+    assert [name for name, member in members if member.__doc__ is None] == []
+    assert "numpy.exp" in T.exp.__doc__

@@ -23,6 +23,7 @@ from ..sites import blame
 from ..types import TensorType
 from ..variable import Apply, Constant, Variable
 from ..walk import toposort
+from ..widening import why_wider
 from .bodies import (
     SIZE_ERRORS,
     BodyChange,
@@ -60,7 +61,9 @@ class IfElse(Op):
                 cause = f"ifelse: one branch is {first.ndim}-d {first.dtype}, "
                 cause += f"and the other is {second.ndim}-d {second.dtype}"
                 fix = "give both the same number of axes, and the same dtype with T.cast"
-                raise TypeError(blame(cause, fix))
+                narrow, wide = sorted((first, second), key=lambda x: x.dtype == "float64")
+                origin, fix = why_wider(wide, narrow.dtype, fix)
+                raise TypeError(blame(cause + origin, fix))
         return [
             a.type
             if a.type == b.type

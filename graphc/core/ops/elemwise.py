@@ -36,6 +36,11 @@ class Elemwise(Op, HasScalarOp):
     expansion: Callable[..., Variable] | None = field(default=None, repr=False)
     TRAITS = Trait.COMPUTES | Trait.NEVER_FAILS | Trait.FOLDABLE  # But see `divides_integers`.
 
+    def __post_init__(self) -> None:
+        known = f", as `numpy.{self.reference.__name__}` does" if isinstance(self.reference, np.ufunc) else ""
+        operands = "each element of a tensor" if self.arity == 1 else f"{self.arity} tensors that broadcast"
+        vars(self)["__doc__"] = f"Apply {self.scalar_name} to {operands}{known}."  # For `help(T.exp)`.
+
     @property
     def name(self) -> str:
         return self.scalar_name
@@ -168,5 +173,6 @@ def as_index(x: Variable) -> Variable:
 
 
 def cast(x: Any, dtype: Any) -> Variable:
+    """Convert to a dtype. A float saturates at the ends of an integer's range, and NaN becomes 0."""
     x, name = as_variable(x), dtype_name(dtype)
     return x if x.dtype == name else Cast(name)(x)

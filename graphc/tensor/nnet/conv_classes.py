@@ -105,24 +105,36 @@ class AbstractConv1d(_Forward):
 
 
 class AbstractConv2d(_Forward):
+    """A 2-d convolution. Call an instance on images and filters."""
+
     rank = 2
 
 
 class AbstractConv3d(_Forward):
+    """A 3-d convolution. Call an instance on images and filters."""
+
     rank = 3
 
 
 class AbstractConv2d_gradInputs(_GradInputs):
+    """The gradient of a 2-d convolution for its images."""
+
     rank = 2
 
 
 class AbstractConv3d_gradInputs(_GradInputs):
+    """The gradient of a 3-d convolution for its images."""
+
     rank = 3
 
 
 class AbstractConv2d_gradWeights(_GradWeights):
+    """The gradient of a 2-d convolution for its filters."""
+
     rank = 2
 
 
 class AbstractConv3d_gradWeights(_GradWeights):
+    """The gradient of a 3-d convolution for its filters."""
+
     rank = 3

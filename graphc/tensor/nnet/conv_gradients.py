@@ -25,6 +25,7 @@ def conv2d_grad_wrt_inputs(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
+    """Return the gradient of `conv2d` for its images, given the gradient for its output."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
     gradient = AbstractConv2d_gradInputs(input_shape, filter_shape, *settings)
     return gradient(filters, output_grad, input_shape[-2:])
@@ -42,6 +43,7 @@ def conv2d_grad_wrt_weights(
     num_groups: int = 1,
     unshared: bool = False,
 ) -> Variable:
+    """Return the gradient of `conv2d` for its filters, given the gradient for its output."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups, unshared)
     gradient = AbstractConv2d_gradWeights(input_shape, filter_shape, *settings)
     return gradient(input, output_grad, filter_shape[-2:])
@@ -58,6 +60,7 @@ def conv3d_grad_wrt_inputs(
     filter_dilation: Any = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
+    """Return the gradient of `conv3d` for its images, given the gradient for its output."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups)
     gradient = AbstractConv3d_gradInputs(input_shape, filter_shape, *settings)
     return gradient(filters, output_grad, input_shape[-3:])
@@ -74,6 +77,7 @@ def conv3d_grad_wrt_weights(
     filter_dilation: Any = (1, 1, 1),
     num_groups: int = 1,
 ) -> Variable:
+    """Return the gradient of `conv3d` for its filters, given the gradient for its output."""
     settings = (border_mode, subsample, filter_flip, filter_dilation, num_groups)
     gradient = AbstractConv3d_gradWeights(input_shape, filter_shape, *settings)
     return gradient(input, output_grad, filter_shape[-3:])

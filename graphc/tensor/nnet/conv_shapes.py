@@ -48,6 +48,7 @@ def _unknown(*lengths: Any) -> bool:
 def get_conv_shape_1axis(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, dilation: Any = 1
 ) -> Any:
+    """Return the length of one axis of a convolution's output, or None if it cannot be known."""
     if _unknown(image_shape, kernel_shape, border_mode, subsample, dilation):
         return None
     span = (kernel_shape - 1) * dilation + 1
@@ -95,6 +96,7 @@ def _by_axis(
 def get_conv_output_shape(
     image_shape: Any, kernel_shape: Any, border_mode: Any, subsample: Any, filter_dilation: Any = None
 ) -> tuple[Any, ...]:
+    """Return the shape of a convolution's output. A length that cannot be known is None."""
     space = _by_axis(get_conv_shape_1axis, image_shape, kernel_shape, border_mode, subsample, filter_dilation)
     return (image_shape[0], kernel_shape[0], *space)
 

@@ -77,4 +77,5 @@ def bilinear_upsampling(
 
 
 def frac_bilinear_upsampling(input: Any, frac_ratio: Any) -> Variable:
+    """Enlarge images by a fraction, as `bilinear_upsampling` does with `frac_ratio`."""
     return bilinear_upsampling(input, frac_ratio=frac_ratio)

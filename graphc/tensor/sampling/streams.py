@@ -174,11 +174,13 @@ class RandomStreams(_Streams):
     def uniform(
         self, size: Any = None, low: Any = 0.0, high: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
+        """Draw numbers evenly from `low` to below `high`."""
         return self._scaled(distributions.uniform, size, ndim, dtype, low, high)
 
     def normal(
         self, size: Any = None, avg: Any = 0.0, std: Any = 1.0, ndim: int | None = None, dtype: Any = None
     ) -> Variable:
+        """Draw from the normal distribution with mean `avg` and standard deviation `std`."""
         return self._scaled(distributions.normal, size, ndim, dtype, avg, std)
 
     def binomial(
@@ -320,6 +322,7 @@ class MRG_RandomStreams(_Streams):
         dtype: Any = None,
         nstreams: Any = None,
     ) -> Variable:
+        """Draw numbers evenly from `low` to below `high`."""
         return self._scaled(distributions.uniform, size, ndim, dtype, low, high)
 
     def normal(
