@@ -96,4 +96,7 @@ def why_wider(x: Variable, dtype: str, otherwise: str) -> tuple[str, str]:
         source, fix = _source(x, dtype)
         return f".\nThe float64 comes from {source}", f"{otherwise}; or better, {fix}"
     where = f" at {quoted(site.file, site.line)}" if (site := found.node.site) else ""
-    return f".\nThe float64 comes in{where}\nThere, {found.cause}", f"{otherwise}; or better, on that line {found.fix}"
+    return (
+        f".\nThe float64 comes in{where}\nThere, {found.cause}",
+        f"{otherwise}; or better, on that line {found.fix}",
+    )

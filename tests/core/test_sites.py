@@ -1,5 +1,6 @@
 """Errors, profiles and `explain` name the callers of a helper, and the line on which a float64 came in."""
 
+import io
 import pickle
 import re
 import sys
@@ -51,9 +52,12 @@ def test_a_profile_and_explain_tell_layers_apart(backend):
     x = T.dmatrix()
     f = graphc.function([x], model(x, 3), profile=True)
     f(np.ones((2, 4)))
-    for text in (str(f.profile), graphc.explain(f, file="str", source=False)):
+    f.profile.summary(summary := io.StringIO())
+    for text in (summary.getvalue(), graphc.explain(f, file="str", source=False)):
         first, second = (f"test_sites.py:{INSIDE} from test_sites.py:{line}" for line in (FIRST, SECOND))
-        assert re.search(f"2x3 +generated C +{first}", text) and re.search(f"2x2 +generated C +{second}", text)
+        assert re.search(f"2x3 +generated C +{first}", text) and re.search(
+            f"2x2 +generated C +{second}", text
+        )
         assert f"{first}  return T.tanh" in text and f"{second}  return T.tanh" in text
 
 
@@ -85,7 +89,9 @@ def spoiler(text):
 @pytest.mark.parametrize("text", SPOILERS)
 def test_a_float64_is_named_where_it_came_in(text, use, restored_settings):
     graphc.config.floatX = "float64"
-    with pytest.raises((TypeError, ValueError), match=f"(?s)float64 comes in at <spoiler>:1: .*{SPOILERS[text]}"):
+    with pytest.raises(
+        (TypeError, ValueError), match=f"(?s)float64 comes in at <spoiler>:1: .*{SPOILERS[text]}"
+    ):
         USES[use](graphc.shared(np.ones(3, "float32")), spoiler(text))
 
 
