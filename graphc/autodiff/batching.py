@@ -24,6 +24,7 @@ from ..core.ops.markers import Ensure, Identity, Require
 from ..core.ops.pooling import Pool
 from ..core.ops.random import Sample
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, restore_axes
+from ..core.ops.searching import SearchSorted
 from ..core.ops.slicing import WHOLE, SetSlice, Slice
 from ..core.ops.special import SciPyFunction
 from ..core.ops.views import (
@@ -179,6 +180,13 @@ def _on_matrices(op: Op, mapped: Sequence[bool], *inputs: Variable) -> Sequence[
     return [dimshuffle(op.make_node(a, restore_axes(b, [b.ndim])).output, range(b.ndim))]
 
 
+def _search_sorted(op: SearchSorted, mapped: Sequence[bool], rows: Variable, values: Variable) -> Variable:
+    if not mapped[1]:
+        spread = Broadcast((False, *values.broadcastable))
+        values = spread(with_rank(values, rows.ndim - 1), Dim(0)(rows), *dims(values))
+    return op(with_rank(rows, values.ndim + 1), values)
+
+
 RULES: dict[type[Op], Rule] = {
     Elemwise: _elementwise,
     Cast: _elementwise,
@@ -198,6 +206,7 @@ RULES: dict[type[Op], Rule] = {
     LogSumExp: _along_axes,
     ArgExtreme: _along_axis,
     ArgSort: _along_axis,
+    SearchSorted: _search_sorted,
     Cumulative: _along_axis,
     Concatenate: _along_axis,
     Slice: lambda op, mapped, *inputs: Slice((WHOLE, *op.layout))(*inputs),

@@ -14,10 +14,11 @@ from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Ensure, Identity, Require
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce
+from ..core.ops.searching import SearchSorted
 from ..core.ops.slicing import SetSlice, Slice
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Iota, Rebroadcast, Reshape
 from ..core.ops.windows import OverlapAdd, Pad, Windows
-from . import control, images, indexing, pooling, products, reductions, scalars, views
+from . import control, images, indexing, pooling, products, reductions, scalars, searching, views
 from .scope import Rule
 
 RULES: dict[type[Op], Rule] = {
@@ -45,6 +46,7 @@ RULES: dict[type[Op], Rule] = {
     Cumulative: reductions.translate_cumulative,
     ArgExtreme: reductions.translate_arg_extreme,
     ArgSort: reductions.translate_argsort,
+    SearchSorted: searching.translate_search_sorted,
     Softmax: reductions.translate_softmax,
     LogSoftmax: reductions.translate_softmax,
     LogSumExp: reductions.translate_log_sum_exp,

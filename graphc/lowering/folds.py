@@ -1,4 +1,4 @@
-"""Lowering rules for reductions, running totals, sorting and matrix products."""
+"""Lowering rules for reductions, running totals and matrix products."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from ..codegen.ir.expressions import Combiner, Index, Position, call, compare, const, identity_of
 from ..codegen.ir.origins import join_sites
 from ..core.ops.contraction import Contract
-from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, without
+from ..core.ops.reduction import ArgExtreme, Cumulative, Reduce, without
 from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
 from ..runtime.extents import Extent, equal, less, product
@@ -71,11 +71,6 @@ def arg_extreme(low: Lowering, node: Apply) -> Formula:
 def cumulative(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Cumulative)
     return low.running(_COMBINERS[node.op.kind], low[node.inputs[0]], node.op.axis, node.output.dtype)
-
-
-def argsort(low: Lowering, node: Apply) -> Formula:
-    assert isinstance(node.op, ArgSort)
-    return low.running("argsort", low[node.inputs[0]], node.op.axis, "int64")
 
 
 def _is_matrix_times_one_row(

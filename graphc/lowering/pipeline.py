@@ -15,12 +15,26 @@ from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.convolution import Convolution
 from ..core.ops.linalg import Determinant, Factor, Solution
 from ..core.ops.random import RandomBits
+from ..core.ops.searching import SearchSorted
 from ..core.ops.windows import OverlapAdd, Pad, Windows
 from ..core.shapes import Inferred
 from ..core.variable import Variable
 from ..runtime.extents import product
 from ..runtime.target import Target
-from . import buckets, checks, control, convolution, folds, linalg, lookups, maps, random, slices, windows
+from . import (
+    buckets,
+    checks,
+    control,
+    convolution,
+    folds,
+    linalg,
+    lookups,
+    maps,
+    ordering,
+    random,
+    slices,
+    windows,
+)
 from .formulas import Formula
 from .walker import Lowering, Rule
 
@@ -43,7 +57,8 @@ RULES: dict[type[Op], Rule] = {
     reduction.Reduce: folds.reduce,
     reduction.ArgExtreme: folds.arg_extreme,
     reduction.Cumulative: folds.cumulative,
-    reduction.ArgSort: folds.argsort,
+    reduction.ArgSort: ordering.argsort,
+    SearchSorted: ordering.search_sorted,
     contraction.Contract: folds.contract,
     Convolution: convolution.convolve,
     Factor: linalg.factor,

@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from ..codegen.ir.expressions import Index, const
+from ..codegen.ir.expressions import Index, Position, const
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.tasks import Task
 from ..core.ops.joining import Concatenate
+from ..core.ops.reduction import ArgSort
 from ..core.ops.slicing import SetSlice, Slice, Span, spans
+from ..core.ops.views import Rebroadcast
 from ..core.variable import Apply
 from ..runtime.extents import Extent, less, product, smaller
 from .formulas import Formula
+from .ordering import partial_argsort
 from .walker import Lowering
 
 _MAX_BLOCKS = 64  # Each new block is compared with all the others.
+_MAX_VIEWS = 6  # Between a sort and a slice of it.
 
 
 def _block(low: Lowering, node: Apply) -> list[Span]:
@@ -31,8 +35,36 @@ def _view(formula: Formula, block: Sequence[Span], shape: tuple[Extent, ...]) ->
     return formula.viewed(shape, axes)
 
 
+def _end_of_sort(low: Lowering, node: Apply) -> Formula | None:
+    """Give a slice of an `argsort`, perhaps by way of other slices, if it spares sorting the rest."""
+    chain = [node]
+    while (source := chain[0].inputs[0].owner) and isinstance(source.op, Slice | Rebroadcast):
+        chain.insert(0, source)
+        if len(chain) > _MAX_VIEWS:
+            return None
+    if source is None or not isinstance(source.op, ArgSort):
+        return None
+    views = [(_block(low, link), low.shape(link.output)) for link in chain if isinstance(link.op, Slice)]
+    shape = low.shape(source.output)
+    ranks = Formula(shape, Position("int64", Index.along(source.op.axis)))
+    for block, part in views:
+        ranks = _view(ranks, block, part)
+    assert isinstance(ranks.expr, Position)
+    index = ranks.expr.index
+    if any(low.facts.same(extent, 0) for extent in ranks.shape):
+        return None
+    first = last = index.offset
+    for axis, stride in index.strides:
+        reach = stride * (ranks.shape[axis] - 1)
+        first, last = (first, last + reach) if low.facts.holds(less(0, stride)) else (first + reach, last)
+    if order := partial_argsort(low, source, first, last + 1):
+        for block, part in views:
+            order = _view(order, block, part)
+    return order
+
+
 def take_slice(low: Lowering, node: Apply) -> Formula:
-    return _view(low[node.inputs[0]], _block(low, node), low.shape(node.output))
+    return _end_of_sort(low, node) or _view(low[node.inputs[0]], _block(low, node), low.shape(node.output))
 
 
 def concatenate(low: Lowering, node: Apply) -> Formula:

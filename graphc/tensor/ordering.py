@@ -11,15 +11,17 @@ from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import without
 from ..core.ops.scalar import ISNAN, NE, SELECT
-from ..core.ops.views import Dim, dims, filled_like, iota, rebroadcast, with_rank
+from ..core.ops.searching import SearchSorted
+from ..core.ops.slicing import take_slice
+from ..core.ops.views import Dim, filled_like, iota, rebroadcast, with_rank
 from ..core.public import Public
-from ..core.types import INTEGERS, dtype_name
+from ..core.types import INTEGERS, dtype_name, upcast
 from ..loops.interface import scan
 from .arguments import as_size, describe, require, with_length
 from .indexing import flatnonzero, take
 from .joining import concatenate
 from .reductions import along, argsort, cumsum, take_along
-from .shapes import flatten, reshape
+from .shapes import flatten
 
 __all__ = ["topk", "argtopk", "topk_and_argtopk", "inverse_permutation", "permute_row_elements"]
 
@@ -34,14 +36,15 @@ def topk_and_argtopk(
     (x, axis), k = along(x, axis), as_size(kth)
     if dtype_name(idx_dtype) not in INTEGERS:
         raise TypeError(blame(f"idx_dtype is {idx_dtype}", "give an integer dtype"))
-    length, ranks = Dim(axis)(x), iota(abs(k))
+    length, before = Dim(axis)(x), [slice(None)] * axis
     fix = "give a kth that is not 0, and no greater than the length of the axis"
     x = require(x, [NE(k, 0), abs(k) <= length], "topk: kth is out of range", fix)
     cause = f"topk: the axis is too long for idx_dtype={idx_dtype}"
     x = require(
         x, [length - 1 <= min(np.iinfo(dtype_name(idx_dtype)).max, 2**62)], cause, "give a wider dtype"
     )
-    places = take(argsort(x, axis), SELECT(k > 0, length - 1 - ranks, ranks), axis)
+    order = take_slice(argsort(x, axis), [*before, slice(None, None, SELECT(k > 0, -1, 1))])
+    places = take_slice(order, [*before, slice(abs(k))])  # Lowering sees that only this end is needed.
     return take_along(x, places, axis), cast(places, idx_dtype)
 
 
@@ -83,14 +86,10 @@ def searchsorted(x: Any, v: Any, side: str = "left", sorter: Any = None) -> Vari
     if x.ndim != 1:
         raise TypeError(blame(f"cannot search in {describe(x)}", "give a sorted vector"))
     known = x if sorter is None else take(x, with_length(as_variable(sorter), 0, Dim(0)(x)))
-    # Both are sorted together. The sort is stable, so whichever comes first wins ties.
-    if side == "left":
-        order = argsort(concatenate([flatten(v), known]))
-        counts = _in_original_order(cumsum(cast(order >= v.size, "int64")), order)[: v.size]
-    else:
-        order = argsort(concatenate([known, flatten(v)]))
-        counts = _in_original_order(cumsum(cast(order < x.size, "int64")), order)[x.size :]
-    return reshape(counts, dims(v))
+    dtype = upcast(x.dtype, v.dtype)
+    return SearchSorted("left" if side == "left" else "right")(
+        with_rank(cast(known, dtype), v.ndim + 1), cast(v, dtype)
+    )
 
 
 def _lexical_order(rows: Variable) -> Variable:

@@ -5,6 +5,7 @@
 
 enum { ALIGNMENT = 64, SLACK_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20, MAX_RANK = 64 };
 enum { UNQUESTIONED_BYTES = 128 << 20 }; // As in `headroom.py`.
+enum { KEPT_BYTES = 128 << 20, IDLE_NANOSECONDS = 1000000000 }; // See `trim`.
 #define MAX_BYTES (INT64_C(1) << 50) // Beyond any machine, and small enough that sums cannot overflow.
 
 typedef struct {
@@ -23,6 +24,9 @@ typedef struct {
 typedef struct {
     char *bytes;
     int64_t size;
+    int64_t needed;      // By the last call.
+    int64_t last_needed; // When a call last needed much of it, in nanoseconds.
+    int64_t given_back;  // The size of one that was freed after a single call.
 } Arena;
 
 // One call runs at a time. It is re-entrant, since a signal handler or a finaliser may make another.
@@ -201,21 +205,34 @@ static bool reserve_arena(Call *call, Arena *arena) {
     call->scratch_stride = round_up(scratch + SLACK_BYTES, 2 * ALIGNMENT);
     int64_t size = buffers + call->scratch_stride * call->threads;
     if (!has_room(output_bytes(call) + larger(size - arena->size, 0))) return false;
+    arena->needed = size;
     if (size > arena->size) {
         int64_t unit = size >= HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : ALIGNMENT;
         void *bytes;
         size = round_up(size, unit);
         free(arena->bytes);
-        *arena = (Arena){0};
+        arena->bytes = NULL, arena->size = 0;
         if (posix_memalign(&bytes, unit, size)) return refuse_memory(size);
 #ifdef MADV_HUGEPAGE
         if (unit == HUGE_PAGE_BYTES) madvise(bytes, size, MADV_HUGEPAGE);
 #endif
-        *arena = (Arena){bytes, size};
+        arena->bytes = bytes, arena->size = size;
     }
     call->registers[ARENA_REGISTER] = (int64_t)arena->bytes;
     call->scratch = arena->bytes + buffers;
     return true;
+}
+
+// Fresh pages are slow, so a large arena is kept for calls that come again. It is freed after the first call
+// to need it, and once a second has gone by with only small calls.
+static void trim(Arena *arena) {
+    if (arena->size <= KEPT_BYTES) return;
+    const bool is_needed = arena->needed > arena->size / 4;
+    const int64_t now = nanoseconds();
+    if (is_needed) arena->last_needed = now;
+    if (is_needed ? arena->size <= 2 * arena->given_back : now - arena->last_needed < IDLE_NANOSECONDS) return;
+    free(arena->bytes);
+    *arena = (Arena){.given_back = is_needed ? arena->size : 0};
 }
 
 static bool allocate_outputs(Call *call, Array **arrays, int64_t *pointers) {
@@ -314,6 +331,7 @@ static PyObject *run_first_fit(Signature *signature, Input *inputs, PyObject *pl
         Arena arena = idle_arena;
         idle_arena = (Arena){0}; // A call made from inside this one gets an arena of its own.
         PyObject *results = run_plan(&call, signature, &arena, PyTuple_GetItem(entry, 1));
+        trim(&arena);
         free(idle_arena.bytes);
         idle_arena = arena;
         free(registers);

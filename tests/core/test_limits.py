@@ -127,6 +127,22 @@ def test_under_ulimit_v(backend, spare_mb, tmp_path):
     assert run_script(script, tmp_path) == "4\n"
 
 
+@needs_linux
+def test_the_memory_of_a_large_call_is_kept_only_while_such_calls_come(tmp_path):
+    script = """
+        import time
+        n = T.lscalar()
+        f = graphc.function([n], T.cumsum(T.arange(n))[:: n // 2])
+        f(10), f(20)
+        before = resident_mb()
+        for steps, pause in [(20_000_000, 0), (20_000_000, 1.1), (10, 0)]:
+            f(steps)
+            print(resident_mb() - before > 100)
+            time.sleep(pause)
+    """
+    assert run_script(script, tmp_path).split() == ["False", "True", "False"]
+
+
 def growth(setup, repeated, warm_up, count, folder):
     """In MB and in mappings, from repeating a line for `k` up to `count`."""
     script = f"""

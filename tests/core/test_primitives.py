@@ -32,7 +32,7 @@ def named(names):
     return {kind for kind in primitives() if kind.__name__ in names.split()}
 
 
-INTEGER_RESULTS = named("ArgExtreme ArgSort Dim Iota Nonzero RandomBits")
+INTEGER_RESULTS = named("ArgExtreme ArgSort Dim Iota Nonzero RandomBits SearchSorted")
 COMPOSITES = {kind for kind in primitives() if issubclass(kind, Composite)}
 NOT_BATCHED = named("Cond IfElse Iota Nonzero RandomBits Scan")  # `autodiff/vectorising.py` handles these.
 # Each table, and the primitives that do without a row. Forward mode transposes the rule of reverse mode.

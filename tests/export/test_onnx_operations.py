@@ -58,6 +58,14 @@ def test_every_scalar_operation_and_cast_on_edge_values(dtype, path):
     check(function, path, arguments, [a[:0]] * 3, notes=list(outputs))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_searching_and_the_ends_of_a_sort(dtype, path):
+    x = np.sort(edges(dtype))
+    lines = "T.searchsorted(x, v); T.searchsorted(x, v, 'right'); T.searchsorted(x[:0], v[0, 0]); "
+    lines += "graphc.vmap(lambda row: T.searchsorted(row, x))(v); T.topk(v, 2); T.argtopk(v, -2)"
+    check_lines(lines, path, {"x": x, "v": np.stack([x[1:], x[:-1]])})
+
+
 @pytest.mark.parametrize("name", ["log1p", "expm1", "sinh", "arcsinh", "arctanh", "arctan", "arcsin", "erf"])
 def test_formulas_keep_their_digits_near_zero(name, path):
     x, values = T.dvector("x"), np.outer([1, -1], np.logspace(-30, -0.01, 300)).ravel()

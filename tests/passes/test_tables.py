@@ -78,6 +78,14 @@ def test_the_table_is_not_copied(backend, name):
     assert cost_of(f, blank(8, dtype="int64"), blank(dtype="float32"), np.int8(0)).points < 5000
 
 
+def test_nor_is_a_table_that_has_grown():
+    f, tables = updating(["in a loop", "ifelse"], 10)
+    f(np.arange(8), 0.5, 0)
+    for table in tables:
+        table.set_value(np.ones((100_000, 4), "float32"))
+    assert cost_of(f, blank(8, dtype="int64"), blank(dtype="float32"), np.int8(0)).points < 5000
+
+
 @compiled
 def test_the_values_are_the_interpreters_and_a_failure_changes_none(backend, monkeypatch):
     monkeypatch.setattr(fitting, "LEAST_TABLE_BYTES", 0)

@@ -130,6 +130,19 @@ def test_binomial(backend, kind):
     assert_same(certain, np.int64([0, 9]))
 
 
+def test_binomial_of_many_trials(backend):
+    n, p = T.lscalar(), T.dscalar()
+    f = graphc.function([n, p], RandomStreams(2).binomial((DRAWS // 4,), n, p))
+    for trials, chance in [(9, 0.5), (257, 0.04), (300, 0.98), (1000, 0.6), (10**11, 2e-11), (10**11, 0.25)]:
+        exact = scipy.stats.binom(trials, chance)
+        ends = np.unique(exact.ppf([0.002, 0.02, 0.1, 0.3, 0.5, 0.7, 0.9, 0.98]))
+        counts = np.bincount(np.searchsorted(ends, f(trials, chance)), minlength=len(ends) + 1)
+        assert_frequencies(counts, np.diff([0, *exact.cdf(ends), 1]))
+    assert (set(f(500, 0)), set(f(500, 1))) == ({0}, {500})
+    with pytest.raises(ValueError, match=r"1e\+11 or less"):
+        f(10**12, 0.5)
+
+
 @both_kinds
 def test_multinomial(backend, kind):
     rng, p, row = kind(3), T.fmatrix(), np.float32([0.25, 0, 0.625, 0.125, 0])

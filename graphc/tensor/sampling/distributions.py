@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from ...core import Constant, Variable
 from ...core.ops.elemwise import cast
+from ...core.ops.gathering import Scatter
 from ...core.ops.random import WORD, RandomBits
 from ...core.ops.reduction import ArgSort, Cumulative, reduce
 from ...core.ops.scalar import (
@@ -25,11 +25,23 @@ from ...core.ops.scalar import (
     SELECT,
     SIGN,
     SQRT,
+    SUB,
     like,
 )
+from ...core.ops.searching import SearchSorted
 from ...core.ops.slicing import take_slice
-from ...core.ops.special import GAMMALN
-from ...core.ops.views import Dim, as_size, dimshuffle, iota, is_one, rebroadcast
+from ...core.ops.views import (
+    Dim,
+    as_size,
+    broadcast,
+    dims,
+    dimshuffle,
+    iota,
+    is_one,
+    positions_along,
+    rebroadcast,
+    with_rank,
+)
 
 Size = Sequence[Variable]
 
@@ -37,10 +49,12 @@ TRUNCATION = 2  # In standard deviations.
 _MASS_WITHIN = math.erf(TRUNCATION / math.sqrt(2))
 _EDGE_DENSITY = math.exp(-(TRUNCATION**2) / 2) / math.sqrt(2 * math.pi)
 _TRUNCATED_DEVIATION = math.sqrt(1 - 2 * TRUNCATION * _EDGE_DENSITY / _MASS_WITHIN)
-# On either side of a large rate, the chance that the terms or the trials run out is below 1e-14.
-_POISSON_LARGE, _POISSON_TERMS, _POISSON_TRIALS = 10, 45, 24
-_POISSON_TAG = 2**56  # Above every count, so that one integer holds a trial's number too.
-POISSON_MOST = 1e11  # Beyond it, the test of acceptance loses its digits.
+# On either side of a large mean, the chance that the terms or the trials run out is below 1e-14.
+_LARGE_MEAN, _TERMS, _POISSON_TRIALS, _BINOMIAL_TRIALS = 10, 45, 24, 27
+_FEW_TRIALS = 256  # Counting the successes of so many costs less than the trials of a rejection.
+_LOG_ROOT_OF_TWO_PI = math.log(2 * math.pi) / 2
+_TAG = 2**56  # Above every count, so that one integer holds a trial's number too.
+MOST_EVENTS = 1e11  # Beyond it, the test of acceptance loses its digits.
 
 
 class Source:
@@ -128,42 +142,108 @@ def _with_last_axis(x: Variable) -> Variable:
     return dimshuffle(x, [*range(x.ndim), "x"])
 
 
-def _trials(n: Variable, size: Size) -> tuple[list[Variable], Variable]:
-    """Return the size with a leading axis for the most trials of any element, and which of those trials
-    count.
-    """
-    most: Any = n.data.max(initial=0) if isinstance(n, Constant) else reduce("max", n, range(n.ndim))
-    trials = as_size(most)
+def _most(n: Variable) -> Variable:
+    return as_size(n.data.max(initial=0) if isinstance(n, Constant) else reduce("max", n, range(n.ndim)))
+
+
+def _trials(n: Variable, trials: Variable, size: Size) -> tuple[list[Variable], Variable]:
+    """Return the size with a leading axis for the trials, and which of those count for each element."""
     numbers = rebroadcast(iota(trials), [is_one(trials)])
     return [trials, *size], dimshuffle(numbers, [0, *["x"] * len(size)]) < n
 
 
-def binomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
-    """Counts successes trial by trial, which is exact for any n, and takes time in proportion to it."""
-    if isinstance(n, Constant) and (n.data == 1).all():
-        return uniform(source, size, p.dtype) < p
-    each_trial, counted = _trials(n, size)
+def _log_factorial(k: Variable) -> Variable:
+    """Give log(k!) within 1e-9, by Stirling's series. Unlike `gammaln`, it runs in vectors."""
+    z = k + 7
+    series = (like(k, 1 / 12) - (like(k, 1 / 360) - like(k, 1 / 1260) / (z * z)) / (z * z)) / z
+    steps = math.prod((k + j for j in range(2, 7)), start=k + 1)  # From k! up to where the series is good.
+    return SUB((z - 0.5) * LOG(z) - z + like(k, _LOG_ROOT_OF_TWO_PI) + series, LOG(steps))
+
+
+def _last_accepted(accepted: Variable, counts: Variable, otherwise: Variable) -> Variable:
+    """Give the count of the last trial that is accepted. Trials lie along the first axis."""
+    trial = positions_along(accepted, 0) + 1
+    tagged = SELECT(accepted, trial * _TAG + cast(counts, "int64"), cast(otherwise, "int64"))
+    return reduce("max", tagged, [0]) & (_TAG - 1)
+
+
+def _binomial_by_counting(source: Source, size: Size, n: Variable, p: Variable, trials: Variable) -> Variable:
+    each_trial, counted = _trials(n, trials, size)
     return reduce("sum", cast((uniform(source, each_trial, p.dtype) < p) & counted, "int64"), [0])
+
+
+def _binomial_by_inversion(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
+    point, term, count, odds = uniform(source, size, "float64"), EXP(n * LOG1P(-p)), as_size(0), p / (1 - p)
+    for k in range(1, _TERMS):
+        point, term = point - term, term * (n - (k - 1)) * (odds / k)
+        count = count + ((point > 0) & (n >= k))
+    return count
+
+
+def _binomial_by_rejection(
+    source: Source, size: Size, n: Variable, p: Variable, trials: Variable
+) -> Variable:
+    """Draw by Hörmann's transformed rejection (BTRS), for p up to a half. All the trials run at once."""
+    u, v = uniform(source, [trials, *size], "float64") - 0.5, uniform(source, [trials, *size], "float64")
+    deviation, mode, edge = SQRT(n * p * (1 - p)), FLOOR((n + 1) * p), 0.5 - abs(u)
+    b = deviation * like(u, 2.53) + like(u, 1.15)
+    a = b * like(u, 0.0248) + p * like(u, 0.01) - like(u, 0.0873)
+    proposed = FLOOR((2 * a / edge + b) * u + n * p + 0.5)
+    k = MINIMUM(MAXIMUM(proposed, 0), n)
+    hat = (like(u, 2.83) + like(u, 5.1) / b) * deviation / (a / (edge * edge) + b)
+    peak = _log_factorial(mode) + _log_factorial(n - mode)
+    ratio = peak - _log_factorial(k) - _log_factorial(n - k) + (k - mode) * LOG(p / (1 - p))
+    return _last_accepted(EQ(k, proposed) & (LOG(v * hat) <= ratio), k, mode)
+
+
+def _binomial_of_many(source: Source, size: Size, n: Variable, p: Variable, trials: Variable) -> Variable:
+    total, p = cast(n, "float64"), cast(p, "float64")
+    rarer = MAXIMUM(MINIMUM(p, 1 - p), 0)
+    is_rare = total * rarer < _LARGE_MEAN
+    safe = SELECT(is_rare, 2 * _LARGE_MEAN, total), SELECT(is_rare, 0.5, rarer)
+    frequent = _binomial_by_rejection(source, size, *safe, trials)
+    count = SELECT(is_rare, _binomial_by_inversion(source, size, total, rarer), frequent)
+    return SELECT(p > 0.5, cast(n, "int64") - count, count)
+
+
+def binomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
+    """Count the successes of a few trials one by one. Any more take a time that does not depend on n."""
+    most = _most(n)
+    if isinstance(most, Constant):
+        if most.data > _FEW_TRIALS:
+            return _binomial_of_many(source, size, n, p, as_size(_BINOMIAL_TRIALS))
+        if isinstance(n, Constant) and (n.data == 1).all():
+            return uniform(source, size, p.dtype) < p
+        return _binomial_by_counting(source, size, n, p, most)
+    are_few = most <= _FEW_TRIALS  # The way that is not chosen is given next to no work.
+    counted = _binomial_by_counting(source, size, n, p, as_size(SELECT(are_few, most, 0)))
+    return SELECT(
+        are_few, counted, _binomial_of_many(source, size, n, p, as_size(SELECT(are_few, 1, _BINOMIAL_TRIALS)))
+    )
 
 
 def category(source: Source, size: Size, p: Variable) -> Variable:
     """Draw an index into the last axis of `p`, in proportion to it."""
     totals, rows = Cumulative("sum", p.ndim - 1)(p), [slice(None)] * (p.ndim - 1)
     point = uniform(source, size, p.dtype) * take_slice(totals, [*rows, -1])
-    passed = take_slice(totals, [*rows, slice(-1)]) <= _with_last_axis(point)
-    return reduce("sum", cast(passed, "int64"), [passed.ndim - 1])
+    return SearchSorted("right")(with_rank(take_slice(totals, [*rows, slice(-1)]), point.ndim + 1), point)
 
 
 def multinomial(source: Source, size: Size, n: Variable, p: Variable) -> Variable:
-    each_trial, counted = _trials(n, size)
-    chosen = _with_last_axis(category(source, each_trial, p))
-    hits = EQ(chosen, iota(Dim(p.ndim - 1)(p))) & _with_last_axis(counted)
-    return reduce("sum", cast(hits, "int64"), [0])
+    each_trial, counted = _trials(n, _most(n), size)
+    chosen, classes = category(source, each_trial, p), Dim(p.ndim - 1)(p)
+    if is_one(each_trial[0]):
+        hits = EQ(_with_last_axis(chosen), iota(classes)) & _with_last_axis(counted)
+        return reduce("sum", cast(hits, "int64"), [0])
+    zeros = broadcast(np.int64(0), [*dims(chosen)[1:], classes])
+    rows = [positions_along(chosen, axis) for axis in range(1, chosen.ndim)]
+    counts = Scatter(0, accumulate=True)(zeros, cast(counted, "int64"), *rows, chosen)
+    return rebroadcast(counts, (*chosen.broadcastable[1:], False))
 
 
 def _poisson_by_inversion(source: Source, size: Size, rate: Variable) -> Variable:
     point, term, count = uniform(source, size, "float64"), EXP(-rate), as_size(0)
-    for k in range(1, _POISSON_TERMS):
+    for k in range(1, _TERMS):
         point, term = point - term, term * rate / k
         count = count + (point > 0)
     return count
@@ -181,18 +261,16 @@ def _poisson_by_rejection(source: Source, size: Size, rate: Variable) -> Variabl
     edge = 0.5 - abs(u)
     k = FLOOR((2 * a / edge + b) * u + rate + like(u, 0.43))
     hat = (like(u, 1.1239) + like(u, 1.1328) / (b - like(u, 3.4))) / (a / (edge * edge) + b)
-    accepted = (k >= 0) & (LOG(v * hat) <= k * LOG(rate) - rate - GAMMALN(k + 1))
-    trial = dimshuffle(iota(each_trial[0]) + 1, [0, *["x"] * len(size)])
-    tagged = SELECT(accepted, trial * _POISSON_TAG + cast(k, "int64"), cast(rate, "int64"))
-    return reduce("max", tagged, [0]) & (_POISSON_TAG - 1)
+    chance = k * LOG(rate) - rate - _log_factorial(MAXIMUM(k, 0))
+    return _last_accepted((k >= 0) & (LOG(v * hat) <= chance), k, rate)
 
 
 def poisson(source: Source, size: Size, rate: Variable) -> Variable:
     """Draw in the same time for any rate."""
-    if isinstance(rate, Constant) and (rate.data < _POISSON_LARGE).all():
+    if isinstance(rate, Constant) and (rate.data < _LARGE_MEAN).all():
         return _poisson_by_inversion(source, size, rate)
-    large = _poisson_by_rejection(source, size, MAXIMUM(rate, _POISSON_LARGE))
-    return SELECT(rate < _POISSON_LARGE, _poisson_by_inversion(source, size, rate), large)
+    large = _poisson_by_rejection(source, size, MAXIMUM(rate, _LARGE_MEAN))
+    return SELECT(rate < _LARGE_MEAN, _poisson_by_inversion(source, size, rate), large)
 
 
 def permutation(source: Source, size: Size, weights: Variable | None = None) -> Variable:

@@ -67,6 +67,10 @@ def at_least(x: Variable, name: str, least: int) -> Condition:
     return Condition(x >= least, [x], f"{name} is {{0}}", f"give values of {least} or more")
 
 
+def at_most(x: Variable, name: str, most: float) -> Condition:
+    return Condition(x <= int(most), [x], f"{name} is {{0}}", f"give values of {most:g} or less")
+
+
 def is_rate(x: Variable, name: str, most: float) -> Condition:
     return Condition(
         (x >= 0) & (x <= like(x, most)), [x], f"{name} is {{0}}", f"give values from 0 to {most:g}"

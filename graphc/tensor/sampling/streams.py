@@ -29,6 +29,7 @@ from .parameters import (
     as_probabilities,
     as_whole,
     at_least,
+    at_most,
     fits,
     has_enough,
     in_order,
@@ -145,6 +146,7 @@ class _Streams(metaclass=Public):
         n, p = as_whole(n, "n"), as_probabilities(p, "p")
         lengths = _size(size, ndim, n, p)
         conditions = [at_least(n, "n", 0), *fits(n, "n", dtype), is_chance(p, "p")]
+        conditions += [at_most(n, "n", distributions.MOST_EVENTS)] if n.dtype in ("int64", "uint64") else []
         return self._draw(
             lambda source: distributions.binomial(source, lengths, n, p), dtype, [n, p], conditions
         )
@@ -209,7 +211,7 @@ class RandomStreams(_Streams):
                 counts = ensure(counts, *condition)
             return counts
 
-        return self._draw(draw, dtype, [rate], [is_rate(rate, "lam", distributions.POISSON_MOST)])
+        return self._draw(draw, dtype, [rate], [is_rate(rate, "lam", distributions.MOST_EVENTS)])
 
     def multinomial(
         self,
