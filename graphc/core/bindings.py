@@ -6,6 +6,7 @@ members. Each is looked up when it is called, by which time every layer has load
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -60,6 +61,20 @@ def _operator(scalar_name: str) -> tuple[Callable[[Any, Any], Variable], Callabl
     return operator, lambda self, other: graphc.core.ops.scalar.BY_NAME[scalar_name](other, self)
 
 
+def _warning_of_tuples(add: Callable[[Any, Any], Variable]) -> Callable[[Any, Any], Variable]:
+    """Make `x.shape[:-1] + (2, 3)` warn. It adds elements, as in Theano, where NumPy joins tuples."""
+
+    def method(self: Any, other: Any) -> Variable:
+        if isinstance(other, tuple) and graphc.tensor.reductions.holds_a_length(self):
+            cause = (
+                "a symbolic shape is a vector, so + adds the tuple to its elements, and does not lengthen it"
+            )
+            warnings.warn(blame(cause, "write (*x.shape[:-1], 2, 3) to join, or a list to add"), stacklevel=2)
+        return add(self, other)
+
+    return method
+
+
 def _matmul(a: Any, b: Any) -> Variable:
     is_sparse = any(isinstance(getattr(x, "type", None), EncodedType) or hasattr(x, "tocsr") for x in (a, b))
     return graphc.sparse.dot(a, b) if is_sparse else graphc.tensor.matmul(a, b)
@@ -91,7 +106,7 @@ class TensorMethods:
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         return graphc.tensor.numpy_functions.apply_function(function, arguments, options)
 
-    __add__, __radd__ = _operator("add")
+    __add__, __radd__ = map(_warning_of_tuples, _operator("add"))
     __sub__, __rsub__ = _operator("sub")
     __mul__, __rmul__ = _operator("mul")
     __truediv__, __rtruediv__ = _operator("div")
@@ -123,7 +138,8 @@ class TensorMethods:
     deg2rad, rad2deg, conj, conjugate = map(_method, ["deg2rad", "rad2deg", "conj", "conj"])
     choose, get_scalar_constant_value = map(_method, ["choose", "get_scalar_constant_value"])
     real, imag = property(_method("real")), property(_method("imag"))
-    mT, trace = property(_method("matrix_transpose")), _method("trace")
+    mT = property(_method("matrix_transpose"))
+    clip, trace, __round__ = map(_method, ["clip", "trace", "round"])
 
     def __rpow__(self, other: Any) -> Variable:
         return graphc.tensor.pow(other, self)
@@ -158,6 +174,12 @@ class TensorMethods:
 
     def __len__(self) -> NoReturn:
         raise TypeError(blame(f"{self} is symbolic, and has no len()", "use x.shape[0]"))
+
+    def __float__(self) -> NoReturn:
+        fix = "use it as it is, or .astype(dtype) to convert it, or .eval() for its value"
+        raise TypeError(blame(f"{self} is symbolic, and is no Python number", fix))
+
+    __int__ = __float__
 
     def __bool__(self: Any) -> bool:
         if self._is_question or (self.owner and self.owner.op.name in ("lt", "le", "gt", "ge")):
@@ -197,12 +219,6 @@ class TensorMethods:
     ) -> Variable:
         """See `graphc.tensor.mean`."""
         return graphc.tensor.mean(self, axis, dtype, keepdims=keepdims, acc_dtype=acc_dtype)
-
-    def clip(self, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Variable:
-        """Limit the elements to a range. The bounds have Theano's names and NumPy's."""
-        if (a_min is not None and min is not None) or (a_max is not None and max is not None):
-            raise TypeError(blame("clip was given a bound twice", "give each bound once"))
-        return graphc.tensor.clip(self, min if a_min is None else a_min, max if a_max is None else a_max)
 
     def nonzero(self, return_matrix: bool = False) -> Any:
         """See `graphc.tensor.nonzero`."""

@@ -19,7 +19,7 @@ from .arguments import as_int, ensure
 
 __all__ = [
     "cast", "add", "sub", "mul", "true_div", "int_div", "floor_div", "mod", "pow", "power", "neg", "abs_",
-    "sgn", "sqr", "square", "inv", "maximum", "minimum", "largest", "smallest", "clip", "switch", "where",
+    "sgn", "sqr", "square", "inv", "maximum", "minimum", "largest", "smallest", "clip", "switch",
     "eq", "neq", "lt", "le", "gt", "ge", "isnan", "isinf", "isclose", "allclose", "and_", "or_", "xor",
     "invert", "bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "floor", "ceil", "trunc", "round",
     "iround", "sqrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sin", "cos", "tan", "arcsin",
@@ -32,7 +32,7 @@ __all__ = [
 sub, true_div, mod, neg = scalar.SUB, scalar.DIV, scalar.MOD, scalar.NEG
 int_div = floor_div = scalar.FLOORDIV
 abs_, sgn, maximum, minimum = scalar.ABS, scalar.SIGN, scalar.MAXIMUM, scalar.MINIMUM
-switch = where = scalar.SELECT
+switch = scalar.SELECT
 eq, neq, lt, le, gt, ge = scalar.EQ, scalar.NE, scalar.LT, scalar.LE, scalar.GT, scalar.GE
 isnan, isinf = scalar.ISNAN, scalar.ISINF
 and_ = bitwise_and = scalar.AND
@@ -144,10 +144,16 @@ def angle(z: Any) -> Variable:
     return arctan2(0, cast(z, "float64"))
 
 
-def clip(x: Any, min: Any = None, max: Any = None) -> Variable:
-    """Limit x to a range, where None is no limit. At either bound the gradient goes to `x`."""
-    above = as_variable(x) if min is None else maximum(x, min)
-    return above if max is None else minimum(above, max)
+def clip(x: Any, min: Any = None, max: Any = None, *, a_min: Any = None, a_max: Any = None) -> Variable:
+    """Limit x to a range, where None is no limit. At either bound the gradient goes to `x`.
+
+    `a_min` and `a_max` are NumPy's older names for the bounds.
+    """
+    if (a_min is not None and min is not None) or (a_max is not None and max is not None):
+        raise TypeError(blame("clip was given a bound twice", "give each bound once"))
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    above = as_variable(x) if low is None else maximum(x, low)
+    return above if high is None else minimum(above, high)
 
 
 def round(a: Any, mode: str | int | None = None, *, decimals: int = 0) -> Variable:

@@ -17,7 +17,7 @@ from ..core.ops.elemwise import as_index, cast
 from ..core.ops.gathering import Gather, Scatter, flat_nonzero
 from ..core.ops.joining import Concatenate, stack
 from ..core.ops.reduction import without
-from ..core.ops.scalar import MAXIMUM, MINIMUM
+from ..core.ops.scalar import MAXIMUM, MINIMUM, SELECT
 from ..core.ops.slicing import take_slice
 from ..core.ops.vectors import elements
 from ..core.ops.views import (
@@ -37,7 +37,7 @@ from .shapes import flatten
 
 __all__ = [
     "take", "take_along_axis", "choose", "nonzero", "flatnonzero", "nonzero_values", "diagonal", "diag",
-    "trace", "argwhere",
+    "trace", "argwhere", "where",
 ]  # fmt: skip
 
 ALL = slice(None)
@@ -256,6 +256,13 @@ def nonzero(a: Any, return_matrix: bool = False) -> Any:
         place = flat // product(sizes[axis + 1 :]) if sizes[axis + 1 :] else flat
         places.append(place % size if axis else place)
     return stack(places) if return_matrix else tuple(places)
+
+
+def where(condition: Any, x: Any = None, y: Any = None) -> Any:
+    """Take each element from `x` where the condition holds, and else from `y`. Without them, do `nonzero`."""
+    if (x is None) != (y is None):
+        raise TypeError(blame("where was given only one of x and y", "give both, or neither"))
+    return nonzero(condition) if x is None else SELECT(condition, x, y)
 
 
 def argwhere(a: Any) -> Variable:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Variable, as_variable, blame
+from ..core import Variable, blame
 from ..core.ops import scalar
 from . import (
     creation,
@@ -80,9 +80,9 @@ _SAME_FUNCTIONS = {
     creation: "full_like linspace meshgrid tril triu",
     dtypes: "astype can_cast",
     einstein: "einsum",
-    elementwise: "isclose allclose nan_to_num",
+    elementwise: "clip isclose allclose nan_to_num",
     extra_ops: "diff compress",
-    indexing: "take_along_axis diagonal diag trace flatnonzero argwhere",
+    indexing: "take_along_axis diagonal diag trace flatnonzero argwhere where",
     joining: "concatenate hstack vstack append array_split unstack broadcast_to broadcast_arrays repeat roll",
     ordering: "searchsorted",
     padding: "pad",
@@ -107,10 +107,6 @@ def _of_spread(function: Callable[..., Variable]) -> Callable[..., Variable]:
     return lambda a, axis=None, *, ddof=0, keepdims=False, correction=None: function(
         a, axis, ddof, keepdims, correction=correction
     )
-
-
-def _where(condition: Any, x: Any = None, y: Any = None) -> Any:
-    return indexing.nonzero(condition) if x is None and y is None else scalar.SELECT(condition, x, y)
 
 
 def _split(ary: Any, indices_or_sections: Any, axis: int = 0) -> Any:
@@ -153,11 +149,7 @@ _FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {
     np.split: _split,
     np.take: lambda a, indices, axis=None, *, mode="raise": indexing.take(a, indices, axis, mode),
     np.nonzero: lambda a: indexing.nonzero(a),
-    np.where: _where,
     np.bincount: lambda x, weights=None, minlength=0: extra_ops.bincount(x, weights, minlength),
-    np.clip: lambda a, a_min=None, a_max=None, *, min=None, max=None: as_variable(a).clip(
-        a_min, a_max, min=min, max=max
-    ),
     np.round: lambda a, decimals=0: elementwise.round(a, decimals=decimals),
     np.around: lambda a, decimals=0: elementwise.round(a, decimals=decimals),
 }

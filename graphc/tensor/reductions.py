@@ -22,7 +22,8 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _holds_a_length(x: Variable) -> bool:
+def holds_a_length(x: Variable) -> bool:
+    """Say whether it is a vector such as a shape, of which an element is the length of an axis."""
     scalars = elements(x) if x.ndim == 1 and x.dtype in INTEGERS else None
     return Dim in [type(scalar.owner.op) for scalar in scalars or () if scalar.owner]
 
@@ -48,7 +49,7 @@ def _accumulate(
         cause = f"{kind}: acc_dtype {dtype_name(acc_dtype)} cannot hold {x.dtype}"
         raise TypeError(blame(cause, "leave acc_dtype out, or cast the tensor first"))
     total = reduce(kind, cast(x, acc_dtype), as_axes(axis, x.ndim), keepdims)
-    if total.ndim == 0 and _holds_a_length(x):
+    if total.ndim == 0 and holds_a_length(x):
         [total] = elements(total) or [total]
     return cast(total, dtype)
 

@@ -144,6 +144,12 @@ def test_per_example_gradients_of_a_nested_model(backend):
             assert_allclose(got, np.stack(want), rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("name", CASES)
+def test_compiled_values_and_gradients(name, backend):
+    test_values_and_gradients_inside_and_outside(name, (0, 0))
+
+
 def test_nested_maps_and_trees():
     a, b = np.arange(6.0).reshape(2, 3), np.arange(12.0).reshape(4, 3)
     distances = vmap(vmap(lambda p, q: ((p - q) ** 2).sum(), (None, 0)), (0, None), out_axes=-1)(a, b)

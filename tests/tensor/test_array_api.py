@@ -60,6 +60,14 @@ def test_bare_integers_are_sizes():
         assert_same(result, value.reshape(6, 2))
 
 
+def test_a_tuple_added_to_a_shape_warns():
+    x = symbolic(np.zeros((3, 4)))
+    for add in (lambda: x.shape[:-1] + (2,), lambda: (2,) + x.shape[:-1]):
+        with pytest.warns(UserWarning, match=r"(?s)test_array_api.py.*Fix: write \(\*x.shape"):
+            assert_same(add(), [5])
+    assert_same(x.reshape(*x.shape[:-1], 2, 2), np.zeros((3, 2, 2)))
+
+
 @pytest.mark.parametrize("axis", [0, 1, -1, (0, 2), (2, 1), ()])
 def test_softmax_along_axes(axis):
     value = np.random.default_rng(0).normal(size=(2, 3, 4)) * 1000
@@ -162,6 +170,7 @@ ARRANGING = """
     xp.diff(x, 2, 1, 0.5, y[:, :2])
 """
 MAKING = """
+    xp.clip(x, a_min=0, a_max=1); xp.where(x > 0)
     xp.full_like(x, 0.1); xp.full_like(i, 2.7); xp.full_like(m, v, 'float32'); xp.zeros_like(i, 'float32')
     xp.linspace(v[0], w[0], 5); xp.linspace(v, 0.1, 4, False, True); xp.linspace(v, w, 3, axis=-1)
     xp.linspace(v[0], 9, 1); xp.linspace(v[0], 9, 0); xp.linspace(-v[0], 9, 7, dtype='int32')
@@ -344,6 +353,8 @@ MISTAKES = {
     "T.linspace(0, 1, -1)": "negative",
     "T.quantile(v, 50)": "from 0 to 1",
     "T.linalg.norm(x, 1)": "name one axis",
+    "int(x.shape[0])": "no Python number",
+    "T.where(v, 1)": "both",
     "v << 1": "integer",
 }
 

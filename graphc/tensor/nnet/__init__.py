@@ -5,6 +5,7 @@ from .abstract_conv import conv3d, separable_conv2d
 from .activations import (
     elu,
     hard_sigmoid,
+    log_softmax,
     logsoftmax,
     relu,
     selu,
@@ -34,5 +35,5 @@ __all__ = [
     "batch_normalization", "conv2d_transpose", "conv2d_grad_wrt_inputs", "categorical_crossentropy",
     "binary_crossentropy", "sigmoid_binary_crossentropy", "crossentropy_categorical_1hot",
     "crossentropy_softmax_1hot", "confusion_matrix", "abstract_conv", "blocksparse", "bn", "conv", "conv3d2d",
-    "ctc", "neighbours",
+    "ctc", "neighbours", "log_softmax",
 ]  # fmt: skip

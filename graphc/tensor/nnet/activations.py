@@ -91,3 +91,6 @@ def softmax_with_bias(x: Any, b: Any) -> Variable:
 def logsoftmax(c: Any, axis: Any = None) -> Variable:
     """Return `log(softmax(c, axis))`, finite even where the softmax rounds to 0."""
     return _normalised(LogSoftmax(), c, axis)
+
+
+log_softmax = logsoftmax  # The name in SciPy, PyTorch and JAX.
