@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from .autodiff.batching import moved, repeated
 from .autodiff.vectorising import vectorise
 from .compile.eager import give_first_values
 from .core import Apply, Variable, as_variable, blame, is_encoded, leaves
+from .core.control.bodies import downstream
 from .core.control.loops import element_of
 from .core.op import label
 from .core.ops.markers import Require
@@ -54,6 +55,18 @@ def _new_random_states(outputs: Sequence[Variable], first_node: int) -> list[Var
     states = (x for x in leaves(outputs) if getattr(x.tag, "is_rng", False))
     updates = ((x, getattr(getattr(x, "default_update", None), "owner", None)) for x in states)
     return [x for x, node in updates if node and node.serial >= first_node]
+
+
+def _refuse_own_updates(outputs: Sequence[Variable], examples: Collection[Variable]) -> None:
+    """Raise if each example would give a shared variable another default update."""
+    found = ((x, vars(x).get("default_update")) for x in leaves(outputs))
+    updates = {x: new for x, new in found if isinstance(new, Variable)}
+    differing = downstream(examples, list(updates.values()))
+    for x in (x for x, new in updates.items() if new in differing):
+        cause = f"vmap: each example would update {label(x, 'a shared variable')} in its own way"
+        raise ValueError(
+            blame(cause, "use batch normalisation in its inference form, or update outside vmap")
+        )
 
 
 def _placed(batch: Variable, one: Variable, axis: int | None, size: Variable) -> Variable:
@@ -116,6 +129,7 @@ def vmap(fn: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callabl
         rows |= {x: _of_length(rows[x], size, label(first, "the first argument")) for x in others}
         wanted = _with_axes(out_axes, result, ("vmap: out_axes", "the result"))
         outputs = [as_variable(x) for x, _ in wanted if x is not None]
+        _refuse_own_updates(outputs, rows)
         batches = zip(
             vectorise(outputs, rows, size, _new_random_states(outputs, first_node)), outputs, strict=True
         )

@@ -213,6 +213,7 @@ def test_test_values():
         (ValueError, "a tuple of 2, where the call has a tuple of 1", lambda x: vmap(T.exp, (0, 0))(x)),
         (ValueError, "keys", lambda x: vmap(dict, ({"a": 0},))({"b": x})),
         (TypeError, "in_axes holds 'x'", lambda x: vmap(T.exp, "x")(x)),
+        (ValueError, "in its own way", lambda x: vmap(graphc.nn.BatchNorm(3))(T.stack([x, x]))),
         (ValueError, "out_axes is 2", lambda x: vmap(T.exp, 0, 2)(x)),
         (ValueError, "differs between examples", lambda x: vmap(T.exp, 0, None)(x)),
         (
