@@ -9,7 +9,7 @@ from pretrained import fetch, read_json
 
 import graphc
 import graphc.tensor as T
-from graphc.compile.native import stage
+from graphc.compile.native.stage import Stage
 
 from . import CHECKED_STEPS, MODELS, PROMPT, RATE, TOKENS, sampled
 from .encoder import make_encoder
@@ -18,7 +18,7 @@ from .encoder import make_encoder
 def generation(model):
     read = gpt.make_reader(model)
     logits = read(PROMPT, 0)
-    with mock.patch.object(stage, "build_plan", side_effect=AssertionError("It compiles as the text grows")):
+    with mock.patch.object(Stage, "_compile", side_effect=AssertionError("It compiles as the text grows")):
         tokens = list(gpt.generate(read, PROMPT, TOKENS))
         read([0], model.context - 1)
     return lambda: list(gpt.generate(read, PROMPT, TOKENS)), np.concatenate([logits, tokens])

@@ -113,7 +113,7 @@ def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, give
         if leaf not in given and not isinstance(leaf, Constant | SharedVariable):
             origin = f" (made at {leaf.site.file}:{leaf.site.line})" if leaf.site else ""
             cause = f"the function needs {leaf}{origin}, which is not one of its inputs"
-            raise MissingInputError(blame(cause, "add it to the inputs, or to givens"))
+            raise MissingInputError(blame(cause, _fix_for_missing(leaf, definition)))
     if on_unused_input == "ignore" or given <= needed.keys():
         return
     in_costs = set(variables_under(costs_under(definition.roots)))
@@ -125,6 +125,15 @@ def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, give
             cause = f"no output or update depends on {describe(definition.inputs, position)}"
             message = blame(cause, "remove it, or pass on_unused_input='ignore'")
             complain(on_unused_input, UnusedInputError, message, stacklevel=3)
+
+
+def _fix_for_missing(leaf: Variable, definition: Definition) -> str:
+    fix = "add it to the inputs, or to givens"
+    readers = [target for target, value in definition.updates if leaf in leaves([value])]
+    if leaf in leaves(definition.outputs) or not all(hasattr(x, "default_update") for x in readers):
+        return fix
+    fix += f". Only default updates need it, such as that of {readers[0]}: if a scan's step made those"
+    return fix + ", give the function that scan's updates, and to leave them out, give no_default_updates"
 
 
 def _as_leaf(variable: Variable) -> Variable:

@@ -51,6 +51,10 @@ class Module(metaclass=Public):
         self.state_dict()  # This names the variables, for errors and for a function's checkpoint.
         return self.forward(*inputs, **keywords)
 
+    def __repr__(self) -> str:
+        shapes = (f"\n  {key}: {x.dtype} {x.cell.shape}" for key, x in self.state_dict().items())
+        return f"<{type(self).__name__}{''.join(shapes)}>"
+
     def state_dict(self) -> dict[str, SharedVariable]:
         """Return every shared variable by its dotted name. One that layers share has only its first name.
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import tensor as T
 from ..core import FLOATS, SharedVariable, Variable, as_variable, blame, is_encoded, refuse
+from ..core.trees import map_leaves
 from ..core.types import upcast
 from ..errors import DisconnectedInputError
 from ..gradient import grad
@@ -82,14 +83,7 @@ def clip_by_global_norm(gradients: Any, max_norm: Any) -> Any:
     """
     if not isinstance(max_norm, Variable) and not max_norm > 0:
         raise ValueError(blame(f"gradients cannot be clipped to a norm of {max_norm}", "give one above 0"))
+    gradients = list(gradients) if isinstance(gradients, ValuesView | Iterator) else gradients
     norm = global_norm(gradients)
     factor = T.minimum(in_dtype(max_norm, norm.dtype) / (norm + in_dtype(1e-6, norm.dtype)), 1)
-
-    def scaled(tree: Any) -> Any:
-        if isinstance(tree, Mapping):
-            return {key: scaled(member) for key, member in tree.items()}
-        if isinstance(tree, list | tuple | ValuesView):
-            return (tuple if isinstance(tree, tuple) else list)(map(scaled, tree))
-        return None if tree is None else tree * T.cast(factor, tree.dtype)
-
-    return scaled(list(gradients) if isinstance(gradients, ValuesView) else gradients)
+    return map_leaves(lambda g: None if g is None else g * T.cast(factor, g.dtype), gradients)

@@ -70,6 +70,24 @@ def test_batch_norm_in_a_loop_moves_its_statistics_at_each_step(interpreted):
     ys, updates = graphc.scan(layer, xs)
     graphc.function([xs], ys, updates=updates)([[[4.0], [4.0]], [[8.0], [8.0]]])
     assert (layer.running_mean.get_value(), layer.num_batches_tracked.get_value()) == ([5], 2)
+    with pytest.raises(graphc.errors.MissingInputError, match="that scan's updates"):
+        graphc.function([xs], ys)
+
+
+def test_the_mean_of_per_example_gradients_is_the_batch_s(interpreted):
+    def attend(x):
+        return heads(x, causal=True)
+
+    heads, rng = nn.Attention(4, 2), np.random.default_rng(0)
+    model = nn.Sequential(nn.Embedding(9, 4), attend, nn.LayerNorm(4), nn.Linear(4, 3))
+    words, tags = T.constant(rng.integers(9, size=(3, 5))), T.constant(rng.integers(3, size=(3, 5)))
+
+    def gradients(x, y):
+        return graphc.grad(nn.cross_entropy(model(x), y), model.parameters() | heads.parameters())
+
+    each = graphc.function([], graphc.vmap(lambda x, y: gradients(x[None], y[None]))(words, tags))()
+    for key, whole in graphc.function([], gradients(words, tags))().items():
+        np.testing.assert_allclose(each[key].mean(0), whole, atol=1e-12)
 
 
 def test_causal_queries_are_the_last_positions_and_a_query_with_no_key_gives_zeros(interpreted):

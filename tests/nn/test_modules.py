@@ -42,6 +42,7 @@ def test_names_are_dotted_and_a_tied_weight_has_one():
     assert list(model.parameters()) == names
     statistics = {f"blocks.0.1.{name}" for name in ("running_mean", "running_var", "num_batches_tracked")}
     assert set(model.state_dict()) == {*names, *statistics, "calls"}
+    assert "\n  heads.tied.bias: float64 (3,)\n" in repr(model)
     model.blocks[0][1](T.matrix())
     assert all(variable.name == key for key, variable in model.state_dict().items())
 
