@@ -8,9 +8,10 @@ SCALE_ARGS ?=
 DEMO_ARGS ?=
 BENCH_ARGS ?=
 GPU_ARGS ?=
+PYMC_ARGS ?=
 OPENCL_DEVICE ?= opencl
 
-.PHONY: demo test test-all test-long fuzz scale lint bench gpu-check gpu-compile gpu-headers opencl-check install-check
+.PHONY: demo test test-all test-long test-pymc bench-pymc fuzz scale lint bench gpu-check gpu-compile gpu-headers opencl-check install-check
 
 demo: .venv-examples/ready
 	.venv-examples/bin/python examples/mlp.py $(DEMO_ARGS)
@@ -25,6 +26,13 @@ test-all:
 # One at a time, since they are large.
 test-long: .venv-test/ready
 	.venv-test/bin/python -m pytest -m long
+
+# These two need Python 3.12 or later.
+test-pymc: .venv-pymc/ready
+	.venv-pymc/bin/python -m pytest tests/pytensor_mode $(PYMC_ARGS)
+
+bench-pymc: .venv-pymc/ready
+	.venv-pymc/bin/python benchmarks/pymc_run.py $(PYMC_ARGS)
 
 fuzz: .venv-test/ready
 	cd tests && ../.venv-test/bin/python -m fuzzing $(FUZZ_ARGS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -195,6 +195,7 @@ class Loop:
     count: Extent
     body: tuple[Step, ...]
     stop: Address | None = None  # A bool, read after each pass.
+    runs: Loop | None = None  # For a CPU: the same loop, with one launch that makes many passes.
 
 
 @dataclass(frozen=True)
@@ -240,6 +241,19 @@ class Plan:
 
 # Times plans that have no inputs, at some sizes, and gives the place of the quickest.
 Judge: TypeAlias = Callable[[Sequence[Plan], Sizes], int]
+
+
+def with_loops(plan: Plan, change: Callable[[Loop], Loop]) -> Plan:
+    """Give the plan with each loop changed, the outermost first."""
+
+    def changed(step: Step) -> Step:
+        if isinstance(step, Loop):
+            return replace(new := change(step), body=tuple(map(changed, new.body)))
+        if isinstance(step, Branch):
+            return Branch(step.condition, tuple(map(changed, step.then)), tuple(map(changed, step.otherwise)))
+        return step
+
+    return replace(plan, steps=tuple(map(changed, plan.steps)))
 
 
 def work_in(steps: Sequence[Step]) -> Iterator[Launch | LibraryCall]:

@@ -8,7 +8,7 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
-SUITES = ("lasagne", "keras", "pylearn2", "tutorials")
+SUITES = ("lasagne", "keras", "pylearn2", "pytensor", "tutorials")
 
 
 def main() -> int:

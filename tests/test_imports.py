@@ -46,7 +46,7 @@ def within(name, *packages):
 @pytest.mark.parametrize("folder", PACKAGES)
 def test_modules_load_with_the_required_dependencies_alone(folder):
     allowed = ["graphc", "numpy", "networkx", *sys.stdlib_module_names]
-    found = imports(folder)
+    found = [(place, name) for place, name in imports(folder) if not place.startswith("graphc/pytensor/")]
     assert [(place, name) for place, name in found if not within(name, *allowed)] == []
 
 

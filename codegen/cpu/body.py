@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from ...runtime.cpu.scipy_functions import is_pointer
 from ...runtime.extents import Extent, terms_of
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
@@ -21,6 +22,8 @@ from .vectors import VectorDialect
 
 _PARAMETERS = "void **buffers, const int64_t *scalars, int64_t begin, int64_t end, char *scratch"
 _FEW_STORES = 6
+_GIL_CYCLES = 30000  # As in `replay.c`.
+_SCIPY_SLOWNESS = 64  # Its functions iterate, and take one element at a time.
 _LESSER = "static inline int64_t lesser(int64_t a, int64_t b) { return a < b ? a : b; }"
 
 
@@ -34,6 +37,7 @@ class CValue(NamedTuple):
 class _Block:
     lines: list[str] = field(default_factory=list)
     values: list[Expr] = field(default_factory=list)
+    integers: dict[str, str] = field(default_factory=dict)
 
 
 def lanes_for(kernel: Kernel, axis: int | None, target: CpuTarget) -> int:
@@ -199,6 +203,9 @@ class KernelBody:
         target, is_vector = store.target, self.vector_axis in store.target.axes
         text = self.vector(store.value) if is_vector else self.value(store.value).text
         address = self.address(target)
+        if self._has_lane_lookups(target):
+            self._scatter(store, address, text)
+            return
         if store.mode == "add":
             old = self._vector_load(target) if is_vector else f"{address}[0]"
             text = self.apply("add", target, old, text, is_vector)
@@ -208,6 +215,46 @@ class KernelBody:
             self.line(self.vectors.store(target.dtype, address, text, self.tail))
         else:
             self.line(self.vectors.store_strided(target.dtype, address, self.extent(stride), text, self.tail))
+
+    def _scatter(self, store: Store, address: str, text: str) -> None:
+        """Store one lane after another, since they may collide."""
+        dtype = store.target.dtype
+        values = self.declare(self.vectors.type(dtype), text)
+        for lane, place in enumerate(self._lane_places(store.target.index)):
+            element, value = f"{address}[{place}]", self.vectors.lane(dtype, values, lane)
+            value = self.apply("add", store.target, element, value, False) if store.mode == "add" else value
+            self.line(f"{f'if ({self.tail} > {lane}) ' if self.tail else ''}{element} = {value};")
+
+    def _once(self, text: str, depth: int) -> str:
+        """Name an integer for the rest of a block. The compiler would load it again after every store."""
+        named = self._blocks[depth].integers
+        if text not in named:
+            named[text] = self.declare("const int64_t", text, depth)
+        return named[text]
+
+    def _has_lane_lookups(self, access: Load) -> bool:
+        return any(self.value(value).is_vector for value in access.operands)
+
+    def _lane_places(self, index: Index) -> list[str]:
+        """Give each lane's offset. An index that lies in memory is read from there, and not from a vector."""
+
+        def of_lane(value: Expr, lane: int) -> str:
+            widens = isinstance(value, Call) and (value.op, value.dtype) == ("cast", "int64")
+            source = value.operands[0] if widens else value
+            if isinstance(source, Load) and not source.operands and "int" in source.dtype:
+                step = self.extent(self._lane_stride(source.index))
+                text = f"(int64_t){self.address(source)}[{lane} * {step}]"
+                return text if self.tail else self._once(text, self.value(source).depth)
+            return f"{self.vector(value)}[{lane}]"
+
+        own, varying = self._lane_stride(index), [x for x in index.lookups if self.value(x[0]).is_vector]
+        return [
+            " + ".join(
+                [f"{of_lane(value, lane)} * {self.extent(stride)}" for value, stride in varying]
+                + [f"{lane} * {self.extent(own)}"] * (own != 0)
+            )
+            for lane in range(self.vectors.lanes)
+        ]
 
     def scalar_declarations(self) -> list[str]:
         return [
@@ -220,6 +267,8 @@ class KernelBody:
         return lines
 
     def routine(self, schedule: PoolSchedule, before: str = "") -> Routine:
+        if any(map(is_pointer, self.helpers.texts())):  # SciPy takes the GIL to warn, so it must be let go.
+            schedule = replace(schedule, work=schedule.work * _SCIPY_SLOWNESS + _GIL_CYCLES)
         pointers = [
             f"{self.scalars.storage_type(buffer.dtype)} *const {name} = buffers[{k}];"
             for k, (buffer, name) in enumerate(self.arguments.buffers.items())
@@ -271,10 +320,8 @@ class KernelBody:
 
     def _vector_load(self, load: Load) -> str:
         address, stride = self.address(load), self._lane_stride(load.index)
-        if any(self.value(value).is_vector for value in load.operands):
-            return self.vectors.gather(
-                load.dtype, address, self._lane_offsets(load.index, "int64"), self.tail
-            )
+        if self._has_lane_lookups(load):
+            return self.vectors.gather(load.dtype, address, self._lane_places(load.index), self.tail)
         if stride == 1:
             return self.vectors.load(load.dtype, address, self.tail)
         return self.vectors.load_strided(load.dtype, address, self.extent(stride), self.tail)

@@ -35,7 +35,7 @@ _OPERATIONS = {
 }
 
 
-class _NestWriter:
+class NestWriter:
     def __init__(self, nest: Nest, target: CpuTarget, emit: Callable[[Kernel], Routine]) -> None:
         self.nest, self.emit, self.body = nest, emit, KernelBody(target, 1, None)
         self.body.helpers.add(_FLOOR_DIVISION)
@@ -110,13 +110,16 @@ class _NestWriter:
             product(grid.values()),
             self.private_bytes + functools.reduce(larger, set(self.scratch_bytes)),
         )
+        return self.finished(tasks, tasks * work, scratch)
+
+    def finished(self, tasks: Extent, work: Extent, scratch: Extent) -> Routine:
         first, lines = len(self.body.arguments.scalars), self.body.take_lines()
         for number in self.members.values():
             self.body.line(f"Member *const member{number} = (Member *)scalars[{first + number}];")
         for line in lines:
             self.body.line(line)
-        return self.body.routine(PoolSchedule(tasks, tasks * work, scratch, tuple(self.members)))
+        return self.body.routine(PoolSchedule(tasks, work, scratch, tuple(self.members)))
 
 
 def emit_nest(nest: Nest, target: CpuTarget, emit: Callable[[Kernel], Routine]) -> Routine:
-    return _NestWriter(nest, target, emit).routine()
+    return NestWriter(nest, target, emit).routine()

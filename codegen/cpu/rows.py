@@ -110,7 +110,9 @@ def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
         places[expr] = body.declare(f"{element} *const", f"({element} *)(scratch + {body.extent(scratch)})")
         scratch += round_up(round_up(length, lanes) * np.dtype(expr.dtype).itemsize, ALIGNMENT)
 
-    with each_task(body, kernel, range(kernel.outer)):
+    scatters = any(store.target.operands for store in kernel.stores)  # Their parts must run in order.
+    shared, in_turn = ((), range(kernel.outer)) if scatters else (range(kernel.outer), ())
+    with each_task(body, kernel, shared), each_point(body, kernel, in_turn):
         for number in range(kernel.passes):
             folds, stores = work_of_pass(kernel, number)
             totals = [_Accumulator(body, fold) for fold in folds]
@@ -139,4 +141,4 @@ def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
         body.store(outer_stores(kernel))
     rows = product(kernel.shape[: kernel.outer])
     work = estimate_work(kernel, lanes) + rows * (40 * len(kernel.folds) + 10)
-    return body.routine(PoolSchedule(rows, work, scratch))
+    return body.routine(PoolSchedule(1 if scatters else rows, work, scratch))

@@ -15,6 +15,7 @@ from ..ir.guards import Guarded
 from ..ir.kernel import Kernel
 from ..ir.splitting import is_long_product, part_length, split_reduction
 from ..ir.tasks import Nest
+from .epilogues import has_costly_epilogue, with_epilogue_apart
 from .long_sums import split_product
 from .loops import emit_loops
 from .nests import emit_nest
@@ -46,6 +47,9 @@ class CpuScheduler(Guarded):
             )
         if has_short_rows(kernel, self.sizes):
             return [simplified(unrolled(kernel, self.target), self.sizes)]
+        if has_costly_epilogue(kernel, self.target, self.sizes):
+            rows, rest = with_epilogue_apart(kernel)
+            return [*self._stages(rows, is_steady), simplified(rest, self.sizes)]
         if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:
             search, check = split_check(kernel)
             return [*split_reduction(search, part_length(search)), check]

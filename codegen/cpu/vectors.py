@@ -54,10 +54,11 @@ class VectorDialect(VectorArithmetic):
         body = self._read_lanes(dtype, [f"{i} * stride" for i in range(self.lanes)], count)
         return self._reader("load_strided", dtype, pointer, [("int64_t stride", stride)], count, body)
 
-    def gather(self, dtype: str, pointer: str, offsets: str, count: str | None = None) -> str:
-        body = self._read_lanes(dtype, [f"offsets[{i}]" for i in range(self.lanes)], count)
-        return self._reader(
-            "gather", dtype, pointer, [(f"{self.type('int64')} offsets", offsets)], count, body
+    def gather(self, dtype: str, pointer: str, offsets: Sequence[str], count: str | None = None) -> str:
+        """Read each lane at its own offset. Those beyond a tail are not evaluated."""
+        lanes = (f"{pointer}[{at}]" for at in offsets)
+        return self._from_scalars(
+            dtype, (f"{count} > {i} ? {lane} : 0" if count and i else lane for i, lane in enumerate(lanes))
         )
 
     def store_strided(

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...runtime.cpu import scipy_functions
 from ...runtime.target import CpuTarget
 from ..ir.expressions import Call, Const, Expr, Parameter, in_order
 from ..maths import PARAMETER_NAMES, Definition, definition
@@ -157,7 +158,7 @@ class Dialect(ABC):
     def call(self, expr: Call, args: Sequence[str]) -> str:
         operand_dtypes = tuple(arg.dtype for arg in expr.args)
         found = narrow_definition(expr) or definition(
-            expr.op, expr.dtype, operand_dtypes, self.spelling.is_for_gpus
+            expr.op, expr.dtype, operand_dtypes, self.spelling.is_for_gpus, self.spelling.fuses
         )
         if found is None:
             return self._primitive(expr, args)
@@ -262,6 +263,9 @@ class ScalarDialect(Dialect):
                 return self.libm("fma", expr.dtype, args) if self.spelling.fuses else f"({a} * {b} + {c})"
             case op, _ if op in LIBM:
                 return self.libm(LIBM[op], expr.dtype, args)
+            case op, _ if op.startswith(scipy_functions.PREFIX):
+                self.helpers.add(scipy_functions.pointer_text(op, len(args)))
+                return f"{op}({', '.join(args)}, 0)"
         return None
 
     def _integer(self, expr: Call, args: Sequence[str]) -> str | None:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...runtime.extents import Sizes
@@ -89,8 +89,14 @@ def without_dead_stores(tasks: Sequence[Task], kept: Collection[Buffer]) -> list
     return result[::-1]
 
 
-def fuse(tasks: Sequence[Task], kept: Collection[Buffer], sizes: Sizes) -> list[Task]:
-    """The same effect on the `kept` buffers, in fewer kernels."""
+def fuse(
+    tasks: Sequence[Task],
+    kept: Collection[Buffer],
+    sizes: Sizes,
+    consumes: Callable[[Kernel], bool] = can_merge,
+    join: Callable[[Kernel, Kernel, Container[Buffer], Sizes], Kernel | None] = merged,
+) -> list[Task]:
+    """Give the same effect on the `kept` buffers, with each kernel that `consumes` joined to producers."""
     tasks = without_dead_stores(tasks, kept)
     writers = Counter(buffer for task in tasks for buffer in task.writes)
     pieced = {buffer for buffer, count in writers.items() if count > 1}
@@ -111,7 +117,7 @@ def fuse(tasks: Sequence[Task], kept: Collection[Buffer], sizes: Sizes) -> list[
             producer = need.task
             if not isinstance(producer, Kernel) or not can_merge(producer):
                 continue
-            kernel = merged(producer, consumer, pieced, sizes)
+            kernel = join(producer, consumer, pieced, sizes)
             if kernel is None or _depends_indirectly(group, need):
                 continue
             for buffer in producer.reads + consumer.reads:
@@ -132,7 +138,7 @@ def fuse(tasks: Sequence[Task], kept: Collection[Buffer], sizes: Sizes) -> list[
         group.depth = 1 + max((need.depth for need in group.needs), default=0)
         while (
             isinstance(group.task, Kernel)
-            and can_merge(group.task)
+            and consumes(group.task)
             and (kernel := fuse_once(group, group.task))
         ):
             group.task = kernel

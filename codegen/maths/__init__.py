@@ -9,10 +9,10 @@ from functools import cache
 import numpy as np
 
 from ..ir.expressions import Expr, Parameter
-from . import error_function, exact, exponentials, logarithms, philox, powers, special, trigonometry
+from . import error_function, exact, exponentials, gamma, logarithms, philox, powers, special, trigonometry
 from .values import Guarded, Value
 
-PARAMETER_NAMES = "abc"
+PARAMETER_NAMES = "abcd"
 
 _BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | Guarded]]] = {
     "b": exact.BOOL,
@@ -39,6 +39,14 @@ _BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | Guarded]]] = {
     },
 }
 
+# libm takes one element at a time, which matters only where there are vectors. It also misses factorials.
+_FOR_CPUS: Mapping[str, Callable[..., Value | Guarded]] = {
+    "erfc": special.erfc,
+    "gammaln": gamma.gammaln,
+    "gamma": powers.gamma,
+}
+_WITH_FMA: Mapping[str, Callable[..., Value | Guarded]] = {**_FOR_CPUS, "pow": powers.power}
+
 
 @dataclass(frozen=True)
 class Definition:
@@ -50,15 +58,16 @@ class Definition:
 
 @cache
 def definition(
-    op: str, dtype: str, operand_dtypes: tuple[str, ...], on_gpu: bool = False
+    op: str, dtype: str, operand_dtypes: tuple[str, ...], on_gpu: bool = False, fuses: bool = False
 ) -> Definition | None:
-    """Return None for a primitive. A GPU has fewer of those, since its maths library is less exact."""
+    """Return None for a primitive. `fuses` says that `fma` rounds once."""
     names = zip(operand_dtypes, PARAMETER_NAMES, strict=False)
     operands = [Value(Parameter(operand_dtype, name)) for operand_dtype, name in names]
     if op == "cast":
         return Definition(exact.cast(operands[0], dtype).expr)
     kind = np.dtype(operand_dtypes[-1]).kind
-    function = (powers.FLOAT if on_gpu and kind == "f" and op in powers.FLOAT else _BY_KIND[kind]).get(op)
+    own = powers.FLOAT if on_gpu else _WITH_FMA if fuses else _FOR_CPUS
+    function = (own if kind == "f" and op in own else _BY_KIND[kind]).get(op)
     if function is None:
         return None
     made = function(*operands)

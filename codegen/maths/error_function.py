@@ -27,9 +27,13 @@ def _log_erfc(beyond_one: Decimal) -> Decimal:
     return (1 - x * erf_over_x(x * x)).ln()
 
 
+def erf_near_zero(x: Value) -> Value:
+    return fma(polynomial(x * x, fit(_erf_tail, 0, 1, by_precision(x, 7, 13))), x, x)
+
+
 def erf(x: Value) -> Value:
     limit = by_precision(x, 4, 6)
     size = at_most(abs(x), limit)
-    near = fma(polynomial(size * size, fit(_erf_tail, 0, 1, by_precision(x, 7, 13))), size, size)
+    near = erf_near_zero(size)
     far = 1 - exp_of_negative(polynomial(size - 1, fit(_log_erfc, 0, limit - 1, by_precision(x, 9, 25))))
     return with_sign_of(x, select(size < 1, near, far))

@@ -2,7 +2,8 @@
 
 pow is exp(y log |x|), with the logarithm and the product held as double words: a number, and its rounding
 error. So the last rounding decides the result, and one that a float can hold comes out exact. Unlike the
-other formulas, these need `fma` to round only once, as it does in CUDA and OpenCL.
+other formulas, these need `fma` to round only once, as it does in CUDA and OpenCL. A CPU where it does
+takes this pow too, since it runs in vectors.
 """
 
 from __future__ import annotations

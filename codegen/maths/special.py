@@ -1,4 +1,4 @@
-"""Relatives of erf and gamma, and Bessel functions. Each is a formula in float64, with no loop."""
+"""Relatives of erf, and Bessel functions. Each is a formula with no loop, and but for erfc in float64."""
 
 from __future__ import annotations
 
@@ -7,15 +7,14 @@ from collections.abc import Callable
 from decimal import Decimal
 from fractions import Fraction
 
-from .error_function import erf_over_x
-from .polynomials import fit, polynomial
+from .error_function import erf_near_zero, erf_over_x
+from .gamma import psi, tri_gamma
+from .polynomials import by_precision, fit, polynomial
 from .trigonometry import HALF_PI
-from .values import Value, apply, at_least, select, with_sign_of
+from .values import Value, apply, at_least, at_most, select, with_sign_of
 
 _ERFCX_SCALE = 4
-_GAMMA_SHIFT = 10  # From here on, the asymptotic series of psi and its slope reach full precision.
-_BERNOULLI = [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510]  # B2, B4, ...
-_BESSEL_FAR = 20  # Likewise for Hankel's series.
+_BESSEL_FAR = 20  # From here on, Hankel's series reaches full precision.
 _ANGLES = [math.pi * (k + 0.5) / 28 for k in range(14)]
 
 
@@ -32,7 +31,9 @@ def _erfcx_tail(u: Decimal) -> Decimal:
 
 def _erfcx_of_positive(x: Value) -> Value:
     total = x + _ERFCX_SCALE
-    return polynomial(1 - (2 * _ERFCX_SCALE) / total, fit(_erfcx_tail, -1, 1, 26)) / total
+    return (
+        polynomial(1 - (2 * _ERFCX_SCALE) / total, fit(_erfcx_tail, -1, 1, by_precision(x, 12, 26))) / total
+    )
 
 
 def erfcx(x: Value) -> Value:
@@ -42,6 +43,17 @@ def erfcx(x: Value) -> Value:
     growth = apply("exp", short * short) * apply("exp", (low - short) * (low + short))
     mirrored = _erfcx_of_positive(abs(x))
     return select(x < 0, growth * 2 - mirrored, mirrored)
+
+
+def erfc(x: Value) -> Value:
+    size, grid = at_most(abs(x), by_precision(x, 11, 28)), 2.0 ** by_precision(x, 8, 16)
+    short = apply("rint", size * grid) * (1 / grid)
+    tail = (
+        _erfcx_of_positive(size)
+        * apply("exp", (short - size) * (size + short))
+        * apply("exp", -short * short)
+    )
+    return select(size < 0.5, 1 - erf_near_zero(x), select(x < 0, 2 - tail, tail))
 
 
 def _erfinv_over_x(square: Decimal) -> Decimal:
@@ -74,33 +86,6 @@ def erfinv(x: Value) -> Value:
 
 def erfcinv(y: Value) -> Value:
     return _inverse_erf(1 - y, select(y < 1, y, 2 - y))
-
-
-def _reflected(x: Value) -> tuple[Value, Value]:
-    """x, or 1 - x if it is negative, and pi times its distance from a whole number."""
-    return select(x < 0, 1 - x, x), (x - apply("rint", x)) * math.pi
-
-
-def psi(x: Value) -> Value:
-    z, angle = _reflected(x)
-    far = z + _GAMMA_SHIFT
-    square = 1 / (far * far)
-    total = polynomial(square, [b / (2 * k) for k, b in enumerate(_BERNOULLI, 1)]) * square + 0.5 / far
-    for k in range(_GAMMA_SHIFT - 1, 0, -1):
-        total = total + 1 / (z + k)
-    value = apply("log", far) - total - 1 / z
-    cotangent = select(angle.eq(0), math.nan, apply("cos", angle) / apply("sin", angle))
-    return select(x < 0, value - cotangent * math.pi, value)
-
-
-def tri_gamma(x: Value) -> Value:
-    z, angle = _reflected(x)
-    inverse = 1 / (z + _GAMMA_SHIFT)
-    total = ((polynomial(inverse * inverse, _BERNOULLI) * inverse + 0.5) * inverse + 1) * inverse
-    for k in reversed(range(_GAMMA_SHIFT)):
-        total = total + 1 / ((z + k) * (z + k))
-    cosecant = math.pi / apply("sin", angle)
-    return select(x < 0, cosecant * cosecant - total, total)
 
 
 def _hankel(order: int) -> list[float]:

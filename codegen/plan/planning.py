@@ -21,10 +21,12 @@ from ...runtime.plan import (
     Operation,
     Output,
     Plan,
+    Site,
     Step,
 )
 from ...runtime.target import CpuTarget, GpuTarget, Target
 from ..cpu.scheduler import CpuScheduler
+from ..cpu.small_loops import emit_runs
 from ..emit.routine import PARAMETERS, STATUS, Routine
 from ..gpu.dialect import DIALECTS
 from ..gpu.scheduler import GpuScheduler
@@ -120,6 +122,7 @@ class _Steps:
         self._scheduler, self._addresses = scheduler, addresses
         self.checks: list[Complaint] = []
         self.parameters: list[Extent] = []
+        self._routines: dict[Task, Routine] = {}
         self._blocks: dict[tuple[Extent, ...], Address] = {}
 
     def of(self, tasks: Sequence[Task]) -> tuple[Step, ...]:
@@ -141,19 +144,27 @@ class _Steps:
             )
         if isinstance(task, Kernel | Nest):
             self.checks += [task.check.complaint] if isinstance(task, Kernel) and task.check else []
-            routine = self._scheduler.emit(task, len(self.checks))
-            buffers = tuple(
-                self._block(routine.parameters) if buffer is PARAMETERS else addresses[buffer]
-                for buffer in routine.buffers
-            )
-            return Launch(routine.source, buffers, routine.scalars, routine.schedule, task.sites, task)
+            self._routines[task] = self._scheduler.emit(task, len(self.checks))
+            return self._launch(self._routines[task], task.sites, task)
         assert isinstance(task, Block)
         if task.counter is not None:
-            return Loop(
-                task.counter, task.count, self.of(task.body), addresses[task.flag] if task.flag else None
-            )
+            body, stop = self.of(task.body), addresses[task.flag] if task.flag else None
+            return Loop(task.counter, task.count, body, stop, self._in_runs(task, stop))
         assert task.flag
         return Branch(addresses[task.flag], self.of(task.body), self.of(task.otherwise))
+
+    def _launch(self, routine: Routine, sites: tuple[Site, ...], task: Task) -> Launch:
+        buffers = tuple(
+            self._block(routine.parameters) if buffer is PARAMETERS else self._addresses[buffer]
+            for buffer in routine.buffers
+        )
+        return Launch(routine.source, buffers, routine.scalars, routine.schedule, sites, task)
+
+    def _in_runs(self, loop: Block, stop: Address | None) -> Loop | None:
+        if not isinstance(self._scheduler, CpuScheduler):
+            return None
+        runs = emit_runs(loop, self._scheduler.target, self._routines.__getitem__)
+        return Loop(runs.counter, runs.count, (self._launch(runs.routine, (), loop),), stop) if runs else None
 
     def _block(self, parameters: tuple[Extent, ...]) -> Address:
         if parameters not in self._blocks:

@@ -115,6 +115,11 @@ class Function(metaclass=Public):
             return results[0]
         return results if self._keys is None else dict(zip(self._keys, results, strict=True))
 
+    @property
+    def fast_path(self) -> Callable[..., list[Any] | None]:
+        """Give the device's own entry, once a call has run. It returns None unless all is in order."""
+        return self._try_run
+
     def _run_checked(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
         results = self._run(self._parameters.bind(args, kwargs))
         if self._always_checked:

@@ -52,4 +52,6 @@ def pass_settings(options: Options, observers: Sequence[Observer] = ()) -> PassS
         for observer in observers:
             observer.after_pass(name, outputs)
 
-    return PassSettings(options.floatX, options.precision, options.job, after_pass)
+    return PassSettings(
+        options.floatX, options.precision, options.job, after_pass, stabilizes=options.stabilizes
+    )

@@ -16,7 +16,7 @@ _IS_REHEARSED = REHEARSAL in os.environ
 
 @dataclass(frozen=True)
 class Options:
-    """A frozen record of the settings of one function. The fields after the third are those settings."""
+    """A frozen record of one function's settings. Those from `floatX` to `base_compiledir` are `config`'s."""
 
     mode: str | NanGuardMode  # "FAST_RUN", "FAST_COMPILE" or a guard.
     job: Job | None  # None in a process that is alone.
@@ -34,11 +34,12 @@ class Options:
     cache_plans: bool
     cxx: str | None
     base_compiledir: str | None
+    stabilizes: bool = True  # False for a graph to which another compiler has given its stable forms.
 
     @staticmethod
     def configured(mode: str | NanGuardMode | None = None) -> Options:
         """Take the present settings, with `mode` in place of the configured one if it is given."""
-        settings = {entry.name: getattr(config, entry.name) for entry in fields(Options)[3:]}
+        settings = {entry.name: getattr(config, entry.name) for entry in fields(Options)[3:-1]}
         settings |= {"device": "cpu"} if _IS_REHEARSED else {}
         return Options(_read_mode(mode), current(), _IS_REHEARSED, **settings)
 

@@ -22,7 +22,7 @@ _inherited: ContextVar[Site | None] = ContextVar("site", default=None)
 
 
 @functools.cache
-def _is_installed(file: str) -> bool:
+def is_installed(file: str) -> bool:
     folders = file.split(os.sep)
     in_packages = "site-packages" in folders or "dist-packages" in folders
     return in_packages or file.startswith((_STANDARD_LIBRARY, "<frozen"))
@@ -46,7 +46,7 @@ def user_site() -> Site | None:
     while frame and len(lines) <= _MOST_CALLERS:
         if frame.f_globals.get("__name__", "").partition(".")[0] != _PACKAGE:
             line = (frame.f_code.co_filename, frame.f_lineno)
-            if not _is_installed(line[0]):
+            if not is_installed(line[0]):
                 if line not in lines:  # A comprehension or a recursion gives one line again.
                     lines.append(line)
             elif lines:

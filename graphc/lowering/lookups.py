@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from ..codegen.ir.expressions import (
+    Buffer,
     Expr,
     Index,
     Load,
@@ -16,6 +17,7 @@ from ..codegen.ir.expressions import (
     confined,
     const,
     is_below,
+    load,
     number,
 )
 from ..codegen.ir.kernel import Check, Kernel, Store
@@ -45,11 +47,24 @@ def _counts_within(low: Lowering, index: Formula, extent: Extent) -> Index | Non
     return None
 
 
+def _constants_within(low: Lowering, index: Formula, extent: Extent) -> Index | None:
+    """Constant indices that are all in range, which no call need check. They are stored narrow."""
+    given = index.expr
+    if not isinstance(given, Load) or given.operands or (data := given.buffer.constant) is None:
+        return None
+    if not data.size or data.min() < 0 or not low.facts.holds(less(int(data.max()), extent)):
+        return None
+    if (key := ("indices", given.buffer)) not in low.shared:
+        narrow = data.astype("int32") if data.max() < 2**31 else data
+        low.shared[key] = Buffer(narrow.dtype.name, given.buffer.size, given.buffer.site, narrow)
+    return _looked_up(cast(load(low.shared[key], given.index), "int64"))
+
+
 def _positions(
     low: Lowering, node: Apply, first: int, indices: Sequence[Variable], shape: Shape
 ) -> list[Index]:
     """Where the indices point, over the axes of `shape`: checked, counted from the start, and in range."""
-    positions = []
+    positions: list[Index] = []
     for axis, variable in enumerate(indices, first):
         extent, index = low.shape(node.inputs[0])[axis], low.reusable(low[variable])
         if low.facts.same(extent, 0) and not low.facts.same(product(shape), 0):
@@ -59,7 +74,10 @@ def _positions(
             for own, joint in zip(index.shape, shape, strict=True)
         ]
         index = index.viewed(shape, [Index() if one else Index.along(at) for at, one in enumerate(single)])
-        if plain := _counts_within(low, index, extent):
+        is_in_row = any(not position.lookups for position in positions)  # Fusion knows that by its clamp.
+        if plain := _counts_within(low, index, extent) or (
+            not is_in_row and _constants_within(low, index, extent)
+        ):
             positions.append(plain)
             continue
         given, zero = index.expr, const(0, "int64")

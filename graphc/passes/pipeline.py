@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
+from .. import stability
 from ..core import Apply, Variable, rebuild, toposort
 from ..core.configuration.pinning import default_float, pinned
 from ..core.control.bodies import SIZE_ERRORS
@@ -19,7 +20,6 @@ from ..core.op import ShapeGuards
 from ..core.shapes import Inferred, infer_shapes
 from ..runtime.extents import Extent, Shape
 from ..runtime.job import Job
-from ..stability import stabilize
 from .branches import enclose_branches
 from .callbacks import merge_callbacks
 from .fitting import Choice, choices_for, fitted
@@ -31,6 +31,7 @@ from .narrowing import narrow_to_slices
 from .precision import round_to_precision
 from .ranks import adapt_to_rank
 from .simplify import dissolve_composites, expand_markers, simplify
+from .special import call_scipy_from_kernels
 from .sums import factor_sums
 
 # "prepare"   Settles what the graph means. Test values and ONNX models start from the result.
@@ -49,6 +50,8 @@ class PassSettings(NamedTuple):
     precision: str = "float32"
     job: Job | None = None
     after_pass: Callable[[str, Sequence[Variable]], None] | None = None
+    stabilizes: bool = True
+    is_for_cpu: bool = False
 
 
 DEFAULTS = PassSettings()
@@ -75,8 +78,12 @@ def _in_loop_bodies(
     return rebuild(outputs, change=change)
 
 
-def prepare_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
-    return _in_loop_bodies(outputs, prepare)
+def stabilize(outputs: Sequence[Variable], stabilizes: bool) -> list[Variable]:
+    return stability.stabilize(outputs) if stabilizes else list(outputs)
+
+
+def prepare_loop_bodies(outputs: Sequence[Variable], stabilizes: bool) -> list[Variable]:
+    return _in_loop_bodies(outputs, lambda body: prepare(body, PassSettings(stabilizes=stabilizes)))
 
 
 def simplify_loop_bodies(outputs: Sequence[Variable]) -> list[Variable]:
@@ -95,17 +102,18 @@ def narrow(outputs: Sequence[Variable]) -> list[Variable]:
 
 PASSES = [
     Pass("prepare", inline),
-    Pass("prepare", stabilize),  # Before anything dissolves, which would hide its patterns.
+    Pass("prepare", stabilize, "stabilizes"),  # Before anything dissolves, which would hide its patterns.
     Pass("prepare", factor_sums),  # It needs the strong products that the next pass spells out.
     Pass("prepare", expand_markers),
     Pass("prepare", update_only_rows),  # For the interpreter too, since it changes where NaN spreads.
     Pass("prepare", merge_callbacks),  # Before branches set equal ones apart.
-    Pass("prepare", prepare_loop_bodies),
+    Pass("prepare", prepare_loop_bodies, "stabilizes"),
     Pass("prepare", enclose_branches),
     Pass("adapt", adapt_to_rank, "job"),  # Before the optimiser, whose work may differ between the ranks.
     Pass("adapt", round_to_precision, "precision"),  # While a softmax is whole, so that it is rounded once.
     Pass("native", index_by_data),
     Pass("native", drop_histories_of_early_stops),
+    Pass("native", call_scipy_from_kernels, "is_for_cpu"),
     Pass("simplify", dissolve_composites),
     Pass("simplify", simplify),
     Pass("simplify", narrow),  # Once equal nodes are merged, so that it sees all the readers of each.

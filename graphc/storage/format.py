@@ -103,7 +103,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
     "svd": (nlinalg.SVD, ("full_matrices", "compute_uv")),
     "lstsq": (nlinalg.lstsq, ()),
     "cholesky": (slinalg.Cholesky, ("lower", "on_error")),
-    "solve": (slinalg.Solve, ("A_structure", "lower", "overwrite_A", "overwrite_b")),
+    "solve": (slinalg.Solve, ("A_structure", "lower", "overwrite_A", "overwrite_b", "on_error")),
     "expm": (slinalg.Expm, ()),
     "sparse_lengths": (primitives.Lengths, ()),
     "sparse_coordinates": (primitives.Coordinates, ()),

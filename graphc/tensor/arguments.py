@@ -114,7 +114,7 @@ def with_length(x: Variable, axis: int, length: Any) -> Variable:
     return views.Broadcast(tuple(pattern))(views.rebroadcast(x, pattern), *shape)
 
 
-def _follows_from_shapes(x: Variable) -> bool:
+def follows_from_shapes(x: Variable) -> bool:
     """Return whether shapes and constants alone decide an integer or a boolean, with no kernel run."""
     pending, seen = [x], set()
     while pending:
@@ -143,7 +143,7 @@ def require(
     """
     flags = []
     for truth in (cast(condition, "bool") for condition in conditions):
-        if kind == "shape" or _follows_from_shapes(truth):
+        if kind == "shape" or follows_from_shapes(truth):
             flags.append(views.as_size(truth))
         else:
             x = Ensure(kind, cause, fix)(x, truth)

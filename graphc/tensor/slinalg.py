@@ -64,16 +64,19 @@ class Cholesky(MatrixOp, Factor):
 class Solve(MatrixOp, Solution):
     """`Solve(A_structure)(A, b)` is the x for which `dot(A, x)` is b, a vector or a matrix.
 
-    Of a triangular A only that triangle is read. The other arguments have no effect.
+    Of a triangular A only that triangle is read. For a singular A it raises `LinAlgError`, or with
+    `on_error="nan"` gives NaN. The other arguments have no effect.
     """
 
     A_structure: str = "general"
     lower: bool = False
     overwrite_A: bool = False
     overwrite_b: bool = False
+    on_error: str = "raise"
     ranks = ((2,), (1, 2))
 
     def __post_init__(self) -> None:
+        check_on_error(self.on_error)
         if self.A_structure not in _STRUCTURES + _STRUCTURES_SOLVED_IN_GENERAL:
             raise ValueError(blame(f"A_structure is {self.A_structure!r}", f"use one of {_STRUCTURES}"))
 
@@ -103,7 +106,9 @@ class Solve(MatrixOp, Solution):
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
         a, x = node.inputs[0], node.output
-        for_b = Solve(_TRANSPOSED.get(self.A_structure, "general"))(swapped(a), grads[0])
+        for_b = Solve(_TRANSPOSED.get(self.A_structure, "general"), on_error=self.on_error)(
+            swapped(a), grads[0]
+        )
         for_a = -(outer(for_b, x) if x.ndim == 1 else times(for_b, swapped(x)))
         if self.A_structure in _TRANSPOSED:
             for_a = triangle(for_a, self.A_structure == "lower_triangular")

@@ -1,4 +1,4 @@
-"""Special functions. Those of two operands run in SciPy, and have no gradient for their order."""
+"""Special functions. Those with an order or shape parameters are SciPy's, and have no gradient for these."""
 
 from __future__ import annotations
 
@@ -11,13 +11,18 @@ from .elementwise import as_float, in_dtype, maximum
 
 __all__ = [
     "erfcx", "erfinv", "erfcinv", "gamma", "gammaln", "psi", "tri_gamma", "j0", "j1", "jv", "i0", "i1", "iv",
-    "gammainc", "gammaincc", "gammal", "gammau", "chi2sf",
+    "gammainc", "gammaincc", "gammal", "gammau", "chi2sf", "gammaincinv", "gammainccinv", "polygamma",
+    "betainc", "betaincinv", "ive", "kv", "kve", "owens_t", "hyp2f1",
 ]  # fmt: skip
 
 erfcx, erfinv, erfcinv = special.ERFCX, special.ERFINV, special.ERFCINV
 gamma, gammaln, psi, tri_gamma = special.GAMMA, special.GAMMALN, special.PSI, special.TRI_GAMMA
 j0, j1, i0, i1 = special.J0, special.J1, special.I0, special.I1
 jv, iv, gammainc, gammaincc = map(SciPyFunction, ["jv", "iv", "gammainc", "gammaincc"])
+ive, kv, kve, owens_t, hyp2f1 = map(SciPyFunction, ["ive", "kv", "kve", "owens_t", "hyp2f1"])
+betainc, betaincinv = SciPyFunction("betainc"), SciPyFunction("betaincinv")
+gammaincinv, gammainccinv = SciPyFunction("gammaincinv"), SciPyFunction("gammainccinv")
+polygamma = special.polygamma
 
 
 def gammal(k: Any, x: Any) -> Variable:

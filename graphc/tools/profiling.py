@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -29,7 +29,7 @@ from ..printing import kernels
 from ..printing.labels import shape_of
 from ..printing.text import Callers, code_at, counted, one_line, place, places, table, time_text
 from ..runtime.device import Runner
-from ..runtime.plan import Plan, Site, work_in
+from ..runtime.plan import Plan, Site, with_loops, work_in
 from .stepping import Stepper
 
 _TRACED_EVENTS = 20_000  # The trace keeps the latest calls that fit in this many, and at least one.
@@ -235,7 +235,7 @@ class _TimedRunner:
             shape = kernels.result_shape(step, lambda extent: extent if isinstance(extent, int) else "n")
             about = (kernels.describe(step), shape, kernels.runs_on(step))
             profile._entries[id(step)] = _Entry(number, *about, step.sites, kernels.main_sites(step))
-        self._runner.add(plan)
+        self._runner.add(with_loops(plan, lambda loop: replace(loop, runs=None)))  # To time each kernel.
 
     def try_run(self, *arguments: Any) -> None:
         return None

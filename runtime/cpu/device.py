@@ -13,7 +13,7 @@ from .. import system
 from ..cache import Cache
 from ..device import ArraySpec, Cell
 from ..interrupts import signals
-from ..plan import Launch, Plan, sources_in
+from ..plan import Launch, Plan, sources_in, with_loops
 from ..snapshots import before_updates
 from ..target import CpuTarget
 from ..toolchain import Compiler
@@ -58,6 +58,7 @@ class CpuRunner:
         cells = range(len(self._specs) - len(self._cells), len(self._specs))
         if any(output.replaces is not None and output.replaces not in cells for output in plan.outputs):
             raise ValueError("A plan can replace only a shared variable")
+        plan = with_loops(plan, lambda loop: loop.runs or loop)
         kernels = self._loader.load(sources_in(plan.steps))
         self._updated.update([self._cells[k - cells.start] for k in plan.updated if k in cells])
         self._plans.append(encode_plan(plan, len(self._specs), kernels))

@@ -18,6 +18,7 @@ from ..headroom import require_memory
 from ..plan import Source
 from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
+from .scipy_functions import set_pointers
 
 # The first run waits for the driver to compile, and -O2 would not make it noticeably faster.
 DRIVER_FLAGS = (
@@ -49,8 +50,15 @@ class Driver:
         # A fork waits for the running call, or the child could inherit half of an update.
         take_turn, end_turn = function("graphc_claim_turn", None), function("graphc_end_turn", None)
         os.register_at_fork(before=take_turn, after_in_parent=end_turn, after_in_child=end_turn)
+        self.limit_threads = function("graphc_limit_threads", None, ctypes.c_int64)
         self.bind: Callable[[tuple[Any, ...]], Callable[..., list[Any] | None]]
         self.bind = function("graphc_bind", ctypes.py_object, ctypes.py_object)
+
+
+def limit_threads(count: int) -> None:
+    """Use no more threads from now on, in the functions that have run so far."""
+    for driver in _drivers.values():
+        driver.limit_threads(count)
 
 
 class Loaded(NamedTuple):
@@ -115,6 +123,7 @@ class Loader:
 
     def _register(self, kernels: dict[str, Loaded], sources: Sequence[Source], library: ctypes.CDLL) -> None:
         for source in sources:
+            set_pointers(source, library)
             kernels[source.name] = Loaded(
                 ctypes.addressof(ctypes.c_char.in_dll(library, source.name)), library
             )

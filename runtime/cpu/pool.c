@@ -171,6 +171,8 @@ static void pool_reset(void) {
     pool.thread_limit = MAX_THREADS;
 }
 
+void graphc_limit_threads(int64_t threads) { pool.thread_limit = smaller(threads, pool.thread_limit); }
+
 static bool is_crowded(void) {
     if (pool.crowded_until && nanoseconds() > pool.crowded_until) pool.crowded_until = 0;
     return pool.crowded_until;

@@ -186,7 +186,9 @@ def movements_text(cpu):
             + v.store(dtype, f"out + i * {lanes}", "r[i]"),
         }
         if lanes == cpu.vector_bytes // 8:
-            bodies["gather"] = v.store(dtype, "out", v.gather(dtype, "in", f"n - 1 - {v.iota('int64')}", "n"))
+            bodies["gather"] = v.store(
+                dtype, "out", v.gather(dtype, "in", [f"n - 1 - {i}" for i in range(v.lanes)], "n")
+            )
         if dtype == "bool":
             bodies["first"] = v.store(dtype, "out", v.first_lanes("n"))
         if dtype == "float32" and lanes == cpu.vector_bytes // 4:

@@ -1,8 +1,10 @@
 """The error of our own approximations, against references computed in higher precision."""
 
+import mpmath
 import numpy as np
 import pytest
 from dialect_loops import NATIVE, UNFUSED, Case, assert_same_bits, build, loops_text, run
+from scipy import special
 
 
 def erf(x):
@@ -34,12 +36,14 @@ FUNCTIONS = {
     "sinh": (np.sinh, 3),
     "cosh": (np.cosh, 2.5),
 }
+# Likewise, with the range in which each bends.
+BY_MPMATH = {"erfc": (mpmath.erfc, (-6, 28), 6), "gammaln": (mpmath.loggamma, (0, 30), 8)}
 WIDER = {"float32": np.float64, "float64": np.longdouble}
 
 
 @pytest.fixture(scope="module", params=[NATIVE, UNFUSED], ids=["native", "unfused"])
 def library(request, tmp_path_factory):
-    cases = [Case(op, dtype, (dtype,)) for op in FUNCTIONS for dtype in WIDER]
+    cases = [Case(op, dtype, (dtype,)) for op in [*FUNCTIONS, *BY_MPMATH] for dtype in WIDER]
     return build(loops_text(cases, request.param), request.param, tmp_path_factory.mktemp("maths"))
 
 
@@ -75,6 +79,22 @@ def test_error_is_within_its_bound(library, op, dtype):
     with np.errstate(all="ignore"):
         errors = errors_in_ulp(run(library, Case(op, dtype, (dtype,)), x), reference(x.astype(WIDER[dtype])))
     assert errors.max() <= bound
+
+
+@pytest.mark.parametrize("dtype", WIDER)
+@pytest.mark.parametrize("op", BY_MPMATH)
+def test_error_of_a_special_function_is_within_its_bound(library, op, dtype):
+    reference, (low, high), bound = BY_MPMATH[op]
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    spread = np.exp2(rng.uniform(limits.minexp, limits.maxexp if low == 0 else 3, 500))
+    near = np.outer([1, 2, 0.5, 8.5], 1 + rng.normal(0, 1e-4, 50)).ravel()
+    x = np.concatenate([rng.uniform(low, high, 1000), rng.uniform(0, 3, 1500), spread, near]).astype(dtype)
+    with mpmath.workdps(30), np.errstate(all="ignore"):
+        exact = np.array([np.longdouble(mpmath.nstr(reference(float(v)), 25)) for v in x])
+        assert errors_in_ulp(run(library, Case(op, dtype, (dtype,)), x), exact).max() <= bound
+    edges = np.array([0.0, -0.0, 1, 2, -3, np.inf, -np.inf, np.nan], dtype)
+    wanted = [np.inf, np.inf, 0, 0, np.inf, np.inf, np.inf, np.nan] if low == 0 else special.erfc(edges)
+    np.testing.assert_allclose(run(library, Case(op, dtype, (dtype,)), edges), wanted, rtol=8 * limits.eps)
 
 
 @pytest.mark.parametrize("dtype", WIDER)

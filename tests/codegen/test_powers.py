@@ -12,7 +12,7 @@ import graphc
 import graphc.tensor as T
 
 pytestmark = [
-    pytest.mark.parametrize("backend", backends.gpus(), indirect=True),
+    pytest.mark.parametrize("backend", backends.compiled(), indirect=True),
     pytest.mark.parametrize("dtype", ["float32", "float64"]),
 ]
 

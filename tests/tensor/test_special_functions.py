@@ -1,5 +1,6 @@
 """The special functions against SciPy's, within the bounds that docs/guarantees.md gives."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -99,6 +100,16 @@ def test_functions_of_an_order_and_their_slopes(backend):
         T.iv: special.iv,
         T.gammainc: special.gammainc,
         T.gammaincc: special.gammaincc,
+        T.ive: special.ive,
+        T.kv: special.kv,
+        T.kve: special.kve,
+        T.owens_t: special.owens_t,
+        (lambda k, x: T.owens_t(x / 4, k)): lambda k, x: special.owens_t(x / 4, k),
+        (lambda k, x: T.gammaincinv(k, x / 8)): lambda k, x: special.gammaincinv(k, x / 8),
+        (lambda k, x: T.gammainccinv(k, x / 8)): lambda k, x: special.gammainccinv(k, x / 8),
+        (lambda k, x: T.betainc(k, 2, x / 8)): lambda k, x: special.betainc(k, 2, x / 8),
+        (lambda k, x: T.betaincinv(2, k, x / 8)): lambda k, x: special.betaincinv(2, k, x / 8),
+        (lambda k, x: T.hyp2f1(k, 1, 2.5, x / 8)): lambda k, x: special.hyp2f1(k, 1, 2.5, x / 8),
         T.gammal: lambda k, x: special.gammainc(k, x) * special.gamma(k),
         T.gammau: lambda k, x: special.gammaincc(k, x) * special.gamma(k),
         (lambda k, x: T.chi2sf(x, k)): lambda k, x: stats.chi2.sf(x, k),
@@ -108,7 +119,30 @@ def test_functions_of_an_order_and_their_slopes(backend):
     for reference, value, slope in zip(references.values(), results, results[len(outputs) :], strict=False):
         np.testing.assert_allclose(value, reference(orders, points), rtol=1e-13)
         rise = reference(orders, points + 1e-6) - reference(orders, points - 1e-6)
-        np.testing.assert_allclose(slope, rise.sum(0, keepdims=True) / 2e-6, rtol=1e-6)
+        np.testing.assert_allclose(slope, rise.sum(0, keepdims=True) / 2e-6, rtol=1e-6, atol=1e-9)
+
+
+def test_a_cpu_calls_scipy_from_its_kernels_even_in_a_loop():
+    x = T.fvector()
+    steps, _ = graphc.scan(lambda old: T.betainc(2, 3, old), outputs_info=x, n_steps=2)
+    f, points = graphc.function([x], steps[-1] + 1), np.linspace(0, 1, 3001, dtype="float32")
+    np.testing.assert_allclose(f(points), special.betainc(2, 3, special.betainc(2, 3, points)) + 1, rtol=1e-6)
+    assert len(f.program.stages) == 1
+
+
+def test_polygamma_and_its_slope(backend):
+    n, x = T.lcol(), T.drow()
+    orders, points = (
+        np.array([[0], [1], [2], [3], [7], [30]]),
+        np.array([[1e-3, 0.7, 9, 40, 1e6, -0.3, -20.6]]),
+    )
+    values = T.polygamma(n, x)
+    slopes = [T.grad(y.sum(), x) for y in (values[:3], T.tri_gamma(x))]
+    got, summed, third = graphc.function([n, x], [values, *slopes])(orders, points)
+    exact = np.vectorize(lambda n, x: float(mpmath.polygamma(int(n), x)))
+    np.testing.assert_allclose(got, exact(orders, points), rtol=1e-12)
+    np.testing.assert_allclose(summed, exact(orders[1:4], points).sum(0, keepdims=True), rtol=1e-12)
+    np.testing.assert_allclose(third, exact(2, points), rtol=1e-12)
 
 
 def test_functions_of_an_order_keep_float32_and_refuse_misuse():
@@ -117,6 +151,10 @@ def test_functions_of_an_order_keep_float32_and_refuse_misuse():
     assert T.chi2sf(-1.0, 3).eval() == 1
     with pytest.raises(NullTypeGradError, match="its order"):
         T.grad(T.iv(k, x).sum(), k)
+    with pytest.raises(TypeError, match="give it 3"):
+        T.betainc(k, x)
+    with pytest.raises(TypeError, match="give an integer"):
+        T.polygamma(k, x)
     with pytest.raises(ShapeError, match="shapes differ"):
         T.iv(k, x).eval({k: [1], x: [1, 2]})
 

@@ -17,6 +17,7 @@ from ...core.shapes import follows_from, is_count
 from ...core.values import is_on_gpu
 from ...passes.pipeline import run_passes
 from ...runtime.device import Cell, Device
+from ...runtime.target import CpuTarget
 from ...runtime.turns import Turn
 from ..definition import Computation
 from ..devices import Gpu
@@ -79,7 +80,9 @@ class NativeProgram:
     ) -> None:
         self._arguments, self._stored, self._updated = work.arguments, work.stored, list(work.updates)
         self._device, self._options, self._observers = device, options, observers
-        self._results = run_passes("native", work.results, pass_settings(options, observers))
+        is_for_cpu = isinstance(device.target, CpuTarget) and not options.rehearsed  # That plans for a GPU.
+        settings = pass_settings(options, observers)._replace(is_for_cpu=is_for_cpu)
+        self._results = run_passes("native", work.results, settings)
         self._hosted: set[Op] = {node.op for node in toposort(self._results) if _needs_host(node, options)}
         self._running = Turn(list(work.stored.values()))
         self._running_in: int | None = None  # A process.
