@@ -129,15 +129,41 @@ def chain_of_cases(x, keep, layers):
     return [y, graphc.grad(y.sum(), x)]
 
 
+def nest(x, keep, layers):
+    y = x
+    for k in range(layers):
+        y = ifelse(keep[k, 0], T.tanh(y) * 2, x)
+    return [y, graphc.grad(y.sum(), x)]
+
+
+def two_heads(x, keep, layers):
+    y = x
+    for k in range(layers):
+        y = T.sin(y) + ifelse(keep[k, 0], T.tanh(y), x)
+    y = ifelse(keep[0, 1], y + 1, x) * ifelse(keep[1, 1], y - 1, x)
+    return [y, graphc.grad(y.sum(), x)]
+
+
 def in_a_loop(x, keep, layers):
     y = graphc.scan(lambda h: drop_path(h, keep, layers)[0], None, x, n_steps=2)[0][-1]
     return [y, graphc.grad(y.sum(), x)]
 
 
-@pytest.mark.parametrize("build", [drop_path, chain_of_cases, in_a_loop])
+@pytest.mark.parametrize("build", [drop_path, chain_of_cases, nest, two_heads, in_a_loop])
 def test_branches_grow_in_proportion_to_their_number(build):
     few, many = (len(nodes_within(toposort(prepare(build(T.dvector(), T.bmatrix(), n))))) for n in (10, 30))
     assert many < 3.6 * few
+
+
+@pytest.mark.parametrize("build", [chain_of_cases, nest, two_heads])
+def test_many_branches_give_what_switches_do(backend, build, monkeypatch):
+    x, keep, layers = T.dvector(), T.bmatrix(), 10
+    f = graphc.function([x, keep], build(x, keep, layers))
+    monkeypatch.setitem(globals(), "ifelse", T.switch)
+    reference = graphc.function([x, keep], build(x, keep, layers), mode="FAST_COMPILE")
+    for kept in np.random.default_rng(0).random((9, layers, 2)) < np.linspace(0, 1, 9)[:, None, None]:
+        assert_allclose(f([0.5, -1], kept), reference([0.5, -1], kept))
+    assert backend == "interpreter" or len(f.program.stages) == 1
 
 
 def test_drop_path_stays_in_one_plan(backend):

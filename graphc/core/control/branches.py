@@ -103,10 +103,10 @@ def _add_path(paths: dict[Path, None], path: Path) -> None:
     paths[path] = None
 
 
-def _shortest(paths: Collection[Path]) -> list[Path]:
+def shortest(paths: Sequence[Path]) -> list[Path]:
     """Leave out the paths that only go further along another."""
-    lengths = {len(path) for path in paths}
-    return [path for path in paths if not any(n < len(path) and path[:n] in paths for n in lengths)]
+    lengths, found = {len(path) for path in paths}, set(paths)
+    return [path for path in paths if not any(n < len(path) and path[:n] in found for n in lengths)]
 
 
 def paths_to(
@@ -119,10 +119,7 @@ def paths_to(
     needs: dict[Apply | None, dict[Path, None]] = defaultdict(dict, {x.owner: {(): None} for x in outputs})
     found: dict[Apply, list[Path]] = {}
     for node in reversed(toposort(outputs)):
-        paths: list[Path] = [()] if () in needs[node] else list(needs[node])
-        if isinstance(node.op, IfElse) and len(paths) > 1 and len(paths := _shortest(needs[node])) > 1:
-            paths = joined(node, paths)
-        found[node] = paths
+        paths = found[node] = [()] if () in needs[node] else joined(node, list(needs[node]))
         for position, x in enumerate(node.inputs):
             turn: Path = ()
             if isinstance(node.op, IfElse) and position:
@@ -138,7 +135,9 @@ def always_needed(outputs: Sequence[Variable]) -> set[Apply]:
     """Return the nodes that must run whichever branches are taken. It may miss some where many paths meet."""
 
     def joined(node: Apply, paths: list[Path]) -> list[Path]:
-        return paths if len(paths) <= _MOST_PATHS else [((node.inputs[0].type(), True),)]
+        if isinstance(node.op, IfElse) and len(paths := shortest(paths)) > _MOST_PATHS:
+            return [((node.inputs[0].type(), True),)]
+        return paths
 
     return {node for node, paths in paths_to(outputs, joined).items() if () in paths}
 
