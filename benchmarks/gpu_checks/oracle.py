@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from graphc import config
-from graphc.codegen.gpu.packing import Pack
-from graphc.codegen.gpu.products import PartialProduct
+from graphc.codegen.gpu.packing import members_of
+from graphc.codegen.gpu.products import is_split
 from graphc.codegen.gpu.substitutes import product_kernel
 from graphc.codegen.ir.expressions import Buffer
 from graphc.codegen.ir.kernel import Kernel
@@ -27,7 +27,7 @@ _TOLERANCE = (1e-4, 1e-37)  # A card may flush denormal numbers.
 
 
 def members(launch: Launch) -> Sequence[Kernel]:
-    return launch.kernel.members if isinstance(launch.kernel, Pack) else (launch.kernel,)
+    return members_of(launch.kernel)
 
 
 class Oracle:
@@ -47,7 +47,7 @@ class Oracle:
             buffers, whole, sampled = [*(x.buffer for x in product.dot.args), *product.writes], [], [product]
         else:
             buffers, whole = self._buffers[step.kernel], [on_cpu[k] for k in members(step) if k in on_cpu]
-            sampled = [kernel for kernel in members(step) if isinstance(kernel, PartialProduct)]
+            sampled = [kernel for kernel in members(step) if is_split(kernel)]
         old, new = ({b: x.view(b.dtype) for b, x in zip(buffers, xs, strict=True)} for xs in (before, after))
         written = [buffer for buffer in buffers if any(buffer in kernel.writes for kernel in whole + sampled)]
         places: dict[Buffer, np.ndarray] = {}  # Of the elements to compare.

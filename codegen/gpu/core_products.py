@@ -1,4 +1,4 @@
-"""Matrix products on a device that is a CPU, where a block is one core's turn.
+"""Matrix products (matmul, GEMM) on a device that is a CPU, where a block is one core's turn.
 
 Shared memory is only cache there, and a barrier spills every register. So a block has one thread, which keeps
 its tile in vector registers and reads the operands where they lie. Each sum runs in C order, as in

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
-from ..ir.expressions import Buffer
+from ..ir.expressions import Buffer, Expr
 from ..ir.kernel import Kernel
 from ..ir.tasks import Block, Collective, Extern, Stage, Task
 from .writer import Writer
@@ -24,19 +24,19 @@ _MOST_ARGUMENTS = 128
 _FURTHEST_MOVE = 8  # In launches. A kernel that runs sooner holds its results for longer.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Pack(Kernel):
-    """At most one member has a check, which is also the pack's."""
+@dataclass(frozen=True)
+class Pack:
+    """The schedule of a kernel that makes all its members' stores. At most one of them has a check."""
 
     members: tuple[Kernel, ...]
 
-    @functools.cached_property
-    def reads(self) -> list[Buffer]:
-        return list(dict.fromkeys(buffer for member in self.members for buffer in member.reads))
+    @property
+    def operands(self) -> list[Expr]:
+        return [root for member in self.members for root in member.roots]
 
-    @functools.cached_property
-    def writes(self) -> list[Buffer]:
-        return list(dict.fromkeys(buffer for member in self.members for buffer in member.writes))
+
+def members_of(kernel: Kernel) -> tuple[Kernel, ...]:
+    return kernel.schedule.members if isinstance(kernel.schedule, Pack) else (kernel,)
 
 
 class _Uses(NamedTuple):
@@ -124,4 +124,5 @@ def _as_one(stages: list[Stage]) -> Stage:
     members = [stage for stage in stages if isinstance(stage, Kernel)]
     check = next((member.check for member in members if member.check), None)
     sites = tuple(dict.fromkeys(site for member in members for site in member.sites))
-    return Pack((), 0, (), check=check, sites=sites, members=tuple(members))
+    stores = tuple(store for member in members for store in member.stores)
+    return Kernel((), 0, stores, check=check, sites=sites, schedule=Pack(tuple(members)))

@@ -1,4 +1,4 @@
-"""Matrix products, over any number of batch, row, column and summed axes.
+"""Matrix products (matmul, GEMM), over any number of batch, row, column and summed axes.
 
 A block computes a tile of the result. It stages a slab of each operand in shared memory, and fetches the next
 slabs into registers while it multiplies. Each thread keeps a smaller tile in registers, applies the epilogue
@@ -16,7 +16,7 @@ import numpy as np
 from ...runtime.extents import Extent, Sizes, ceil_div, larger, product, round_up, smaller
 from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index
-from ..ir.expressions import Buffer, Fold, Index, Load, load, move_axes, rebuild
+from ..ir.expressions import Buffer, Expr, Fold, Index, Load, load, move_axes, rebuild
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import LONGEST_CHAIN
 from ..maths.costs import total_cost
@@ -31,11 +31,19 @@ _EPILOGUE_COST = 2500  # For each thread. The epilogue is unrolled, so this boun
 _PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class PartialProduct(Kernel):
-    """Axis 0 counts parts, each of which sums `step` of the inner points."""
+@dataclass(frozen=True)
+class SplitK:
+    """The schedule of a product whose axis 0 counts parts, each of which sums `step` of the inner points."""
 
     step: Extent
+
+    @property
+    def operands(self) -> list[Expr]:
+        return []
+
+
+def is_split(stage: object) -> bool:
+    return isinstance(stage, Kernel) and isinstance(stage.schedule, SplitK)
 
 
 def product_stages(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:
@@ -59,7 +67,7 @@ def product_stages(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Ker
     shape = (parts, *kernel.shape)
     moved = move_axes([dot], {axis: Index.along(axis + 1) for axis in range(len(kernel.shape))})[dot]
     stores = (Store(load(partials, dense_index(range(outer + 1), shape)), moved),)
-    first = PartialProduct(shape, outer + 1, stores, sites=kernel.sites, step=step)
+    first = Kernel(shape, outer + 1, stores, sites=kernel.sites, schedule=SplitK(step))
 
     final = Kernel((*kept, parts), outer, kernel.stores, sites=kernel.sites)
     partial = load(partials, dense_index([outer, *range(outer)], final.shape))
@@ -91,7 +99,7 @@ def sides_of(kernel: Kernel) -> tuple[list[int], Side, Side]:
     assert isinstance(left, Load) and isinstance(right, Load)
     if kernel.outer - 1 in left.axes - right.axes:
         left, right = right, left
-    outer = range(isinstance(kernel, PartialProduct), kernel.outer)
+    outer = range(is_split(kernel), kernel.outer)
     rows = [axis for axis in outer if axis not in right.axes]
     columns = [axis for axis in outer if axis in right.axes - left.axes]
     batch = [axis for axis in range(kernel.outer) if axis not in rows + columns]
@@ -204,10 +212,10 @@ def summed_range(batch: Point) -> tuple[str, str]:
     """The terms that a block adds up."""
     writer, kernel = batch.writer, batch.writer.kernel
     length = writer.extent(product(kernel.shape[kernel.outer :]))
-    if not isinstance(kernel, PartialProduct):
+    if not isinstance(kernel.schedule, SplitK):
         return "0", length
-    begin = writer.integer(f"{batch.coordinates[0]} * {writer.extent(kernel.step)}", "begin")
-    return begin, writer.least(f"{begin} + {writer.extent(kernel.step)}", length)
+    begin = writer.integer(f"{batch.coordinates[0]} * {writer.extent(kernel.schedule.step)}", "begin")
+    return begin, writer.least(f"{begin} + {writer.extent(kernel.schedule.step)}", length)
 
 
 def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:

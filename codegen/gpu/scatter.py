@@ -22,8 +22,8 @@ from .writer import Point, Writer, busy_threads
 _SHORT_ROW = 32  # So few stores in turn cost less than the launches of a sort.
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class SortedScatter(Kernel):
+@dataclass(frozen=True)
+class SortedScatter:
     """`ranking` lists a row's points in the order of their `destinations`, which are the same in all rows."""
 
     destinations: Buffer
@@ -31,8 +31,8 @@ class SortedScatter(Kernel):
     compensated: bool
 
     @property
-    def roots(self) -> list[Expr]:
-        return [*super().roots, load(self.destinations, Index()), load(self.ranking, Index())]
+    def operands(self) -> list[Expr]:
+        return [load(self.destinations, Index()), load(self.ranking, Index())]
 
 
 def is_long_scatter(kernel: Kernel) -> Extent:
@@ -58,16 +58,8 @@ def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
 
     ranks = Fold("int64", "argsort", (load(destinations, Index.along(0)),), frozenset([0]), True)
     sorting = Kernel((length,), 0, (Store(load(ranking, Index.along(0)), ranks),), sites=sites)
-    storing = SortedScatter(
-        kernel.shape,
-        kernel.outer,
-        (store,),
-        "scatter",
-        sites=sites,
-        destinations=destinations,
-        ranking=ranking,
-        compensated=compensated,
-    )
+    schedule = SortedScatter(destinations, ranking, compensated)
+    storing = Kernel(kernel.shape, kernel.outer, (store,), "scatter", sites=sites, schedule=schedule)
     return [listing, *sort_stages(sorting), storing]
 
 
@@ -83,9 +75,10 @@ def write_scatter(writer: Writer) -> None:
 def write_sorted_scatter(writer: Writer) -> None:
     """The last of the points that share a destination sets it. Or the first adds them all to it."""
     kernel = writer.kernel
-    assert isinstance(kernel, SortedScatter)
+    schedule = kernel.schedule
+    assert isinstance(schedule, SortedScatter)
     [store], (rows, length) = kernel.stores, rows_and_length(kernel)
-    destinations, ranking = map(writer.arguments.buffer, (kernel.destinations, kernel.ranking))
+    destinations, ranking = map(writer.arguments.buffer, (schedule.destinations, schedule.ranking))
     target: Load = store.target
     with writer.each_thread(length * rows) as item:
         rank, row_number = writer.split(item, [length, rows])
@@ -107,7 +100,7 @@ def write_sorted_scatter(writer: Writer) -> None:
             return
         with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
             element = point_ranked(rank).element(target)
-            total = Accumulator(writer, "add", target.dtype, element, kernel.compensated)
+            total = Accumulator(writer, "add", target.dtype, element, schedule.compensated)
             with writer.loop(rank, end, unroll=1) as later:
                 writer.line(f"if ({differs(later)}) break;")
                 total.take(point_ranked(later).value(store.value))

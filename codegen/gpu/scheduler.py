@@ -20,7 +20,7 @@ from .dialect import GpuDialect
 from .folds import fold_stages, write_folds
 from .libraries import Delegation, delegation
 from .maps import write_map
-from .packing import Pack, Packer
+from .packing import Packer, members_of
 from .products import Tile, product_stages, tiles_for, write_product
 from .running import running_stages, write_running
 from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatter, write_sorted_scatter
@@ -119,7 +119,7 @@ class GpuScheduler(Guarded):
         return self._can_fail and not self._inputs.isdisjoint(kernel.writes)
 
     def _written(self, kernel: Kernel, check_number: int) -> Writer:
-        members = kernel.members if isinstance(kernel, Pack) else (kernel,)
+        members = members_of(kernel)
         writer = Writer(kernel, self.target, self.dialect, len(members))
         for member in members:
             with writer.member(member, self._is_guarded(member)):
@@ -132,9 +132,9 @@ class GpuScheduler(Guarded):
             refuse_float64(kernel)
         if kernel.check:
             write_check(writer, self.sizes, check_number)
-        elif isinstance(kernel, Merge):
+        elif isinstance(kernel.schedule, Merge):
             write_merge(writer)
-        elif isinstance(kernel, SortedScatter):
+        elif isinstance(kernel.schedule, SortedScatter):
             write_sorted_scatter(writer)
         elif not kernel.inner:
             write_map(writer, self.sizes)

@@ -19,8 +19,8 @@ _LONGEST = 2**38  # More elements than any card holds.
 _RANK = Parameter("int64", "rank")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Merge(Kernel):
+@dataclass(frozen=True)
+class Merge:
     """Merges each group of `runs` sorted runs of `width` keys. Its stores are made at an element's _RANK."""
 
     key: Expr
@@ -28,8 +28,8 @@ class Merge(Kernel):
     runs: int
 
     @property
-    def roots(self) -> list[Expr]:
-        return [*super().roots, self.key]
+    def operands(self) -> list[Expr]:
+        return [self.key]
 
 
 def _at_rank(target: Load, kernel: Kernel) -> Load:
@@ -65,7 +65,7 @@ def sort_stages(kernel: Kernel) -> list[Kernel]:
         )
         stores = tuple(Store(_at_rank(target, kernel), value) for target, value in results)
         own_shape = (*shape[:outer], length * needed)
-        stages.append(Merge(own_shape, outer, stores, sites=sites, key=key, width=width, runs=runs))
+        stages.append(Kernel(own_shape, outer, stores, sites=sites, schedule=Merge(key, width, runs)))
         if is_last:
             return stages
         key, place, passes = half(keys, number), half(places, number), passes + needed
@@ -80,14 +80,14 @@ def _precedes(a: str, b: str, dtype: str) -> str:
 
 
 def write_merge(writer: Writer) -> None:
-    kernel = writer.kernel
-    assert isinstance(kernel, Merge)
-    axis, key, length = kernel.outer, kernel.key, writer.extent(kernel.shape[kernel.outer])
-    width = "1" if kernel.width == 1 else writer.arguments.scalar(kernel.width)  # So passes share their text.
+    kernel, merge = writer.kernel, writer.kernel.schedule
+    assert isinstance(merge, Merge)
+    axis, key, length = kernel.outer, merge.key, writer.extent(kernel.shape[kernel.outer])
+    width = "1" if merge.width == 1 else writer.arguments.scalar(merge.width)  # So passes share their text.
     with writer.each_thread(product(kernel.shape)) as item:
         point = Point(writer).at_item(item, range(axis + 1))
         own, place = point.value(key), point.coordinates[axis]
-        first = writer.integer(f"{place} - {place} % ({width} * {kernel.runs})", "first")
+        first = writer.integer(f"{place} - {place} % ({width} * {merge.runs})", "first")
         rank = point.values[_RANK] = writer.integer(first, "rank")
 
         def goes_before(other_place: str) -> str:
@@ -95,8 +95,8 @@ def write_merge(writer: Writer) -> None:
             earlier, later = _precedes(own, other, key.dtype), _precedes(other, own, key.dtype)
             return f"({other_place} < {place} ? !{earlier} : {later})"
 
-        with writer.loop(first, writer.least(f"{first} + {width} * {kernel.runs}", length), width) as start:
-            if kernel.width == 1:
+        with writer.loop(first, writer.least(f"{first} + {width} * {merge.runs}", length), width) as start:
+            if merge.width == 1:
                 writer.line(f"{rank} += {goes_before(start)};")
             else:
                 low, high = writer.integer(start, "low"), writer.least(f"{start} + {width}", length, "high")

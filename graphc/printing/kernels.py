@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ..codegen.gpu.packing import Pack
-from ..codegen.gpu.products import PartialProduct
+from ..codegen.gpu.packing import members_of
+from ..codegen.gpu.products import is_split
 from ..codegen.ir.expressions import Const
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.origins import nodes_at
@@ -81,7 +81,7 @@ def _members(launch: Launch) -> Sequence[Kernel]:
     if isinstance(launch.kernel, Nest):
         return list(kernels_in(launch.kernel.body))
     assert isinstance(launch.kernel, Kernel)
-    return launch.kernel.members if isinstance(launch.kernel, Pack) else [launch.kernel]
+    return members_of(launch.kernel)
 
 
 def unpacked(step: Work) -> list[Work]:
@@ -113,7 +113,7 @@ def _chore(kernel: Kernel) -> str | None:
 
 
 def _is_partial(kernel: Kernel) -> bool:
-    return kernel.limit is not None or isinstance(kernel, PartialProduct)
+    return kernel.limit is not None or is_split(kernel)
 
 
 def _computed(kernel: Kernel) -> dict[Apply, Shape]:

@@ -100,8 +100,8 @@ def batch(size):
 
 def operations(kernel):
     """Scalar loads and operations. What follows a product's sum is done once for each sum."""
-    if isinstance(kernel, Pack):
-        return sum(map(operations, kernel.members))
+    if isinstance(kernel.schedule, Pack):
+        return sum(map(operations, kernel.schedule.members))
     summed = len(in_order([kernel.dot])) if kernel.dot else len(kernel.expressions)
     after = len(kernel.expressions) - summed
     return math.prod(kernel.shape) * summed + math.prod(kernel.shape[: kernel.outer]) * after

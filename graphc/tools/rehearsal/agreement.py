@@ -107,7 +107,7 @@ def _scattered(kernel: Kernel, store: Store, inputs: Mapping[Buffer, np.ndarray]
     if not pieces:
         return exactly(start)
     places, *ends = map(np.concatenate, zip(*pieces, strict=True))
-    if isinstance(kernel, SortedScatter) and kernel.compensated:
+    if isinstance(kernel.schedule, SortedScatter) and kernel.schedule.compensated:
         places = np.concatenate([np.arange(start.size), places])
         terms, unit = Interval(*(np.concatenate([start, end]) for end in ends)), np.finfo(start.dtype).eps / 2
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from ...codegen.gpu.packing import Pack
+from ...codegen.gpu.packing import members_of
 from ...codegen.gpu.substitutes import product_kernel
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
@@ -28,6 +28,7 @@ from ...runtime.plan import (
     work_in,
 )
 from ...runtime.target import GpuTarget
+from .traffic import footprint
 from .units import Recorder
 
 
@@ -53,7 +54,7 @@ class Draft:
         self.launches = list(launches_in(self.plan.steps))
         self._written = {
             id(launch): Written(
-                kernel.members if isinstance(kernel, Pack) else (kernel,),
+                members_of(kernel),
                 dict(zip(routine.buffers, launch.buffers, strict=True)),
             )
             for launch, (kernel, routine) in zip(self.launches, recorder.emitted, strict=True)
@@ -85,6 +86,9 @@ class Draft:
 
     def kernels_of(self, step: Launch | LibraryCall, sizes: Sizes) -> list[Kernel]:
         return [spelt_out(member, sizes) for member in self.written(step).members]
+
+    def moved_bytes(self, step: Launch | LibraryCall, sizes: Sizes) -> int:
+        return footprint(self.kernels_of(step, sizes), sizes).moved_bytes
 
     def fits(self, sizes: Sizes) -> bool:
         return all(map(sizes, self.plan.guards))

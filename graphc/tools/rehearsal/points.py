@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...codegen.gpu.products import PartialProduct
+from ...codegen.gpu.products import SplitK, is_split
 from ...codegen.ir.expressions import Buffer, Call, Const, Expr, Fold, Index, Load, Position, in_order
 from ...codegen.ir.kernel import Kernel
 from ...runtime.extents import Sizes
@@ -42,13 +42,13 @@ def rows_at(kernel: Kernel, index: Index, positions: np.ndarray, sizes: Sizes) -
 def batches(kernel: Kernel, rows: np.ndarray, sizes: Sizes) -> Iterator[Points]:
     """Divide the points of some rows, whose numbers ascend, into batches."""
     outer, inner = outer_shape(kernel, sizes), [*map(sizes, kernel.shape[kernel.outer :])]
-    length, is_cut = math.prod(inner), isinstance(kernel, PartialProduct) or kernel.limit is not None
+    length, is_cut = math.prod(inner), is_split(kernel) or kernel.limit is not None
     parts = rows // math.prod(outer[1:]) if is_cut and rows.size else rows * 0
     for begin, end in itertools.pairwise(np.flatnonzero(np.diff(parts, prepend=-1, append=-1))):
         part, first, last = int(parts[begin]), 0, length
-        if isinstance(kernel, PartialProduct):
-            first = min(part * sizes(kernel.step), length)
-            last = min(first + sizes(kernel.step), length)
+        if isinstance(kernel.schedule, SplitK):
+            first = min(part * sizes(kernel.schedule.step), length)
+            last = min(first + sizes(kernel.schedule.step), length)
         elif kernel.limit is not None:
             last = max(min(length, sizes(kernel.limit) * math.prod(inner[1:]) - part * length), 0)
         along = [each[None, :] for each in _coordinates(np.arange(first, last), inner)]

@@ -13,8 +13,8 @@ import numpy as np
 
 from ...codegen.cpu.scheduler import CpuScheduler
 from ...codegen.emit.routine import Routine
-from ...codegen.gpu.products import PartialProduct
-from ...codegen.gpu.scatter import SortedScatter
+from ...codegen.gpu.products import SplitK, is_split
+from ...codegen.gpu.sorting import Merge
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Stage
@@ -46,7 +46,7 @@ def stage_on_cpu(stage: Stage) -> Kernel | None:
             return cast(Fold("float64", "add", expr.args, expr.over, False), "float32")
         return expr
 
-    if not isinstance(stage, Kernel) or type(stage) not in (Kernel, SortedScatter):
+    if not isinstance(stage, Kernel) or isinstance(stage.schedule, Merge | SplitK):
         return None
     plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
     return plain.rewritten(rebuild(plain.all_roots, widened))
@@ -118,7 +118,7 @@ def sample_product(kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: S
     The other results are drawn from these, so that the next stage has likely values to read.
     """
     shape, random = outer_shape(kernel, sizes), np.random.default_rng(0)
-    parts = shape[0] if isinstance(kernel, PartialProduct) else 1
+    parts = shape[0] if is_split(kernel) else 1
     results, terms = math.prod(shape) // parts, math.prod(map(sizes, kernel.shape[kernel.outer :]))
     count = max(_SAMPLED_TERMS // max(terms, 1), _FEWEST_RESULTS)
     if count >= results:

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...codegen.gpu.products import PartialProduct
+from ...codegen.gpu.products import is_split
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Extern, Stage
@@ -146,7 +146,7 @@ class Walk:
             if isinstance(step, Launch):
                 self._launch(step, arrays, before, sizes)
         for member, unit in zip(members, units, strict=True):
-            if simulate and isinstance(member, Extern | PartialProduct):
+            if simulate and (isinstance(member, Extern) or is_split(member)):
                 self._sampled[member.writes[0]] = sample_product(spelt_out(member, sizes), arrays, sizes)
             if member is unit.stages[-1]:
                 if unit.kernel.stores and (unit.is_staged or not simulate):
@@ -177,7 +177,7 @@ class Walk:
             elif member in self._stages_on_cpu:
                 definitions.append(member)
                 references.append(self._stages_on_cpu[member])
-            elif isinstance(member, PartialProduct):
+            elif is_split(member):
                 definitions.append(member)
             else:  # Its own results go on, to the second comparison.
                 kept.update(member.writes)
@@ -196,7 +196,7 @@ class Walk:
         if complaint:
             return self._report(launch.sites, first_site(launch.sites), f"would fail on a GPU: {complaint}")
         # The CPU has no version of a product's parts, so their bounds alone judge them.
-        parts = {member.writes[0] for member in members if isinstance(member, PartialProduct)}
+        parts = {member.writes[0] for member in members if is_split(member)}
         suspects = {
             buffer: found.where(np.ones(found.values.size, bool))
             if buffer in parts

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...codegen.gpu.products import PartialProduct
+from ...codegen.gpu.products import is_split
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
 from ...codegen.ir.expressions import Buffer, Load
@@ -49,7 +49,7 @@ class _Lattice(NamedTuple):
 
 
 def operations(kernel: Kernel, sizes: Sizes) -> int:
-    points = sizes(product(kernel.shape[isinstance(kernel, PartialProduct) :]))
+    points = sizes(product(kernel.shape[is_split(kernel) :]))
     return points * (2 if kernel.dot else total_cost(kernel.expressions) + len(kernel.stores))
 
 
@@ -60,9 +60,9 @@ def footprint(kernels: Sequence[Kernel], sizes: Sizes) -> Footprint:
     writes = [(kernel, store.target) for kernel in kernels for store in kernel.stores]
     found = Footprint(_bytes_met(reads, sizes), _bytes_met(writes, sizes))
     for kernel in kernels:
-        if isinstance(kernel, SortedScatter):
+        if isinstance(schedule := kernel.schedule, SortedScatter):
             found.reads.update(
-                {buffer: sizes(buffer.nbytes) for buffer in (kernel.destinations, kernel.ranking)}
+                {buffer: sizes(buffer.nbytes) for buffer in (schedule.destinations, schedule.ranking)}
             )
     return found
 
@@ -75,7 +75,8 @@ def _bytes_met(accesses: Iterable[tuple[Kernel, Load]], sizes: Sizes) -> dict[Bu
         if not all(shape[axis] for axis in {*range(kernel.outer), *access.axes}):
             continue
         if access.operands:
-            axes = range(len(shape)) if isinstance(kernel, Merge) else access.axes  # Each key has a rank.
+            is_ranked = isinstance(kernel.schedule, Merge)  # Each key has a rank.
+            axes = range(len(shape)) if is_ranked else access.axes
             looked_up[access.buffer] += math.prod(shape[axis] for axis in axes)
         else:
             lattices[access.buffer].add(_lattice(kernel, access, shape, sizes))

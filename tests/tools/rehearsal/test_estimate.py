@@ -42,7 +42,7 @@ def test_moved_bytes_are_those_that_the_simulator_sees_kernels_touch(monkeypatch
         reads, writes = footprint(kernels, sizes)
         accesses = [access for k in kernels for access in (*k.loads, *(store.target for store in k.stores))]
         by_data = {access.buffer for access in accesses if access.operands}
-        by_data.update(*(k.reads for k in kernels if isinstance(k, SortedScatter)))
+        by_data.update(*(k.reads for k in kernels if isinstance(k.schedule, SortedScatter)))
         for buffer in {*reads, *writes}:
             read, written, seen = (
                 reads.get(buffer, 0),
