@@ -94,15 +94,24 @@ class MatrixProduct(NamedTuple):
     def multiply_adds(self) -> Extent:
         return self.batches * self.rows * self.columns * self.terms
 
+    @property
+    def elements(self) -> tuple[Extent, Extent, Extent]:
+        """Count those of the two operands, and of the result."""
+        sides = self.rows * self.terms, self.terms * self.columns, self.rows * self.columns
+        return self.batches * sides[0], self.batches * sides[1], self.batches * sides[2]
+
+
+# Which of a correlation's tensors is computed. The other two are its operands, in this order.
+IMAGES, FILTERS, OUTPUT = range(3)
+
 
 class Correlation(NamedTuple):
-    """Dense, channels-last and unpadded, in two dimensions. Channels and filters are counted in one group.
+    """Dense and channels-last, in two dimensions. Channels and filters are counted in one group.
 
-    It computes the output from the images and the filters; or the filters' gradient from the images and
-    the output's gradient.
+    It computes the output; or from the output's gradient, that of the images or of the filters.
     """
 
-    for_filters: Extent
+    computed: Extent
     samples: Extent
     groups: Extent
     channels: Extent
@@ -117,14 +126,42 @@ class Correlation(NamedTuple):
     column_stride: Extent
     row_dilation: Extent
     column_dilation: Extent
+    row_padding: Extent  # On each side. It is shorter than a dilated filter.
+    column_padding: Extent
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape, Shape]:
+        """Give those of the images, the filters and the output, as they lie in memory."""
+        return (
+            (self.samples, self.height, self.width, self.groups, self.channels),
+            (self.groups, self.filters, self.filter_height, self.filter_width, self.channels),
+            (self.samples, self.rows, self.columns, self.groups, self.filters),
+        )
+
+    @property
+    def order(self) -> list[int]:
+        """List the two operands, and then the result."""
+        return sorted((IMAGES, FILTERS, OUTPUT), key=lambda tensor: tensor == self.computed)
+
+    @property
+    def elements(self) -> tuple[Extent, ...]:
+        return tuple(product(self.shapes[tensor]) for tensor in self.order)
 
     @property
     def multiply_adds(self) -> Extent:
-        results = product([self.samples, self.rows, self.columns, self.groups, self.filters])
-        return results * self.channels * self.filter_height * self.filter_width
+        return product(self.shapes[OUTPUT]) * self.channels * self.filter_height * self.filter_width
 
 
 Operation: TypeAlias = MatrixProduct | Correlation
+Substitution: TypeAlias = Callable[[Operation, int], "Plan"]
+
+
+class Formats(NamedTuple):
+    """The dtypes of a library call's buffers. Narrow operands are summed in float32, and rounded once."""
+
+    operands: str
+    result: str
+    precision: str  # As `Kernel.precision`.
 
 
 @dataclass(frozen=True)
@@ -137,11 +174,10 @@ class LibraryCall:
     """
 
     operation: Operation
-    dtype: str
-    precision: str  # As `Kernel.precision`.
+    formats: Formats
     buffers: tuple[Address, ...]  # Two operands, then the result.
     workspace_bytes: Extent  # The calls of a plan share one workspace, which lies behind the arena.
-    substitute: Callable[[Operation, int], Plan] = field(compare=False, repr=False)
+    substitute: Substitution = field(compare=False, repr=False)
     sites: tuple[Site, ...] = ()
 
     @property
@@ -152,7 +188,8 @@ class LibraryCall:
     def name(self) -> str:
         if isinstance(self.operation, MatrixProduct):
             return "cuBLAS matrix product"
-        return "cuDNN filter gradient" if self.operation.for_filters else "cuDNN convolution"
+        names: dict[Extent, str] = {IMAGES: "input gradient", FILTERS: "filter gradient"}
+        return f"cuDNN {names.get(self.operation.computed, 'convolution')}"
 
     @property
     def multiply_adds(self) -> Extent:

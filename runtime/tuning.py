@@ -46,6 +46,6 @@ def _outline(plan: Plan, sizes: Sizes) -> list[object]:
             assert isinstance(step.schedule, GridSchedule)
             outline += [step.source.name, *map(sizes, (step.schedule.blocks, *step.scalars))]
         else:
-            outline += [step.name, step.dtype, step.precision, *map(sizes, step.operation)]
+            outline += [step.name, *step.formats, *map(sizes, step.operation)]
         outline += [sizes(buffer.nbytes) for buffer in step.buffers]
     return outline

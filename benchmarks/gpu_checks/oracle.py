@@ -10,7 +10,8 @@ import numpy as np
 from graphc import config
 from graphc.codegen.gpu.packing import members_of
 from graphc.codegen.gpu.products import is_split
-from graphc.codegen.gpu.substitutes import product_kernel
+from graphc.codegen.gpu.substitutes import substitute_for
+from graphc.codegen.ir.dtypes import as_numbers, held_as
 from graphc.codegen.ir.expressions import Buffer
 from graphc.codegen.ir.kernel import Kernel
 from graphc.runtime import system
@@ -24,10 +25,12 @@ from graphc.tools.rehearsal.references import References, sample_product, stage_
 from .rounding import excess, shaken
 
 _TOLERANCE = (1e-4, 1e-37)  # A card may flush denormal numbers.
+_NARROW_TOLERANCE = (2.0**-7, 1e-37)  # A sum in another order may round to the next bfloat16.
 
 
 def members(launch: Launch) -> Sequence[Kernel]:
-    return members_of(launch.kernel)
+    """A nest has none that can be checked alone."""
+    return members_of(launch.kernel) if isinstance(launch.kernel, Kernel) else ()
 
 
 class Oracle:
@@ -43,27 +46,34 @@ class Oracle:
         """Say which buffer is wrong and how, from the bytes of each before the step and after it."""
         references, on_cpu = self._references(plan, sizes)
         if isinstance(step, LibraryCall):
-            product = product_kernel(type(step.operation)(*map(sizes, step.operation)), step.dtype)
-            buffers, whole, sampled = [*(x.buffer for x in product.dot.args), *product.writes], [], [product]
+            operation = type(step.operation)(*map(sizes, step.operation))
+            (*whole, product), buffers = substitute_for(operation, step.formats)
+            sampled = [product]
+            references = self._compile(whole, sizes) if whole else references
         else:
             buffers, whole = self._buffers[step.kernel], [on_cpu[k] for k in members(step) if k in on_cpu]
             sampled = [kernel for kernel in members(step) if is_split(kernel)]
-        old, new = ({b: x.view(b.dtype) for b, x in zip(buffers, xs, strict=True)} for xs in (before, after))
+        old, new = (
+            {b: x.view(held_as(b.dtype)) for b, x in zip(buffers, xs, strict=True)} for xs in (before, after)
+        )
         written = [buffer for buffer in buffers if any(buffer in kernel.writes for kernel in whole + sampled)]
         places: dict[Buffer, np.ndarray] = {}  # Of the elements to compare.
 
         def reference(trial: int | None) -> list[np.ndarray]:
             arrays = {b: aligned_copy(x if trial is None else shaken(x, trial)) for b, x in old.items()}
+            scratch = {b for kernel in whole for b in kernel.writes if b not in arrays}
+            arrays |= {b: aligned_copy(np.zeros(sizes(b.size), held_as(b.dtype))) for b in scratch}
             references.run(whole, arrays, sizes)
             places.update({kernel.writes[0]: sample_product(kernel, arrays, sizes) for kernel in sampled})
             for buffer in set(written) - set(places):  # The rest of it may hold anything.
                 was = _bits(old[buffer])
                 places[buffer] = np.flatnonzero((_bits(new[buffer]) != was) | (_bits(arrays[buffer]) != was))
-            return [arrays[buffer][places[buffer]] for buffer in written]
+            return [as_numbers(arrays[b][places[b]], b.dtype) for b in written]
 
         right = reference(None)
-        got = [new[buffer][places[buffer]] for buffer in written]
-        wrong = excess(got, lambda trial: right if trial is None else reference(trial), _TOLERANCE)
+        got = [as_numbers(new[b][places[b]], b.dtype) for b in written]
+        tolerance = _NARROW_TOLERANCE if any(b.dtype == "bfloat16" for b in written) else _TOLERANCE
+        wrong = excess(got, lambda trial: right if trial is None else reference(trial), tolerance)
         if wrong is None:
             return None
         buffer = written[wrong.array]
@@ -73,10 +83,13 @@ class Oracle:
         if plan not in self._compiled:
             kernels = [kernel for launch in launches_in(plan.steps) for kernel in members(launch)]
             on_cpu = {kernel: plain for kernel in kernels if (plain := stage_on_cpu(kernel))}
-            references = References(on_cpu.values(), sizes, self._threads)
-            references.compile(find_compiler(config.cxx), Cache(system.cache_folder(config.base_compiledir)))
-            self._compiled[plan] = references, on_cpu
+            self._compiled[plan] = self._compile([*on_cpu.values()], sizes), on_cpu
         return self._compiled[plan]
+
+    def _compile(self, kernels: Sequence[Kernel], sizes: Sizes) -> References:
+        references = References(kernels, sizes, self._threads)
+        references.compile(find_compiler(config.cxx), Cache(system.cache_folder(config.base_compiledir)))
+        return references
 
 
 def _bits(array: np.ndarray) -> np.ndarray:

@@ -65,7 +65,7 @@ def _description(step: Launch | LibraryCall, sizes: Sizes) -> str:
     lines.append(f"bytes of its buffers: {[sizes(buffer.nbytes) for buffer in step.buffers]}")
     if isinstance(step, LibraryCall):
         operation = type(step.operation)(*map(sizes, step.operation))
-        return "\n".join([*lines, f"{step.dtype} at {step.precision} precision: {operation}"])
+        return "\n".join([*lines, f"{step.formats}: {operation}"])
     lines.append(f"loops: {', '.join(str(tuple(map(sizes, kernel.shape))) for kernel in members(step))}")
     grid = f"{sizes(step.schedule.blocks)} blocks of {step.schedule.threads} threads"
     lines.append(f"{grid}, with the scalars {list(map(sizes, step.scalars))}")

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...runtime.cpu import scipy_functions
 from ...runtime.target import CpuTarget
+from ..ir.dtypes import held_as
 from ..ir.expressions import Call, Const, Expr, Parameter, in_order
 from ..maths import PARAMETER_NAMES, Definition, definition
 from ..maths.narrow import narrow_definition
@@ -149,7 +150,7 @@ class Dialect(ABC):
 
     def storage_type(self, dtype: str) -> str:
         """Of one element in memory. A bool is one byte, 0 or 1."""
-        return _STORAGE_TYPES.get(dtype, f"{dtype}_t")
+        return _STORAGE_TYPES.get(dtype, f"{held_as(dtype)}_t")
 
     def tag(self, dtype: str) -> str:
         """Stands for the type in the names of helpers."""

@@ -17,7 +17,8 @@ MAX_BUFFERS = 24  # Bounds its arguments, and the streams that it reads at once.
 
 
 def can_merge(kernel: Kernel) -> bool:
-    return not (kernel.check or kernel.order == "scatter" or any(fold.running for fold in kernel.folds))
+    is_set_apart = kernel.check or kernel.schedule or kernel.order == "scatter"
+    return not (is_set_apart or any(fold.running for fold in kernel.folds))
 
 
 def _placed(guest: Kernel, own: Index, host: Kernel, hosts: Index, sizes: Sizes) -> Kernel | None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ..emit.dialect import CUDA, OPENCL, Spelling
+from ..ir.dtypes import NARROW_FLOATS
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class GpuDialect:
 
 def _vector_elements(int64: str) -> dict[str, str]:
     integers = [(8, "char"), (16, "short"), (32, "int"), (64, int64)]
-    others = {"bool": "uchar", "float16": "ushort", "float32": "float", "float64": "double"}
+    others = {"bool": "uchar", "float32": "float", "float64": "double"}
+    others |= dict.fromkeys(NARROW_FLOATS, "ushort")
     return others | {f"{sign}int{width}": sign + name for sign in ("", "u") for width, name in integers}
 
 

@@ -9,19 +9,21 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Buffer, Expr
 from ..ir.kernel import Kernel
-from ..ir.tasks import Block, Collective, Extern, Stage, Task
+from ..ir.tasks import Block, Collective, Extern, Nest, Task
 from .writer import Writer
 
 _SMALL_POINTS, _SMALL_MULTIPLY_ADDS = 1 << 18, 1 << 25
 _MOST_MEMBERS = 8
 _MOST_ARGUMENTS = 128
 _FURTHEST_MOVE = 8  # In launches. A kernel that runs sooner holds its results for longer.
+
+Launched: TypeAlias = Kernel | Extern | Nest
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class Packer:
         sizes: Sizes,
         keep_order: bool,
         write: Callable[[Kernel], Writer],
-        status: Callable[[Kernel], tuple[set[Buffer], set[Buffer]]],
+        status: Callable[[Launched], tuple[set[Buffer], set[Buffer]]],
     ) -> None:
         self._target, self._sizes, self._status = target, sizes, status
         self._furthest = 1 if keep_order else _FURTHEST_MOVE
@@ -68,7 +70,7 @@ class Packer:
 
     def packed(self, tasks: Sequence[Task]) -> tuple[Task, ...]:
         result: list[Task] = []
-        launches: list[list[Stage]] = []  # Since the last loop, branch or transfer.
+        launches: list[list[Launched]] = []  # Since the last loop, branch or transfer.
         for task in tasks:
             if isinstance(task, Block):
                 inside = replace(task, body=self.packed(task.body), otherwise=self.packed(task.otherwise))
@@ -80,11 +82,11 @@ class Packer:
             elif isinstance(task, Kernel) and (launch := self._earliest_room(task, launches)) is not None:
                 launch.append(task)
             else:
-                assert isinstance(task, Kernel | Extern)
+                assert isinstance(task, Kernel | Extern | Nest)
                 launches.append([task])
         return (*result, *map(_as_one, launches))
 
-    def _earliest_room(self, kernel: Kernel, launches: list[list[Stage]]) -> list[Stage] | None:
+    def _earliest_room(self, kernel: Kernel, launches: list[list[Launched]]) -> list[Launched] | None:
         reachable = []
         for launch in reversed(launches[-self._furthest :]):
             if any(self._uses(kernel).must_follow(self._uses(member)) for member in launch):
@@ -92,8 +94,8 @@ class Packer:
             reachable.append(launch)
         return next((launch for launch in reversed(reachable) if self._fit([*launch, kernel])), None)
 
-    def _find_uses(self, kernel: Stage) -> _Uses:
-        reads, amends = self._status(kernel) if isinstance(kernel, Kernel) else (set(), set())
+    def _find_uses(self, kernel: Launched) -> _Uses:
+        reads, amends = self._status(kernel)
         amends |= set(kernel.amends)
         return _Uses(reads | set(kernel.reads), amends, amends | set(kernel.writes))
 
@@ -101,7 +103,7 @@ class Packer:
         most = _SMALL_MULTIPLY_ADDS if kernel.dot else _SMALL_POINTS
         return self._sizes(product(kernel.shape)) <= most
 
-    def _fit(self, stages: list[Stage]) -> bool:
+    def _fit(self, stages: list[Launched]) -> bool:
         members = [stage for stage in stages if isinstance(stage, Kernel) and self._is_small(stage)]
         if not len(stages) == len(members) <= min(_MOST_MEMBERS, self._target.max_blocks):
             return False
@@ -118,10 +120,13 @@ class Packer:
         )
 
 
-def _as_one(stages: list[Stage]) -> Stage:
+def _as_one(stages: list[Launched]) -> Launched:
     if len(stages) == 1:
         return stages[0]
-    members = [stage for stage in stages if isinstance(stage, Kernel)]
+    return packed_kernel([stage for stage in stages if isinstance(stage, Kernel)])
+
+
+def packed_kernel(members: Sequence[Kernel]) -> Kernel:
     check = next((member.check for member in members if member.check), None)
     sites = tuple(dict.fromkeys(site for member in members for site in member.sites))
     stores = tuple(store for member in members for store in member.stores)

@@ -140,7 +140,9 @@ class _Slab:
 
     def __init__(self, writer: Writer, sizes: Sizes, side: Side, tile: Tile, share: int, name: str) -> None:
         kernel, operand = writer.kernel, side.operand
-        self.writer, self.side, self.tile, self.share, self.dtype = writer, side, tile, share, operand.dtype
+        assert kernel.dot
+        self.writer, self.side, self.tile, self.share = writer, side, tile, share
+        self.dtype = kernel.dot.dtype  # A narrow operand is widened on its way to shared memory.
         self.span = tile.edge * share
         self.pitch = self.span + _PADDING
         self.memory = writer.shared(self.dtype, tile.depth * self.pitch, name)
@@ -170,7 +172,7 @@ class _Slab:
     def fetch(self, batch: Point, origin: str, start: str, end: str) -> str:
         """Into an array of registers, which is zero beyond the operand's edges."""
         writer, side = self.writer, self.side
-        fetched = writer.array(self.dtype, self.count, "fetched")
+        fetched = writer.array(side.operand.dtype, self.count, "fetched")
         with writer.unrolled(self.count // self.width) as turn:
             across, along = self._place(turn)
             own, term = writer.integer(f"{origin} + {across}"), writer.integer(f"{start} + {along}")
@@ -178,7 +180,11 @@ class _Slab:
                 point = batch.at_item(own, side.axes).at_item(term, sorted(writer.kernel.inner))
                 into = vectors.elements(fetched, self.width, turn)
                 vectors.read(
-                    writer, writer.dialect.global_vector, self.dtype, point.address(side.operand), into
+                    writer,
+                    writer.dialect.global_vector,
+                    side.operand.dtype,
+                    point.address(side.operand),
+                    into,
                 )
         return fetched
 
@@ -186,7 +192,8 @@ class _Slab:
         writer = self.writer
         with writer.unrolled(self.count // self.width) as turn:
             across, along = self._place(turn)
-            values = vectors.elements(fetched, self.width, turn)
+            held = vectors.elements(fetched, self.width, turn)
+            values = [writer.cast(each, self.side.operand.dtype, self.dtype) for each in held]
             if self.along_sum:
                 for lane, value in enumerate(values):
                     writer.line(f"{self.memory}[({along} + {lane}) * {self.pitch} + {across}] = {value};")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
+from ...runtime.plan import Address, LibraryCall, Substitution
 from ...runtime.target import GpuTarget
 from ..emit.routine import STATUS, Routine
 from ..ir.axes import simplified
@@ -14,18 +15,21 @@ from ..ir.guards import Guarded
 from ..ir.kernel import Kernel
 from ..ir.splitting import is_long_product
 from ..ir.tasks import Extern, Nest, Stage, Task, kernels_in
+from .attention import write_chain
+from .chains import Parts, with_chains
 from .checks import check_stages, write_check
 from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
 from .folds import fold_stages, write_folds
 from .libraries import Delegation, delegation
 from .maps import write_map
-from .packing import Packer, members_of
+from .packing import Launched, Packer, members_of, packed_kernel
 from .products import Tile, product_stages, tiles_for, write_product
 from .running import running_stages, write_running
 from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatter, write_sorted_scatter
 from .single_precision import refuse_float64
 from .sorting import Merge, sort_stages, write_merge
+from .storage import with_narrow_buffers
 from .writer import Writer
 
 _TILES_TRIED = 4
@@ -41,6 +45,12 @@ class GpuScheduler(Guarded):
         self._can_fail = False
         self._tile_ranks: dict[Kernel, int] = {}
 
+    def rewritten(self, tasks: Sequence[Task], kept: Collection[Buffer]) -> Sequence[Task]:
+        """Give the same effect on the `kept` buffers, with less traffic to device memory."""
+        if self.target.vector_bytes:
+            return tasks
+        return with_chains(with_narrow_buffers(tasks, kept), kept, self.target, self.sizes, self.holds)
+
     def prepare(self, tasks: Sequence[Task], inputs: Collection[Buffer]) -> None:
         """Looks at the whole program, before `stages`."""
         self._inputs, self._can_fail = frozenset(inputs), any(kernel.check for kernel in kernels_in(tasks))
@@ -48,8 +58,8 @@ class GpuScheduler(Guarded):
     def packed(self, tasks: Sequence[Task], keep_order: bool) -> tuple[Task, ...]:
         """After `stages`."""
 
-        def status(kernel: Kernel) -> tuple[set[Buffer], set[Buffer]]:
-            return {STATUS} if self._is_guarded(kernel) else set(), {STATUS} if kernel.check else set()
+        def status(task: Launched) -> tuple[set[Buffer], set[Buffer]]:
+            return {STATUS} if self._is_guarded(task) else set(), {STATUS} if task.can_fail else set()
 
         packer = Packer(self.target, self.sizes, keep_order, lambda kernel: self._written(kernel, 0), status)
         return packer.packed(tasks)
@@ -61,8 +71,16 @@ class GpuScheduler(Guarded):
         return self
 
     def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
-        assert isinstance(kernel, Kernel)
+        if isinstance(kernel, Nest):
+            return self._written_nest(kernel).finish()
         return self._written(kernel, check_number).finish()
+
+    def library_call(
+        self, task: Extern, buffers: tuple[Address, ...], substitute: Substitution
+    ) -> LibraryCall:
+        return LibraryCall(
+            task.operation, task.formats, buffers, task.workspace_bytes, substitute, task.sites
+        )
 
     def _delegation(self, kernel: Kernel) -> Delegation | None:
         return delegation(kernel, self.target, self.sizes, self._inputs)
@@ -114,7 +132,7 @@ class GpuScheduler(Guarded):
             return running_stages(kernel, self.target)
         return fold_stages(kernel, self.target)
 
-    def _is_guarded(self, kernel: Kernel) -> bool:
+    def _is_guarded(self, kernel: Launched) -> bool:
         """So that a failed call changes no shared variable, without a wait between its checks and updates."""
         return self._can_fail and not self._inputs.isdisjoint(kernel.writes)
 
@@ -124,6 +142,13 @@ class GpuScheduler(Guarded):
         for member in members:
             with writer.member(member, self._is_guarded(member)):
                 self._write(writer, check_number)
+        return writer
+
+    def _written_nest(self, nest: Nest) -> Writer:
+        whole = packed_kernel(list(kernels_in(nest.body)))
+        writer = Writer(whole, self.target, self.dialect, 1)
+        with writer.member(whole, self._is_guarded(nest)):
+            write_chain(writer, Parts.of(nest), self.sizes)
         return writer
 
     def _write(self, writer: Writer, check_number: int) -> None:

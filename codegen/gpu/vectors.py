@@ -7,15 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from ...runtime.extents import Extent, exact_quotient
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Expr, Load, in_order
 from .writer import Point, Writer, stored_value
 
 
 def widest(dtype: str) -> int:
-    return min(4, 16 // np.dtype(dtype).itemsize)
+    return min(4, 16 // itemsize(dtype))
 
 
 def divides(width: int, extent: Extent) -> bool:

@@ -6,15 +6,14 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-import numpy as np
-
 from ...runtime.extents import Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
 from ...runtime.plan import GridSchedule
 from ...runtime.target import GpuTarget
 from ..emit.dialect import Helpers, ScalarDialect
 from ..emit.routine import KERNEL_NAME, PARAMETERS, STATUS, Arguments, Routine
 from ..ir.axes import indices_in
-from ..ir.expressions import Buffer, Call, Const, Expr, Index, Load, Parameter, Position, call, in_order
+from ..ir.dtypes import itemsize
+from ..ir.expressions import Buffer, Call, Const, Expr, Index, Load, Parameter, Position, call, cast, in_order
 from ..ir.kernel import Kernel, Store
 from .dialect import GpuDialect
 
@@ -31,12 +30,12 @@ def busy_threads(target: GpuTarget) -> int:
     return 4 * block_threads(target) * target.multiprocessors
 
 
-def _fits_32_bits(kernel: Kernel) -> bool:
+def fits_32_bits(kernel: Kernel, counts_points: bool = True) -> bool:
     """Symbolic offsets and strides are 64-bit arguments, which widen whatever they meet."""
     shape = [extent for extent in kernel.shape if isinstance(extent, int)]
     if len(shape) < len(kernel.shape):
         return False
-    reaches = [product(shape)]
+    reaches = [product(shape) if counts_points else 0]
     for index in indices_in(kernel.all_roots):
         terms = [index.offset, *(stride * shape[axis] for axis, stride in index.strides)]
         reaches.append(sum(abs(term) for term in terms if isinstance(term, int)))
@@ -75,7 +74,7 @@ class Writer:
     def member(self, kernel: Kernel, is_guarded: bool) -> Iterator[None]:
         """One that `is_guarded` does nothing once a check has failed."""
         self.kernel, self._is_guarded = kernel, is_guarded
-        self.index_type = "int32_t" if _fits_32_bits(kernel) else "int64_t"
+        self.index_type = "int32_t" if fits_32_bits(kernel) else "int64_t"
         yield
         self.kernel = self._whole
 
@@ -119,10 +118,14 @@ class Writer:
 
     def shared_bytes(self, name: str) -> int:
         dtype, size = self.shared_arrays.get(name, ("uint8", 0))
-        return np.dtype(dtype).itemsize * size
+        return itemsize(dtype) * size
 
     def barrier(self, shared_only: bool = False) -> None:
         self.line(self.dialect.shared_barrier if shared_only else self.dialect.barrier)
+
+    def cast(self, text: str, source: str, dtype: str) -> str:
+        converted = cast(Parameter(source, text), dtype)
+        return self.scalars.call(converted, [text]) if isinstance(converted, Call) else text
 
     def apply(self, op: str, dtype: str, *operands: str) -> str:
         return self.scalars.call(call(op, *(Parameter(dtype, text) for text in operands)), operands)

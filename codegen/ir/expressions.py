@@ -14,6 +14,7 @@ import numpy as np
 
 from ...runtime.extents import Extent, Shape, product
 from ...runtime.plan import Site
+from .dtypes import itemsize
 
 
 class Margin(NamedTuple):
@@ -37,7 +38,7 @@ class Buffer:
 
     @property
     def nbytes(self) -> Extent:
-        return self.size * np.dtype(self.dtype).itemsize
+        return self.size * itemsize(self.dtype)
 
 
 class Index(NamedTuple):

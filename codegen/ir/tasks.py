@@ -11,10 +11,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
-from ...runtime.extents import Extent, Symbol
-from ...runtime.plan import Bucket, Operation, Site
-from .expressions import Buffer, Expr, Index, Load, rebuild
-from .kernel import Kernel
+from ...runtime.extents import Extent, Symbol, new_counter
+from ...runtime.plan import Bucket, Formats, Operation, Site
+from .expressions import Buffer, Expr, Index, Load, load, rebuild
+from .kernel import Kernel, Store
 from .origins import join_sites
 
 
@@ -29,6 +29,10 @@ class Extern:
     precision: str = "float32"  # As `Kernel.precision`.
     sites: tuple[Site, ...] = ()
     can_fail = False
+
+    @property
+    def formats(self) -> Formats:
+        return Formats(self.operands[0].dtype, self.results[0].dtype, self.precision)
 
     @property
     def reads(self) -> list[Buffer]:
@@ -90,6 +94,7 @@ class Nest:
     grid: Mapping[Symbol, Extent]  # Each counter, and how far it counts.
     body: tuple[Task, ...]
     filled: tuple[Buffer, ...]
+    schedule: object = None  # A GPU's nests have one, and their kernels are not cut into stages.
     can_fail = False
 
     @cached_property
@@ -168,6 +173,8 @@ def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
     if isinstance(task, Nest):
         filled = tuple(dict.fromkeys(homes[b][0] if b in homes else b for b in task.filled))
         return replace(task, body=tuple(relocate(inner, homes) for inner in task.body), filled=filled)
+    if isinstance(task, Extern):
+        return _relocated_call(task, homes)
     assert isinstance(task, Kernel), "a bucket and a nest's own buffers stay where they are"
 
     def move(expr: Expr) -> Expr:
@@ -177,6 +184,25 @@ def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
         return Load(expr.dtype, expr.index + Index(offset), home)
 
     return task.rewritten(rebuild(task.all_roots, move))
+
+
+def copy_kernel(source: Buffer, target: Buffer, sites: tuple[Site, ...] = ()) -> Kernel:
+    shape = () if source.size == 1 else (source.size,)
+    index = Index.dense(shape)
+    return Kernel(shape, len(shape), (Store(load(target, index), load(source, index)),), sites=sites)
+
+
+def _relocated_call(call: Extern, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
+    """A routine takes no offsets. So it gets copies of what lies at one, in a loop of a single pass."""
+    own = {b: replace(b) for b in call.operands + call.results if b in homes and homes[b][1] != 0}
+    names = {b: home for b, (home, _) in homes.items()} | own
+    operands, results = (tuple(names.get(b, b) for b in part) for part in (call.operands, call.results))
+    renamed = replace(call, operands=operands, results=results)
+    if not own:
+        return renamed
+    before = [relocate(copy_kernel(b, own[b], call.sites), homes) for b in call.reads if b in own]
+    after = [relocate(copy_kernel(own[b], b, call.sites), homes) for b in call.writes if b in own]
+    return Block((*before, renamed, *after), counter=new_counter())
 
 
 def dependencies(tasks: Sequence[Task]) -> list[set[int]]:

@@ -8,6 +8,7 @@ from functools import cache
 
 import numpy as np
 
+from ..ir.dtypes import held_as
 from ..ir.expressions import Expr, Parameter
 from . import error_function, exact, exponentials, gamma, logarithms, philox, powers, special, trigonometry
 from .values import Guarded, Value
@@ -65,7 +66,7 @@ def definition(
     operands = [Value(Parameter(operand_dtype, name)) for operand_dtype, name in names]
     if op == "cast":
         return Definition(exact.cast(operands[0], dtype).expr)
-    kind = np.dtype(operand_dtypes[-1]).kind
+    kind = np.dtype(held_as(operand_dtypes[-1])).kind
     own = powers.FLOAT if on_gpu else _WITH_FMA if fuses else _FOR_CPUS
     function = (own if kind == "f" and op in own else _BY_KIND[kind]).get(op)
     if function is None:

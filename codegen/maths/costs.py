@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from ..ir.dtypes import NARROW_FLOATS
 from ..ir.expressions import Call, Expr
 from .narrow import OF_FLOAT32
 
@@ -17,7 +18,9 @@ COSTLY = 8
 
 
 def cost(expr: Expr) -> int:
-    if isinstance(expr, Call) and (expr.op in OF_FLOAT32 or (expr.op, expr.dtype) == ("cast", "float16")):
+    if isinstance(expr, Call) and (
+        expr.op in OF_FLOAT32 or (expr.op == "cast" and expr.dtype in NARROW_FLOATS)
+    ):
         return _ROUNDING
     if not isinstance(expr, Call) or expr.op in _SIMPLE:
         return 1

@@ -1,7 +1,7 @@
 """Formats narrower than float32, in integer arithmetic that any dialect has.
 
-A float16 is only ever moved or cast: a dialect holds its bits in a uint16. tf32 and bfloat16 are no dtypes
-at all, just float32s whose last bits are zero.
+A float16 or a bfloat16 is only ever moved or cast: a dialect holds its bits in a uint16. Rounding to tf32 or
+to bfloat16 gives a float32 whose last bits are zero.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from functools import cache
 
 import numpy as np
 
+from ..ir.dtypes import NARROW_FLOATS
 from ..ir.expressions import Call, Parameter
 from . import PARAMETER_NAMES, Definition
 from .values import Value, apply, bit_width, select
@@ -59,6 +60,10 @@ def _cast(x: Value, dtype: str) -> Value:
     """float32 holds every integer that float16 does not overflow on."""
     if (x.dtype, dtype) == ("float16", "float32"):
         return from_half(x)
+    if (x.dtype, dtype) == ("bfloat16", "float32"):
+        return (x.bits.convert("uint32") << 16).view(dtype)
+    if (x.dtype, dtype) == ("float32", "bfloat16"):
+        return (_rounding(dtype)(x).bits >> 16).convert("uint16").view(dtype)
     if x.dtype in ("float32", "float64"):
         return to_half(x)
     return apply("cast", apply("cast", x, dtype="float32"), dtype=dtype)
@@ -81,7 +86,7 @@ OF_FLOAT32 = {"binade": binade, **{f"round_{name}": _rounding(name) for name in 
 def narrow_definition(expr: Call) -> Definition | None:
     """None for an operation that has nothing to do with these formats, or that only moves bits."""
     source = expr.args[-1].dtype
-    is_half = "float16" in (source, expr.dtype) and expr.op not in ("bitcast", "select")
+    is_half = not {source, expr.dtype}.isdisjoint(NARROW_FLOATS) and expr.op not in ("bitcast", "select")
     return _definition(expr.op, expr.dtype, source) if is_half or expr.op in OF_FLOAT32 else None
 
 

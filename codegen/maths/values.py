@@ -9,13 +9,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeAlias
 
-import numpy as np
-
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Expr, const
 
 
 def bit_width(dtype: str) -> int:
-    return 8 * np.dtype(dtype).itemsize
+    return 8 * itemsize(dtype)
 
 
 @dataclass(frozen=True)

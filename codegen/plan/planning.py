@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
 from ...runtime.extents import Extent, Shape, Sizes, at_start, atoms_in, input_dim
 from ...runtime.plan import (
@@ -14,9 +14,9 @@ from ...runtime.plan import (
     AllReduce,
     Branch,
     Complaint,
+    Formats,
     Judge,
     Launch,
-    LibraryCall,
     Loop,
     Operation,
     Output,
@@ -30,7 +30,7 @@ from ..cpu.small_loops import emit_runs
 from ..emit.routine import PARAMETERS, STATUS, Routine
 from ..gpu.dialect import DIALECTS
 from ..gpu.scheduler import GpuScheduler
-from ..gpu.substitutes import product_kernel
+from ..gpu.substitutes import substitute_for
 from ..ir.arena import Life, lifetimes, peak_live_bytes, plan_arena
 from ..ir.expressions import Buffer, Load
 from ..ir.kernel import Kernel
@@ -102,7 +102,7 @@ def _staged(
         elif isinstance(task, Block):
             body, otherwise = (_staged(part, scheduler, task, stages) for part in (task.body, task.otherwise))
             stages.append(replace(task, body=body, otherwise=otherwise))
-        elif isinstance(task, Nest):
+        elif isinstance(task, Nest) and task.schedule is None:
             body = _staged(task.body, scheduler.within_nest(), task, stages)
             stages.append(replace(task, body=body))
         else:
@@ -133,15 +133,10 @@ class _Steps:
         if isinstance(task, Collective):
             return AllReduce(task.phase, task.bucket, addresses[task.buffer], task.sites)
         if isinstance(task, Extern):
-            buffers, dtype = (
-                tuple(addresses[buffer] for buffer in task.operands + task.results),
-                task.operands[0].dtype,
-            )
+            buffers = tuple(addresses[buffer] for buffer in task.operands + task.results)
             assert isinstance(self._scheduler, GpuScheduler)
-            substitute = functools.partial(_substitute, task.operation, dtype, self._scheduler.target)
-            return LibraryCall(
-                task.operation, dtype, task.precision, buffers, task.workspace_bytes, substitute, task.sites
-            )
+            substitute = functools.partial(_substitute, task.operation, task.formats, self._scheduler.target)
+            return self._scheduler.library_call(task, buffers, substitute)
         if isinstance(task, Kernel | Nest):
             self.checks += [task.check.complaint] if isinstance(task, Kernel) and task.check else []
             self._routines[task] = self._scheduler.emit(task, len(self.checks))
@@ -183,17 +178,16 @@ def _alone(stages: Sequence[Stage], scheduler: Scheduler, placed: Mapping[Buffer
 
 
 def _substitute(
-    planned: Operation, dtype: str, target: GpuTarget, actual: Operation, workspace_bytes: int
+    planned: Operation, formats: Formats, target: GpuTarget, actual: Operation, workspace_bytes: int
 ) -> Plan:
     """Do as `LibraryCall.substitute` says. What is symbolic in the plan stays so, and so compiles once."""
     operation = type(planned)(*(e if isinstance(e, int) else input_dim(0, k) for k, e in enumerate(planned)))
-    sizes, kernel = Sizes([SimpleNamespace(shape=actual)]), product_kernel(operation, dtype)
-    operands = [cast(Load, operand).buffer for operand in kernel.folds[0].args]
-    placed = {b: Address("input", k, b.nbytes) for k, b in enumerate(operands)}
-    placed |= {b: Address("output", 0, b.nbytes) for b in kernel.writes}
+    sizes, (kernels, buffers) = Sizes([SimpleNamespace(shape=actual)]), substitute_for(operation, formats)
+    placed = {b: Address("input", k, b.nbytes) for k, b in enumerate(buffers[:-1])}
+    placed[buffers[-1]] = Address("output", 0, buffers[-1].nbytes)
     scheduler = GpuScheduler(replace(target, libraries=()), sizes, DIALECTS[target.language])
-    plan = _alone(scheduler.stages(kernel), scheduler, placed)
-    return plan if sizes(plan.arena_bytes) <= workspace_bytes else _alone([kernel], scheduler, placed)
+    plan = _alone([stage for kernel in kernels for stage in scheduler.stages(kernel)], scheduler, placed)
+    return plan if sizes(plan.arena_bytes) <= workspace_bytes else _alone(kernels, scheduler, placed)
 
 
 def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
@@ -226,8 +220,9 @@ def build_plan(
         if result.replaces is not None and result.same_shape
     }
     results = {result.buffer for result in program.results}
+    given = gpu.rewritten(program.tasks, {*program.inputs, *results}) if gpu else program.tasks
     ordered, in_place = order_tasks(  # Recomputation needs each temporary to keep its value.
-        program.tasks, overwritable, results, program.sizes, reuses_temporaries=program.budget is None
+        given, overwritable, results, program.sizes, reuses_temporaries=program.budget is None
     )
     if gpu:
         gpu.prepare(ordered, program.inputs)

@@ -22,9 +22,8 @@ import networkx as nx
 import numpy as np
 
 from ...runtime.extents import Sizes
-from ..ir.expressions import Buffer, Index, load
-from ..ir.kernel import Kernel, Store
-from ..ir.tasks import Block, Collective, Task, relocate
+from ..ir.expressions import Buffer
+from ..ir.tasks import Block, Collective, Task, copy_kernel, relocate
 
 _ROUNDS = 6  # Each relieves one peak, and adds at most one run of the kernels before it.
 _ALLOWANCES = 0.93 ** np.arange(1, 64)  # The shares of the idle bytes that a round tries to keep to.
@@ -126,12 +125,6 @@ def _shrinking_first(order: Order, inputs: Container[Buffer]) -> Order:
     return Order([order.steps[time] for time in times], order.weigh)
 
 
-def _copy(source: Buffer, target: Buffer) -> Kernel:
-    shape = () if source.size == 1 else (source.size,)
-    index = Index.dense(shape)
-    return Kernel(shape, len(shape), (Store(load(target, index), load(source, index)),))
-
-
 class Relief:
     """The ways to lower one order's highest peak."""
 
@@ -230,7 +223,7 @@ class Relief:
                     del names[buffer]
             runs.append([*run, steps[now].renamed(names)])
         for time, saved in copies.items():
-            runs[time][:0] = [_Step.of(_copy(*pair)) for pair in saved.items()]
+            runs[time][:0] = [_Step.of(copy_kernel(*pair)) for pair in saved.items()]
         return Order(list(itertools.chain.from_iterable(runs)), self.order.weigh)
 
     def _needed(self, wanted: Sequence[Buffer], absent: set[Buffer]) -> list[int]:

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
+from ..codegen.gpu.libraries import Bare, suits_cublas
 from ..codegen.ir.axes import arranged, by_stride
 from ..codegen.ir.expressions import Buffer, Call, Combiner, Expr, Fold, call, cast, const, identity_of
 from ..codegen.ir.kernel import Check, Kernel, Store
@@ -97,9 +98,9 @@ class Builder:
         return formula if cheap else self.settled(formula)
 
     def settled(self, formula: Formula) -> Formula:
-        """With its work done and stored. A float16 that is widened for its readers is stored as it is."""
+        """With its work done and stored. A narrow float that its readers widen is stored as it is."""
         match formula.expr:
-            case Call(dtype, "cast", (Expr("float16") as half,)):
+            case Call(dtype, "cast", (Expr("float16" | "bfloat16") as half,)):
                 return Formula(formula.shape, cast(self.stored(replace(formula, expr=half)).expr, dtype))
         return self.stored(formula)
 
@@ -140,7 +141,9 @@ class Builder:
             self.write(target, Formula(target.shape, const(0, target.dtype)))
         elif summed and target.dtype in FLOATS:
             total = Fold(target.dtype, "dot", (left.expr, right.expr), summed, False)
-            self.add(Kernel(shape, outer, (Store(target.access, total),), precision=precision))
+            kernel = self.add(Kernel(shape, outer, (Store(target.access, total),), precision=precision))
+            if 0 not in shape and suits_cublas(kernel, self.target, self.facts.value):
+                self.tasks[-1] = replace(kernel, schedule=Bare())
         else:
             terms = Formula(shape, call("mul", left.expr, right.expr))
             self.write(

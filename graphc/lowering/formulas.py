@@ -50,6 +50,14 @@ class Formula:
         return isinstance(self.expr, Load) and not self.expr.index.lookups
 
     @property
+    def only_widens(self) -> bool:
+        """Whether it reads a library's result in bfloat16, and does no more."""
+        match self.expr:
+            case Call(_, "cast", (Load("bfloat16", Index(lookups=())),)):
+                return True
+        return False
+
+    @property
     def is_whole_buffer(self) -> bool:
         if not isinstance(self.expr, Load):
             return False

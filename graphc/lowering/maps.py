@@ -9,6 +9,7 @@ from ..core.ops.elemwise import Elemwise, divides_integers, division_error
 from ..core.ops.views import Dim, DimShuffle
 from ..core.variable import Apply
 from .formulas import Formula
+from .rounding import rounded_at_source
 from .walker import Lowering
 
 
@@ -21,6 +22,8 @@ def elemwise(low: Lowering, node: Apply) -> Formula:
         if divisor is const(0, divisor.dtype) or not isinstance(divisor, Const):
             ok, zero = compare("ne", divisor, const(0, divisor.dtype)), const(0, "int64")
             low.check(shape, Check(ok, (zero, zero), lambda *_: division_error(node)))
+    if node.op.name == "round_bfloat16" and rounded_at_source(low, node.inputs[0]):
+        return operands[0]
     expr = Call(node.output.dtype, node.op.name, tuple(operand.expr for operand in operands))
     return Formula(shape, expr, join_sites(*(operand.sites for operand in operands)))
 

@@ -87,7 +87,7 @@ class Lowering(Builder):
             self.amendable.pop(variable, None)
             return Formula(shape, const(0, variable.dtype))
         formula = formula.placed(shape, range(len(shape)))
-        if formula.is_strided:
+        if formula.is_strided or formula.only_widens:
             return formula
         formula = replace(formula, sites=join_sites(formula.sites, [self.site]))
         if len(formula.calls) > _MAX_CALLS or len(formula.loads) > _MAX_LOADS:

@@ -1,7 +1,7 @@
 """Mixed precision, as float32 arithmetic between roundings. Every back end gets the graph in this form.
 
     tanh(h) for a float16 h           float16(tanh(float32(h)))
-    dot(x, W) at precision=bfloat16   dot(round_bfloat16(x), round_bfloat16(W))
+    dot(x, W) at precision=bfloat16   round_bfloat16(dot(round_bfloat16(x), round_bfloat16(W)))
 
 Each rounding is a node, which neither a rewrite nor fusion drops. So all back ends round at the same places.
 """
@@ -14,7 +14,9 @@ from typing import Any
 
 from ..core import Apply, Op, Trait, Variable, rebuild
 from ..core.control.bodies import ControlFlowOp
+from ..core.control.loops import Scan
 from ..core.op import label
+from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Scatter
 from ..core.ops.reduction import reduce
@@ -28,12 +30,13 @@ _TOP_BINADE = 2.0**14  # The last one in which nothing rounds up to float16's in
 _LEAST_UNIT = 2.0**-100  # So that its reciprocal, and a sum times it, stay well within float32's range.
 
 
-def round_to_precision(outputs: Sequence[Variable], precision: str) -> list[Variable]:
+def round_to_precision(outputs: Sequence[Variable], precision: str, in_loop: bool = False) -> list[Variable]:
     """Widen all arithmetic on float16, and round the operands of float32 products to `precision`."""
 
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, ControlFlowOp):
-            return node.op.with_bodies(node, lambda results, _: round_to_precision(results, precision))
+            inside = in_loop or isinstance(node.op, Scan)
+            return node.op.with_bodies(node, lambda body, _: round_to_precision(body, precision, inside))
         computes = node.has(Trait.ARITHMETIC) or (
             isinstance(node.op, Scatter | SetSlice) and node.op.accumulate
         )
@@ -41,6 +44,8 @@ def round_to_precision(outputs: Sequence[Variable], precision: str) -> list[Vari
             result = _widened(node)
         elif precision != "float32" and node.has(Trait.PRODUCT) and node.output.dtype == "float32":
             result = _reduced_product(node, precision)
+            if precision == "bfloat16" and _has_narrow_result(node.op, in_loop):
+                result = ROUNDINGS[precision](result)
         else:
             return node.outputs
         result = rebroadcast(result, node.output.broadcastable)
@@ -48,6 +53,23 @@ def round_to_precision(outputs: Sequence[Variable], precision: str) -> list[Vari
         return [result]
 
     return rebuild(outputs, change=change)
+
+
+def _has_narrow_result(product: Op, in_loop: bool) -> bool:
+    """Say whether it is a convolution, or a product of two matrices.
+
+    In a loop the latter stay wide, so that those of all steps can still become one product after it.
+    """
+    if not isinstance(product, Contract):
+        return True
+    left, right = set(product.left), set(product.right)
+    return not in_loop and bool(left - right and right - left and left & right - set(product.result))
+
+
+def _is_rounded(x: Variable, precision: str) -> bool:
+    while x.owner and x.owner.has(Trait.SELECTS):
+        x = x.owner.inputs[0]
+    return x.owner is not None and x.owner.op is ROUNDINGS.get(precision)
 
 
 def _narrowed(product: Any, precision: str) -> Op:
@@ -78,6 +100,8 @@ def _operand(x: Variable, precision: str) -> tuple[Variable, Variable | None]:
 
     It is rounded under its views, so that a product and its gradients share one copy.
     """
+    if _is_rounded(x, precision):
+        return x, None
     source, views = x, []
     while source.owner and isinstance(source.owner.op, DimShuffle | Rebroadcast | Reshape):
         views.append(source.owner)

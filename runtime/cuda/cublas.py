@@ -1,15 +1,14 @@
-"""Matrix products by cuBLAS. On one stream, with a workspace of ours, they repeat bit for bit."""
+"""Matrix products (GEMM) by cuBLAS. On one stream, with a workspace of ours, they repeat bit for bit."""
 
 from __future__ import annotations
 
 import ctypes
 import enum
 from pathlib import Path
-from typing import Any
 
 from ..gpu.driver import Prepared
 from ..gpu.refusals import Refusal
-from ..plan import MatrixProduct
+from ..plan import Formats, MatrixProduct
 from .interfaces import Interface, load_whole
 
 
@@ -18,6 +17,9 @@ class Constant(enum.IntEnum):
     MINOR_VERSION = 1
     CUDA_R_32F = 0
     CUDA_R_64F = 1
+    CUDA_R_16F = 2
+    CUDA_R_16BF = 14
+    CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION = 16
     CUBLAS_OP_N = 0
     CUBLAS_OP_T = 1
     CUBLAS_GEMM_DEFAULT = -1
@@ -39,6 +41,7 @@ INTERFACE = Interface(
         "cublasGetStatusString": "const char *: cublasStatus_t",
         "cublasCreate_v2": "cublasStatus_t: cublasHandle_t *",
         "cublasSetStream_v2": "cublasStatus_t: cublasHandle_t, cudaStream_t",
+        "cublasSetMathMode": "cublasStatus_t: cublasHandle_t, cublasMath_t",
         "cublasSetWorkspace_v2": "cublasStatus_t: cublasHandle_t, void *, size_t",
         "cublasGemmEx": f"{_START}, const {_MATRIX}, const {_MATRIX}, const void *, {_MATRIX}, {_END}",
         "cublasGemmStridedBatchedEx": f"{_START}, const {_MATRIX}, long long, const {_MATRIX}, long long, "
@@ -52,9 +55,11 @@ TENSOR_CORES = {
     "bfloat16": (80, Constant.CUBLAS_COMPUTE_32F_FAST_16BF),
     "tf32": (80, Constant.CUBLAS_COMPUTE_32F_FAST_TF32),
 }
-_TYPES: dict[str, tuple[Constant, Constant, Any]] = {
-    "float32": (Constant.CUDA_R_32F, Constant.CUBLAS_COMPUTE_32F, ctypes.c_float),
-    "float64": (Constant.CUDA_R_64F, Constant.CUBLAS_COMPUTE_64F, ctypes.c_double),
+_TYPES = {
+    "float32": Constant.CUDA_R_32F,
+    "float64": Constant.CUDA_R_64F,
+    "float16": Constant.CUDA_R_16F,
+    "bfloat16": Constant.CUDA_R_16BF,
 }
 
 
@@ -73,10 +78,13 @@ class Cublas:
         self.version, self.cuda = (major.value, minor.value), major.value
 
     def prepare(
-        self, stream: int | None, product: MatrixProduct, dtype: str, precision: str, workspace_bytes: int
+        self, stream: int | None, product: MatrixProduct, formats: Formats, workspace_bytes: int
     ) -> Prepared:
         handle = self._handle = self._handle or self._open(stream)
-        element, compute, scalar = _TYPES[dtype]
+        dtype, precision = formats.operands, formats.precision
+        element, is_double = _TYPES[dtype], dtype == "float64"
+        compute = Constant.CUBLAS_COMPUTE_64F if is_double else Constant.CUBLAS_COMPUTE_32F
+        scalar = ctypes.c_double if is_double else ctypes.c_float
         if dtype == "float32" and precision != "float32" and self._architecture >= TENSOR_CORES[precision][0]:
             compute = TENSOR_CORES[precision][1]
         one, zero = ctypes.byref(scalar(1)), ctypes.byref(scalar(0))
@@ -92,7 +100,7 @@ class Cublas:
             # Without a workspace of ours, cuBLAS would allocate one inside a graph.
             self._call("cublasSetWorkspace_v2", handle, workspace, workspace_bytes)
             a, b = (right, element, product.right_pitch), (left, element, product.left_pitch)
-            c = result, element, product.columns
+            c = result, _TYPES[formats.result], product.columns
             if product.batches == 1:
                 self._call("cublasGemmEx", *start, *a, *b, zero, *c, *end)
             else:
@@ -106,6 +114,8 @@ class Cublas:
         handle = ctypes.c_void_p()
         self._call("cublasCreate_v2", ctypes.byref(handle))
         self._call("cublasSetStream_v2", handle, stream)
+        # Or the parts of a split sum might be added up in a narrow result's format.
+        self._call("cublasSetMathMode", handle, Constant.CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)
         return handle
 
     def _call(self, function: str, *arguments: object) -> None:

@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from ..gpu.driver import Prepared
 from ..gpu.refusals import Refusal
-from ..plan import Correlation
+from ..plan import FILTERS, IMAGES, OUTPUT, Correlation, Formats
 from .interfaces import Interface, load_whole
 
 
 class Constant(enum.IntEnum):
     CUDNN_DATA_FLOAT = 0
+    CUDNN_DATA_BFLOAT16 = 9
     CUDNN_TENSOR_NHWC = 1
     CUDNN_CROSS_CORRELATION = 1
     CUDNN_TENSOR_OP_MATH = 1
@@ -28,12 +29,15 @@ class Constant(enum.IntEnum):
     CUDNN_CONVOLUTION_FWD_ALGO_COUNT = 8
     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1 = 1
     CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED = 5
+    CUDNN_CONVOLUTION_BWD_DATA_ALGO_1 = 1
+    CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD = 4
+    CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED = 5
     CUDNN_DETERMINISTIC = 1
     CUDNN_STATUS_NOT_SUPPORTED = 3000
 
 
 class Ranking(ctypes.Structure):
-    """What the heuristics say of one algorithm, for either pass."""
+    """What the heuristics say of one algorithm, for any pass."""
 
     _fields_ = (
         ("algo", ctypes.c_int),
@@ -84,8 +88,15 @@ INTERFACE = Interface(
         "cudnnConvolutionBackwardFilter": f"cudnnStatus_t: cudnnHandle_t, const void *, {_TENSOR}, "
         f"const void *, {_TENSOR}, const void *, {_CONVOLUTION}, cudnnConvolutionBwdFilterAlgo_t, void *, "
         f"size_t, const void *, {_FILTER}, void *",
+        "cudnnGetConvolutionBackwardDataAlgorithm_v7": f"cudnnStatus_t: cudnnHandle_t, {_FILTER}, "
+        f"{_TENSOR}, {_CONVOLUTION}, {_TENSOR}, int, int *, cudnnConvolutionBwdDataAlgoPerf_t *",
+        "cudnnGetConvolutionBackwardDataWorkspaceSize": f"cudnnStatus_t: cudnnHandle_t, {_FILTER}, "
+        f"{_TENSOR}, {_CONVOLUTION}, {_TENSOR}, cudnnConvolutionBwdDataAlgo_t, size_t *",
+        "cudnnConvolutionBackwardData": f"cudnnStatus_t: cudnnHandle_t, const void *, {_FILTER}, "
+        f"const void *, {_TENSOR}, const void *, {_CONVOLUTION}, cudnnConvolutionBwdDataAlgo_t, void *, "
+        f"size_t, const void *, {_TENSOR}, void *",
     },
-    {"cudnnConvolutionFwdAlgoPerf_t": Ranking, "cudnnConvolutionBwdFilterAlgoPerf_t": Ranking},
+    {f"cudnnConvolution{way}AlgoPerf_t": Ranking for way in ("Fwd", "BwdFilter", "BwdData")},
 )
 FIRST_WITH_TF32 = 80
 # Each after those that it needs. Where one of the first three is missing, cuDNN would abort the process.
@@ -121,6 +132,18 @@ _FOR_FILTERS = _Pass(
     [Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1],
     [Constant.CUDNN_CONVOLUTION_BWD_FILTER_ALGO_WINOGRAD_NONFUSED],
 )
+_FOR_IMAGES = _Pass(
+    "cudnnConvolutionBackwardData",
+    "cudnnGetConvolutionBackwardDataAlgorithm_v7",
+    "cudnnGetConvolutionBackwardDataWorkspaceSize",
+    [Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_1],
+    [
+        Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD,
+        Constant.CUDNN_CONVOLUTION_BWD_DATA_ALGO_WINOGRAD_NONFUSED,
+    ],
+)
+_PASSES: dict[object, _Pass] = {OUTPUT: _FORWARD, FILTERS: _FOR_FILTERS, IMAGES: _FOR_IMAGES}
+_TYPES = {"float32": Constant.CUDNN_DATA_FLOAT, "bfloat16": Constant.CUDNN_DATA_BFLOAT16}
 
 
 class Cudnn:
@@ -136,18 +159,17 @@ class Cudnn:
         self.cuda: int = self._functions["cudnnGetCudartVersion"]() // 1000
 
     def prepare(
-        self, stream: int | None, sizes: Correlation, precision: str, workspace_bytes: int
+        self, stream: int | None, sizes: Correlation, formats: Formats, workspace_bytes: int
     ) -> Prepared:
         """It may need more than `workspace_bytes`, if no algorithm makes do with that."""
         handle = self._handle = self._handle or self._open(stream)
-        images, filters, outputs, convolution = self._descriptors(sizes, precision)
-        way, other, result = (
-            (_FOR_FILTERS, outputs, filters) if sizes.for_filters else (_FORWARD, filters, outputs)
-        )
+        *tensors, convolution = self._descriptors(sizes, formats)
+        way, precision = _PASSES[sizes.computed], formats.precision
+        left, right, result = (tensors[tensor] for tensor in sizes.order)
         # Winograd's transforms lose digits on larger filters, and tensor cores would round their results.
         is_accurate = (sizes.filter_height, sizes.filter_width) == (3, 3) and not self._is_narrow(precision)
         allowed = [*way.direct, *(way.winograd if is_accurate else ())]
-        problem = handle, images, other, convolution, result
+        problem = handle, left, right, convolution, result
         needs: dict[int, int] = {}
         for algorithm in self._ranked(way, problem, allowed):
             needed = ctypes.c_size_t()
@@ -161,7 +183,7 @@ class Cudnn:
         one, zero = ctypes.byref(ctypes.c_float(1)), ctypes.byref(ctypes.c_float(0))
 
         def queue(first: int, second: int, written: int, workspace: int) -> None:
-            operands, scratch = (images, first, other, second), (workspace, needs[chosen])
+            operands, scratch = (left, first, right, second), (workspace, needs[chosen])
             self._call(
                 way.function, handle, one, *operands, convolution, chosen, *scratch, zero, result, written
             )
@@ -179,10 +201,10 @@ class Cudnn:
     def _is_narrow(self, precision: str) -> bool:
         return precision != "float32" and self._architecture >= FIRST_WITH_TF32
 
-    def _descriptors(self, sizes: Correlation, precision: str) -> list[ctypes.c_void_p]:
+    def _descriptors(self, sizes: Correlation, formats: Formats) -> list[ctypes.c_void_p]:
         made = list(map(self._descriptor, ("Tensor", "Filter", "Tensor", "Convolution")))
         images, filters, outputs, convolution = made
-        layout, element = Constant.CUDNN_TENSOR_NHWC, Constant.CUDNN_DATA_FLOAT
+        layout, element = Constant.CUDNN_TENSOR_NHWC, _TYPES[formats.operands]  # The result's too.
         # Whatever the layout, extents are given with the channels second.
         maps, taps = sizes.groups * sizes.filters, (sizes.filter_height, sizes.filter_width)
         image = sizes.groups * sizes.channels, sizes.height, sizes.width
@@ -190,11 +212,13 @@ class Cudnn:
             self._call("cudnnSetTensor4dDescriptor", tensor, layout, element, sizes.samples, *shape)
         self._call("cudnnSetFilter4dDescriptor", filters, element, layout, maps, sizes.channels, *taps)
         steps = sizes.row_stride, sizes.column_stride, sizes.row_dilation, sizes.column_dilation
-        mode = Constant.CUDNN_CROSS_CORRELATION
-        self._call("cudnnSetConvolution2dDescriptor", convolution, 0, 0, *steps, mode, element)
+        padding, mode = (sizes.row_padding, sizes.column_padding), Constant.CUDNN_CROSS_CORRELATION
+        self._call("cudnnSetConvolution2dDescriptor", convolution, *padding, *steps, mode, _TYPES["float32"])
         self._call("cudnnSetConvolutionGroupCount", convolution, sizes.groups)
-        # cuDNN's default is TF32. That holds each narrow format exactly, and leaves the result in float32.
-        math = Constant.CUDNN_TENSOR_OP_MATH if self._is_narrow(precision) else Constant.CUDNN_FMA_MATH
+        # For float32 tensors cuDNN's default is TF32, which holds each narrow format exactly.
+        math = (
+            Constant.CUDNN_TENSOR_OP_MATH if self._is_narrow(formats.precision) else Constant.CUDNN_FMA_MATH
+        )
         self._call("cudnnSetConvolutionMathType", convolution, math)
         return made
 

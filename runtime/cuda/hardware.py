@@ -14,7 +14,7 @@ import numpy as np
 from ..cache import Cache
 from ..gpu.driver import Card, DriverError, Prepared
 from ..gpu.refusals import GRAPHS, Refusal
-from ..plan import Correlation, MatrixProduct, Source
+from ..plan import Formats, MatrixProduct, Operation, Source
 from .libcuda import Constant, LibCuda, StreamTools
 from .libraries import Libraries
 from .nvrtc import Nvrtc, dotted
@@ -73,10 +73,8 @@ class HardwareDriver(abc.ABC):
     def wait_for(self, stream: int | None) -> None:
         self._library.wait_for(stream)
 
-    def prepare(
-        self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
-    ) -> Prepared:
-        return self._prepared(operation, dtype, precision, workspace_bytes)
+    def prepare(self, operation: Operation, formats: Formats, workspace_bytes: int) -> Prepared:
+        return self._prepared(operation, formats, workspace_bytes)
 
     def record(self, queue: Callable[[], None]) -> Any:
         try:
@@ -96,15 +94,13 @@ class HardwareDriver(abc.ABC):
     def seconds(self, queue: Callable[[], None]) -> float:
         return self._tools.seconds(queue)
 
-    def _prepare(
-        self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
-    ) -> Prepared:
+    def _prepare(self, operation: Operation, formats: Formats, workspace_bytes: int) -> Prepared:
         cublas, cudnn = self._libraries.cublas, self._libraries.cudnn
         if isinstance(operation, MatrixProduct):
             assert cublas
-            return cublas.prepare(self.stream, operation, dtype, precision, workspace_bytes)
+            return cublas.prepare(self.stream, operation, formats, workspace_bytes)
         assert cudnn
-        prepared = cudnn.prepare(self.stream, operation, precision, workspace_bytes)
+        prepared = cudnn.prepare(self.stream, operation, formats, workspace_bytes)
         if prepared.workspace_bytes > max(workspace_bytes, self.card.memory_bytes // _WORKSPACE_SHARE):
             raise Refusal(cudnn.name, f"it wants a workspace of {prepared.workspace_bytes >> 20} MiB")
         return prepared

@@ -15,7 +15,7 @@ import numpy as np
 from ..cache import Cache
 from ..gpu.driver import Card, DeviceUnavailable, KernelFault, Prepared
 from ..gpu.replay import GpuDevice
-from ..plan import Correlation, MatrixProduct, Source
+from ..plan import Formats, Operation, Source
 from ..target import GpuTarget
 from ..toolchain import Compiler
 from .survey import AccessCounts, Surveyor, engine_lock
@@ -23,7 +23,7 @@ from .translation import SimulatorBuild
 
 # The limits that every supported card shares, which sim/machine.h enforces.
 _TARGET = GpuTarget(
-    architecture=75,
+    architecture=80,  # The first with tensor cores for bfloat16.
     multiprocessors=4,  # Few, so that kernels which fill the card stay cheap to simulate.
     warp_size=32,
     max_threads=1024,
@@ -142,9 +142,7 @@ class SimulatorDriver:
     def launch(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
         self._queue(functools.partial(self._run, kernel, blocks, threads, words.copy(), bounds.copy()))
 
-    def prepare(
-        self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
-    ) -> Prepared:
+    def prepare(self, operation: Operation, formats: Formats, workspace_bytes: int) -> Prepared:
         raise TypeError("This plan calls cuBLAS or cuDNN, which the simulator's card does not have.")
 
     def record(self, queue: Callable[[], None]) -> Any:

@@ -41,7 +41,13 @@ def kernel_text(sources: Sequence[Source]) -> str:
     text = re.sub(pointer, r"sim::Pointer<\1> ", text)
     text = re.sub(r"reinterpret_cast\s*<\s*sim::", "static_cast<sim::", text)
     text = _SHARED.sub(_checked_shared, text)
-    return "".join([_read("machine.h"), _read("kernel.h"), _read("library.h"), text, *map(_entry, sources)])
+    headers = [
+        "machine.h",
+        "kernel.h",
+        "library.h",
+        *["tensor_cores.h"] * ("__CUDA_ARCH__" in text or not sources),
+    ]
+    return "".join([*map(_read, headers), text, *map(_entry, sources)])
 
 
 def _checked_shared(match: re.Match[str]) -> str:

@@ -139,9 +139,7 @@ class Call:
         if operation in step.refusals:
             return self._substitute(step)
         try:
-            return self._driver.prepare(
-                operation, call.dtype, call.precision, self._table[step.workspace_bytes]
-            )
+            return self._driver.prepare(operation, call.formats, self._table[step.workspace_bytes])
         except Refusal as refusal:
             return self._accept(step, refusal)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ..plan import Correlation, MatrixProduct, Source
+from ..plan import Formats, Operation, Source
 from ..target import GpuTarget
 
 
@@ -111,9 +111,7 @@ class Driver(Protocol):
     def launch(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
         """`words` are the parameters and `bounds` the bytes of each buffer, both int64 and read at once."""
 
-    def prepare(
-        self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
-    ) -> Prepared:
+    def prepare(self, operation: Operation, formats: Formats, workspace_bytes: int) -> Prepared:
         """For a library in the card's target. This may allocate, so it is no part of a recording."""
 
     def record(self, queue: Callable[[], None]) -> Any:

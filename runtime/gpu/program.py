@@ -197,7 +197,7 @@ class LoadedPlan:
             match step:
                 case Launch():
                     translated.append(self._translate_launch(step, loop))
-                case LibraryCall(operation, _, _, buffers, workspace_bytes):
+                case LibraryCall(operation, _, buffers, workspace_bytes):
                     sizes, places = list(map(self._slot, operation)), list(map(self._locate, buffers))
                     self.library_steps.append(LibraryStep(step, sizes, self._slot(workspace_bytes), places))
                     translated.append(self.library_steps[-1])

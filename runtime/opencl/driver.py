@@ -19,7 +19,7 @@ import numpy as np
 from ..cache import Cache
 from ..gpu.driver import DriverError, Prepared
 from ..gpu.units import group, unit_text
-from ..plan import Correlation, MatrixProduct, Source
+from ..plan import Formats, Operation, Source
 from .building import Builder
 from .limits import card_of
 
@@ -130,9 +130,7 @@ class OpenClDriver:
     def launch(self, kernel: Any, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray) -> None:
         self._submit(functools.partial(self._run, kernel, blocks, threads, words.tolist(), bounds.size))
 
-    def prepare(
-        self, operation: MatrixProduct | Correlation, dtype: str, precision: str, workspace_bytes: int
-    ) -> Prepared:
+    def prepare(self, operation: Operation, formats: Formats, workspace_bytes: int) -> Prepared:
         raise TypeError("This plan calls cuBLAS or cuDNN, which an OpenCL device does not have.")
 
     def record(self, queue: Callable[[], None]) -> Any:

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from backends import assert_same
+from backends import assert_same, cuda_gpus
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.gpu.packing import members_of
 from graphc.codegen.ir.tasks import kernels_in
 from graphc.errors import ShapeError
 from graphc.runtime.plan import launches_in
@@ -47,8 +48,13 @@ def test_every_product_has_rounded_operands_and_a_float32_sum(backend, precision
     with graphc.config.change_flags(precision=precision):
         f = graphc.function(*products("float32"))
     expected = exact(*(rounded(x, precision) for x in values))
-    for got, want, unrounded in zip(f(*values), expected, exact(*values), strict=True):
-        assert_same(got, want.astype("float32"), 3e-6)
+    for place, (got, want, unrounded) in enumerate(zip(f(*values), expected, exact(*values), strict=True)):
+        if precision == "bfloat16" and place != 2:  # But for that in the loop, results are rounded too.
+            assert_array_equal(got, rounded(got, precision))
+            assert (abs(got - want) <= 3e-6 + 2**-8 * abs(want)).all()
+            assert (got == rounded(want, precision)).mean() > 0.98
+        else:
+            assert_same(got, want.astype("float32"), 3e-6)
         assert abs(got - unrounded).max() > 1e-4
 
 
@@ -148,3 +154,14 @@ def test_a_shape_error_still_names_the_operands_and_the_line(precision):
     x, w = T.fmatrices("x", "w")
     with pytest.raises(ShapeError, match=r"(?s)T\.dot\(x, w\).*x is \(2, 3\), w is \(4, 3\)"):
         graphc.function([x, w], T.dot(x, w))(*draws((2, 3), (4, 3)))
+
+
+@pytest.mark.parametrize("backend", cuda_gpus(), indirect=True)
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_a_gpu_keeps_rounded_operands_in_two_bytes(backend, precision):
+    graphc.config.precision = precision
+    f = graphc.function(*products("float32"))
+    f(*draws(*SHAPES))
+    launched = [launch.kernel for launch in launches_in(f.program.stages[0].plans[0].steps)]
+    dots = [member.dot for kernel in launched for member in members_of(kernel) if member.dot]
+    assert len(dots) > 5 and {load.dtype for dot in dots for load in dot.args} == {precision}

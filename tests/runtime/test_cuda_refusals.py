@@ -7,7 +7,7 @@ import backends
 import numpy as np
 import pytest
 import standin
-from test_gpu_libraries import PRODUCTS, compared, delegate_everything
+from test_gpu_libraries import CONVOLUTIONS, PRODUCTS, compared, compared_convolution, delegate_everything
 
 import graphc
 import graphc.tensor as T
@@ -92,6 +92,15 @@ def test_a_library_that_declines_is_replaced_by_generated_kernels(plant, functio
     assert len(caught) == 1 and f"{who} declined" in training.explained()
     assert (f"generated CUDA, for {who}" in training.explained()) == (function != "cublasGetProperty")
     assert counted("graph_launches", lambda: training.run(2)) == 2
+
+
+@standin.only
+@pytest.mark.parametrize(("case", "precision"), [(2, "float32"), (5, "bfloat16")])
+def test_substitutes_pad_and_stride_as_cudnn_does(plant, case, precision):
+    plant("cudnnConvolution")
+    graphc.config.precision = precision
+    with pytest.warns(UserWarning, match="cuDNN declined"):
+        compared_convolution(CONVOLUTIONS[case], tolerance=1e-4 if precision == "float32" else 2**-7)
 
 
 @standin.only

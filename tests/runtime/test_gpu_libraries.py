@@ -79,25 +79,54 @@ def test_products_in_float64(eager_libraries):
     assert calls(compared(T.dot, [(5, 7), (7, 3)], dtype="float64", tolerance=1e-12))
 
 
-@on_cards
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"border_mode": "half", "filter_flip": False},
-        {"border_mode": (2, 1), "subsample": (2, 1)},
-        {"filter_dilation": (2, 1)},
-        {"num_groups": 2},
-    ],
-    ids=str,
-)
-def test_convolutions(eager_libraries, options):
+CONVOLUTIONS = [
+    {},
+    {"border_mode": "half", "filter_flip": False},
+    {"border_mode": (2, 1), "subsample": (2, 3)},
+    {"border_mode": ((0, 1), (4, 2))},  # cuDNN cannot pad like this.
+    {"filter_dilation": (2, 1)},
+    {"num_groups": 2},
+]
+
+
+def compared_convolution(options, **tolerance):
     filters = 4, 4 // options.get("num_groups", 1), 3, 3
-    f = compared(
-        lambda x, w: T.nnet.conv2d(x, w, **options), [(3, 4, 9, 8), filters], [(2, 4, 9, 8), filters]
-    )
-    assert "cuDNN convolution" in calls(f)
-    assert "cuDNN filter gradient" in calls(f) or "filter_dilation" in options
+    shapes = [(3, 4, 9, 8), filters], [(2, 4, 9, 8), filters]
+    return compared(lambda x, w: T.nnet.conv2d(x, w, **options), *shapes, **tolerance)
+
+
+@on_cards
+@pytest.mark.parametrize("options", CONVOLUTIONS, ids=str)
+def test_convolutions(eager_libraries, options):
+    gradients = set() if "filter_dilation" in options else {"cuDNN filter gradient", "cuDNN input gradient"}
+    assert calls(compared_convolution(options)) == {"cuDNN convolution", *gradients}
+
+
+@on_cards
+def test_a_convolution_in_a_loop_reads_and_writes_rows_of_its_history(eager_libraries):
+    def model(xs, w):
+        def step(x, h):
+            return T.nnet.conv2d(h.dimshuffle(0, 3, 1, 2), w, border_mode="half").dimshuffle(0, 2, 3, 1)
+
+        return graphc.scan(step, xs, xs[0])[0]
+
+    assert "cuDNN convolution" in calls(compared(model, [(3, 2, 4, 5, 3), (3, 3, 3, 3)]))
+
+
+def formats(function):
+    plans = [plan for stage in function.program.stages for plan in stage.plans]
+    return {call.formats[:2] for plan in plans for call in library_calls_in(plan.steps)}
+
+
+@on_cards
+def test_libraries_get_narrow_buffers(eager_libraries):
+    graphc.config.precision = "bfloat16"
+    both = {("bfloat16", "bfloat16")}
+    assert formats(compared_convolution(CONVOLUTIONS[2], tolerance=2**-7)) == both
+    returned = {("bfloat16", "float32")}  # The gradients, which are results of the call.
+    assert formats(compared(*PRODUCTS["with an epilogue"], tolerance=2**-7)) == both | returned
+    graphc.config.precision = "float16"
+    assert formats(compared(*PRODUCTS["batched"], tolerance=2**-10)) == {("float16", "float32")}
 
 
 @on_cards
@@ -117,7 +146,7 @@ def test_tensor_cores_are_used_only_when_asked_for(eager_libraries, precision):
     outputs = [T.nnet.conv2d(x, w), x.flatten(2).dot(x.flatten(2).T)]
     f, reference = (graphc.function([x, w], outputs, mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE"))
     for got, want in zip(f(*values), reference(*values), strict=True):
-        backends.assert_same(got, want, 2e-5)
+        backends.assert_same(got, want, 2**-7 if precision == "bfloat16" else 2e-5)
     if standin.ACTIVE:
         assert standin.counter("on_tensor_cores") - before == (0 if precision == "float32" else 2)
 

@@ -15,7 +15,7 @@ STANDIN_REFUSE plants refusals. It is read at every call, and lists the beginnin
 
     at load         cublasGetProperty (for cuDNN, set STANDIN_CUDNN_CUDA=12080)
     at planning     cublasCreate, cudnnCreate, cudnnGetConvolution
-    at a call       cublasGemm, cudnnConvolutionForward, cudnnConvolutionBackwardFilter
+    at a call       cublasGemm, cudnnConvolutionForward, cudnnConvolutionBackward
     of graphs       cuStreamBeginCapture, capturedLibraryCall, cuStreamEndCapture, cuGraphInstantiate,
                     cuGraphLaunch
     of the network  ncclCommGetAsyncError: all-reduces never end, and only that function tells

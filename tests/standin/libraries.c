@@ -5,6 +5,7 @@
    The numbers are NVIDIA's, written out so that the tests need none of its large wheels. */
 
 #include <dlfcn.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +15,7 @@
 #define UNLESS_PLANTED(status) REQUIRE(!standin_refuses(__func__), status)
 #define EACH(counter, count) for (long long counter = 0; counter < (count); counter++)
 
-struct handle { void *stream, *workspace; };
+struct handle { void *stream, *workspace; int math; };
 
 static int setting(const char *name, int usual) { return getenv(name) ? atoi(getenv(name)) : usual; }
 
@@ -23,6 +24,26 @@ static float narrowed(float value, int dropped_bits) {
     memcpy(&bits, &value, 4);
     bits = bits >> dropped_bits << dropped_bits;
     return memcpy(&value, &bits, 4), value;
+}
+
+/* The types of elements, by cuBLAS's numbers. */
+enum { SINGLE = 0, DOUBLE = 1, HALF = 2, BFLOAT = 14 };
+static int size_of(int type) { return type == DOUBLE ? 8 : type == SINGLE ? 4 : 2; }
+
+static double fetch(int type, const void *start, long long index, int dropped_bits) {
+    if (type == DOUBLE) return ((double *)start)[index];
+    if (type == SINGLE) return narrowed(((float *)start)[index], dropped_bits);
+    unsigned bits = ((unsigned short *)start)[index], exponent = bits >> 10 & 31, fraction = bits & 1023;
+    if (type == BFLOAT) return (union { unsigned bits; float value; }){bits << 16}.value;
+    double size = exponent ? (1024.0 + fraction) * (1u << exponent) * 0x1p-25 : fraction * 0x1p-24;
+    return (bits >> 15 ? -1 : 1) * (exponent < 31 ? size : fraction ? NAN : INFINITY);
+}
+
+static void store(int type, void *start, long long index, double value) {
+    unsigned bits = (union { float value; unsigned bits; }){value == value ? value : NAN}.bits;
+    if (type == DOUBLE) ((double *)start)[index] = value;
+    else if (type == SINGLE) ((float *)start)[index] = value;
+    else ((unsigned short *)start)[index] = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 static int overlap(const char *a, size_t a_size, const char *b, size_t b_size) {
@@ -36,8 +57,8 @@ static int finds_its_part(const char *name) { return *(int *)dlsym(dlopen(name, 
 
 enum { BLAS_NOT_INITIALISED = 1, BLAS_INVALID = 7, BLAS_FAILED = 13, BLAS_UNSUPPORTED = 15 };
 
-struct matrix { const char *start; int transposed, pitch; long long stride; };
-struct gemm { struct matrix a, b, c; int m, n, k, batches, size, dropped_bits; void *workspace; };
+struct matrix { const char *start; int transposed, pitch; long long stride; int type; };
+struct gemm { struct matrix a, b, c; int m, n, k, batches, dropped_bits; void *workspace; };
 
 int cublasGetProperty(int which, int *value) { UNLESS_PLANTED(BLAS_INVALID); return *value = which ? 1 : 13, 0; }
 const char *cublasGetStatusString(int status) { return "the stand-in refuses this"; }
@@ -49,39 +70,34 @@ int cublasCreate_v2(struct handle **handle) {
     return *handle = calloc(1, sizeof **handle), 0;
 }
 
-int cublasSetStream_v2(struct handle *handle, void *stream) { return *handle = (struct handle){stream}, 0; }
+int cublasSetStream_v2(struct handle *handle, void *stream) { return handle->stream = stream, handle->workspace = 0, 0; }
+int cublasSetMathMode(struct handle *handle, int math) { return handle->math = math, 0; }
 
 int cublasSetWorkspace_v2(struct handle *handle, void *workspace, size_t size) {
     REQUIRE((size_t)workspace % 256 == 0 && size >= 16 << 10 && standin_owns(workspace, size), BLAS_INVALID);
     return handle->workspace = workspace, 0;
 }
 
-static char *place(struct matrix matrix, long long batch, long long row, long long column, int size) {
-    long long within = matrix.transposed ? column + row * matrix.pitch : row + column * matrix.pitch;
-    return (char *)matrix.start + (batch * matrix.stride + within) * size;
-}
-
-static double element(const struct gemm *call, const char *address) {
-    return call->size == 8 ? *(double *)address : narrowed(*(float *)address, call->dropped_bits);
+static long long place(struct matrix matrix, long long batch, long long row, long long column) {
+    return batch * matrix.stride + (matrix.transposed ? column + row * matrix.pitch : row + column * matrix.pitch);
 }
 
 static void multiply(const void *payload) {
     const struct gemm *call = payload;
+    struct matrix a = call->a, b = call->b, c = call->c;
     memset(call->workspace, 0xff, 16 << 10);
     EACH(batch, call->batches) EACH(i, call->m) EACH(j, call->n) {
         double sum = 0;
         EACH(k, call->k)
-            sum += element(call, place(call->a, batch, i, k, call->size)) *
-                   element(call, place(call->b, batch, k, j, call->size));
-        char *result = place(call->c, batch, i, j, call->size);
-        if (call->size == 8) *(double *)result = sum;
-        else *(float *)result = sum;
+            sum += fetch(a.type, a.start, place(a, batch, i, k), call->dropped_bits) *
+                   fetch(b.type, b.start, place(b, batch, k, j), call->dropped_bits);
+        store(c.type, (char *)c.start, place(c, batch, i, j), sum);
     }
 }
 
 /* In bytes, or 0 if the matrix is not well formed. */
 static size_t reach(const struct gemm *call, struct matrix matrix, int rows, int columns) {
-    size_t size = place(matrix, call->batches - 1, rows - 1, columns - 1, call->size) + call->size - matrix.start;
+    size_t size = (place(matrix, call->batches - 1, rows - 1, columns - 1) + 1) * size_of(matrix.type);
     return matrix.pitch >= (matrix.transposed ? columns : rows) && standin_owns(matrix.start, size) ? size : 0;
 }
 
@@ -90,15 +106,21 @@ int cublasGemmStridedBatchedEx(struct handle *handle, int turn_a, int turn_b, in
                                const void *b, int b_type, int b_pitch, long long b_stride, const void *beta,
                                void *c, int c_type, int c_pitch, long long c_stride, int batches, int compute,
                                int algorithm) {
-    struct gemm call = {{a, turn_a, a_pitch, a_stride}, {b, turn_b, b_pitch, b_stride}, {c, 0, c_pitch, c_stride},
-                        m, n, k, batches, c_type ? 8 : 4, 0, handle->workspace};
+    struct gemm call = {{a, turn_a, a_pitch, a_stride, a_type}, {b, turn_b, b_pitch, b_stride, b_type},
+                        {c, 0, c_pitch, c_stride, c_type}, m, n, k, batches, 0, handle->workspace};
     UNLESS_PLANTED(BLAS_UNSUPPORTED);
-    int oldest = compute == 74 ? 70 : compute > 74 ? 80 : 0;
-    REQUIRE(a_type == c_type && b_type == c_type && algorithm == -1, BLAS_UNSUPPORTED);
-    REQUIRE(c_type == 1 ? compute == 70 : !c_type && (compute == 68 || compute == 74 || compute == 75 ||
-                                                      compute == 77), BLAS_UNSUPPORTED);
+    int oldest = compute == 74 || a_type == HALF ? 70 : compute > 74 || a_type == BFLOAT ? 80 : 0;
+    REQUIRE(a_type == b_type && algorithm == -1, BLAS_UNSUPPORTED);
+    if (a_type == DOUBLE) {
+        REQUIRE(c_type == DOUBLE && compute == 70, BLAS_UNSUPPORTED);
+    } else if (a_type == SINGLE) {
+        REQUIRE(c_type == SINGLE && (compute == 68 || compute == 74 || compute == 75 || compute == 77), BLAS_UNSUPPORTED);
+    } else { /* Without math mode 16, parts of a sum may be added up in a narrow result's format. */
+        REQUIRE((a_type == HALF || a_type == BFLOAT) && compute == 68, BLAS_UNSUPPORTED);
+        REQUIRE(c_type == SINGLE || (c_type == BFLOAT && a_type == BFLOAT && handle->math == 16), BLAS_UNSUPPORTED);
+    }
     REQUIRE(setting("STANDIN_ARCHITECTURE", 86) >= oldest && handle->workspace, BLAS_UNSUPPORTED);
-    REQUIRE(element(&call, alpha) == 1 && element(&call, beta) == 0, BLAS_UNSUPPORTED);
+    REQUIRE(fetch(compute == 70, alpha, 0, 0) == 1 && fetch(compute == 70, beta, 0, 0) == 0, BLAS_UNSUPPORTED);
     REQUIRE(m > 0 && n > 0 && k > 0 && batches > 0 && (turn_a | turn_b | 1) == 1, BLAS_INVALID);
     size_t a_size = reach(&call, call.a, m, k), b_size = reach(&call, call.b, k, n);
     size_t c_size = reach(&call, call.c, m, n);
@@ -122,13 +144,13 @@ int cublasGemmEx(struct handle *handle, int turn_a, int turn_b, int m, int n, in
 
 enum { DNN_NOT_INITIALISED = 1001, DNN_INVALID = 2000, DNN_UNSUPPORTED = 3000, DNN_FAILED = 5000 };
 
-struct tensor { long long n, c, h, w; };
-struct convolution { int stride[2], dilation[2], groups, math; };
+struct tensor { long long n, c, h, w; int type; };
+struct convolution { int stride[2], dilation[2], groups, math, padding[2]; };
 struct pass {
     struct tensor x, w, y;
     struct convolution how;
-    float *images, *filters, *outputs;
-    int for_filters;
+    void *images, *filters, *outputs;
+    enum { FORWARD, FOR_FILTERS, FOR_IMAGES } way;
     void *workspace;
     size_t workspace_size;
 };
@@ -155,8 +177,8 @@ DESCRIPTOR(Convolution, convolution)
 
 int cudnnSetTensor4dDescriptor(struct tensor *tensor, int layout, int type, int n, int c, int h, int w) {
     REQUIRE(n > 0 && c > 0 && h > 0 && w > 0, DNN_INVALID);
-    REQUIRE(layout == 1 && type == 0, DNN_UNSUPPORTED);
-    return *tensor = (struct tensor){n, c, h, w}, 0;
+    REQUIRE(layout == 1 && (!type || (type == 9 && setting("STANDIN_ARCHITECTURE", 86) >= 80)), DNN_UNSUPPORTED);
+    return *tensor = (struct tensor){n, c, h, w, type ? BFLOAT : SINGLE}, 0;
 }
 
 int cudnnSetFilter4dDescriptor(struct tensor *filter, int type, int layout, int k, int c, int h, int w) {
@@ -165,9 +187,9 @@ int cudnnSetFilter4dDescriptor(struct tensor *filter, int type, int layout, int 
 
 int cudnnSetConvolution2dDescriptor(struct convolution *how, int pad_h, int pad_w, int stride_h, int stride_w,
                                     int dilation_h, int dilation_w, int mode, int type) {
-    REQUIRE(stride_h > 0 && stride_w > 0 && dilation_h > 0 && dilation_w > 0, DNN_INVALID);
-    REQUIRE(!pad_h && !pad_w && mode == 1 && type == 0, DNN_UNSUPPORTED);
-    return *how = (struct convolution){{stride_h, stride_w}, {dilation_h, dilation_w}, 1, 0}, 0;
+    REQUIRE(stride_h > 0 && stride_w > 0 && dilation_h > 0 && dilation_w > 0 && pad_h >= 0 && pad_w >= 0, DNN_INVALID);
+    REQUIRE(mode == 1 && type == 0, DNN_UNSUPPORTED);
+    return *how = (struct convolution){{stride_h, stride_w}, {dilation_h, dilation_w}, 1, 0, {pad_h, pad_w}}, 0;
 }
 
 int cudnnSetConvolutionGroupCount(struct convolution *how, int groups) { return how->groups = groups, 0; }
@@ -184,18 +206,21 @@ static void convolve(const void *payload) {
     struct tensor x = call->x, w = call->w, y = call->y;
     struct convolution how = call->how;
     int dropped = uses_tf32(how) ? 13 : 0;
-    size_t results = count(call->for_filters ? w : y);
+    size_t results = count((struct tensor[]){y, w, x}[call->way]);
     double *sums = calloc(results, sizeof *sums);
     memset(call->workspace, 0xff, call->workspace_size < 1 << 16 ? call->workspace_size : 1 << 16);
+    void *starts[] = {call->outputs, call->filters, call->images};
     EACH(n, y.n) EACH(k, y.c) EACH(row, y.h) EACH(column, y.w) EACH(c, w.c) EACH(i, w.h) EACH(j, w.w) {
+        long long down = row * how.stride[0] + i * how.dilation[0] - how.padding[0];
+        long long across = column * how.stride[1] + j * how.dilation[1] - how.padding[1];
+        if (down < 0 || down >= x.h || across < 0 || across >= x.w) continue;
         long long channel = k / (y.c / how.groups) * w.c + c;
-        size_t pixel = at(x, n, channel, row * how.stride[0] + i * how.dilation[0],
-                          column * how.stride[1] + j * how.dilation[1]);
-        size_t tap = at(w, k, c, i, j), output = at(y, n, k, row, column);
-        double other = narrowed(call->for_filters ? call->outputs[output] : call->filters[tap], dropped);
-        sums[call->for_filters ? tap : output] += narrowed(call->images[pixel], dropped) * other;
+        size_t places[] = {at(y, n, k, row, column), at(w, k, c, i, j), at(x, n, channel, down, across)};
+        double term = 1;
+        EACH(tensor, 3) term *= tensor == call->way ? 1 : fetch(x.type, starts[tensor], places[tensor], dropped);
+        sums[places[call->way]] += term;
     }
-    EACH(result, results) (call->for_filters ? call->filters : call->outputs)[result] = sums[result];
+    EACH(result, results) store(x.type, starts[call->way], result, sums[result]);
     free(sums);
 }
 
@@ -203,18 +228,20 @@ static int query(struct pass call, int algorithm, size_t *needed) {
     struct tensor x = call.x, w = call.w, y = call.y;
     struct convolution how = call.how;
     REQUIRE(x.n && how.groups && x.n == y.n && x.c == w.c * how.groups && y.c == w.n, DNN_INVALID);
-    REQUIRE(y.c % how.groups == 0, DNN_INVALID);
-    REQUIRE(y.h == 1 + (x.h - (w.h - 1) * how.dilation[0] - 1) / how.stride[0], DNN_INVALID);
-    REQUIRE(y.w == 1 + (x.w - (w.w - 1) * how.dilation[1] - 1) / how.stride[1], DNN_INVALID);
+    REQUIRE(y.c % how.groups == 0 && x.type == w.type && x.type == y.type, DNN_INVALID);
+    REQUIRE(y.h == 1 + (x.h + 2 * how.padding[0] - (w.h - 1) * how.dilation[0] - 1) / how.stride[0], DNN_INVALID);
+    REQUIRE(y.w == 1 + (x.w + 2 * how.padding[1] - (w.w - 1) * how.dilation[1] - 1) / how.stride[1], DNN_INVALID);
     /* Math type 2 may round the result too. */
-    REQUIRE(algorithm < (call.for_filters ? 7 : 8) && algorithm != 3 + call.for_filters && how.math != 2, DNN_UNSUPPORTED);
-    REQUIRE(!call.for_filters || how.dilation[0] * how.dilation[1] == 1, DNN_UNSUPPORTED + 2);
+    REQUIRE(algorithm < 8 - (int)call.way && (call.way == FOR_IMAGES || algorithm != 3 + call.way) && how.math != 2, DNN_UNSUPPORTED);
+    REQUIRE(!call.way || how.dilation[0] * how.dilation[1] == 1, DNN_UNSUPPORTED + 2);
     int wanted = algorithm ? setting("STANDIN_CUDNN_WORKSPACE", 4096) : 0;
     REQUIRE(wanted >= 0, DNN_UNSUPPORTED + 2);
     return *needed = wanted, 0;
 }
 
-static int is_repeatable(struct pass call, int algorithm) { return !call.for_filters || (algorithm && algorithm != 3); }
+static int is_repeatable(struct pass call, int algorithm) {
+    return !call.way || (algorithm && (call.way == FOR_IMAGES || algorithm != 3));
+}
 
 struct ranking { int algorithm, status; float time; size_t memory; int is_repeatable, math, reserved[3]; };
 
@@ -230,9 +257,10 @@ static int rank(struct pass call, int room, int *count, struct ranking *rankings
 }
 
 static int start(struct handle *handle, struct pass call, int algorithm, const float *alpha, const float *beta) {
-    size_t needed, sizes[] = {4 * count(call.x), 4 * count(call.w), 4 * count(call.y), call.workspace_size};
+    size_t needed, unit = size_of(call.x.type);
+    size_t sizes[] = {unit * count(call.x), unit * count(call.w), unit * count(call.y), call.workspace_size};
     const char *starts[] = {(char *)call.images, (char *)call.filters, (char *)call.outputs, call.workspace};
-    int status = query(call, algorithm, &needed), written = call.for_filters ? 1 : 2;
+    int status = query(call, algorithm, &needed), written = 2 - call.way;
     REQUIRE(!status, status);
     REQUIRE(is_repeatable(call, algorithm), DNN_UNSUPPORTED);
     REQUIRE(*alpha == 1 && *beta == 0 && needed <= call.workspace_size, DNN_UNSUPPORTED);
@@ -256,7 +284,7 @@ int cudnnGetConvolutionBackwardFilterAlgorithm_v7(struct handle *handle, struct 
                                                   struct convolution *how, struct tensor *w, int room,
                                                   int *count, struct ranking *rankings) {
     UNLESS_PLANTED(DNN_UNSUPPORTED);
-    return rank((struct pass){*x, *w, *y, *how, .for_filters = 1}, room, count, rankings);
+    return rank((struct pass){*x, *w, *y, *how, .way = FOR_FILTERS}, room, count, rankings);
 }
 
 int cudnnGetConvolutionForwardWorkspaceSize(struct handle *handle, struct tensor *x, struct tensor *w,
@@ -270,14 +298,14 @@ int cudnnGetConvolutionBackwardFilterWorkspaceSize(struct handle *handle, struct
                                                    struct convolution *how, struct tensor *w, int algorithm,
                                                    size_t *needed) {
     UNLESS_PLANTED(DNN_UNSUPPORTED);
-    return query((struct pass){*x, *w, *y, *how, .for_filters = 1}, algorithm, needed);
+    return query((struct pass){*x, *w, *y, *how, .way = FOR_FILTERS}, algorithm, needed);
 }
 
 int cudnnConvolutionForward(struct handle *handle, const void *alpha, struct tensor *x, void *images,
                             struct tensor *w, void *filters, struct convolution *how, int algorithm,
                             void *workspace, size_t size, const void *beta, struct tensor *y, void *outputs) {
     UNLESS_PLANTED(DNN_FAILED);
-    struct pass call = {*x, *w, *y, *how, images, filters, outputs, 0, workspace, size};
+    struct pass call = {*x, *w, *y, *how, images, filters, outputs, FORWARD, workspace, size};
     return start(handle, call, algorithm, alpha, beta);
 }
 
@@ -286,6 +314,28 @@ int cudnnConvolutionBackwardFilter(struct handle *handle, const void *alpha, str
                                    void *workspace, size_t size, const void *beta, struct tensor *w,
                                    void *filters) {
     UNLESS_PLANTED(DNN_FAILED);
-    struct pass call = {*x, *w, *y, *how, images, filters, outputs, 1, workspace, size};
+    struct pass call = {*x, *w, *y, *how, images, filters, outputs, FOR_FILTERS, workspace, size};
+    return start(handle, call, algorithm, alpha, beta);
+}
+
+int cudnnGetConvolutionBackwardDataAlgorithm_v7(struct handle *handle, struct tensor *w, struct tensor *y,
+                                                struct convolution *how, struct tensor *x, int room, int *count,
+                                                struct ranking *rankings) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
+    return rank((struct pass){*x, *w, *y, *how, .way = FOR_IMAGES}, room, count, rankings);
+}
+
+int cudnnGetConvolutionBackwardDataWorkspaceSize(struct handle *handle, struct tensor *w, struct tensor *y,
+                                                 struct convolution *how, struct tensor *x, int algorithm,
+                                                 size_t *needed) {
+    UNLESS_PLANTED(DNN_UNSUPPORTED);
+    return query((struct pass){*x, *w, *y, *how, .way = FOR_IMAGES}, algorithm, needed);
+}
+
+int cudnnConvolutionBackwardData(struct handle *handle, const void *alpha, struct tensor *w, void *filters,
+                                 struct tensor *y, void *outputs, struct convolution *how, int algorithm,
+                                 void *workspace, size_t size, const void *beta, struct tensor *x, void *images) {
+    UNLESS_PLANTED(DNN_FAILED);
+    struct pass call = {*x, *w, *y, *how, images, filters, outputs, FOR_IMAGES, workspace, size};
     return start(handle, call, algorithm, alpha, beta);
 }

@@ -8,14 +8,17 @@ from ...codegen.ir.expressions import const
 from ...core.ops.convolution import OPERANDS, Convolution, Role
 from ...core.variable import Apply
 from ...runtime.extents import Shape
+from ...runtime.plan import FILTERS, IMAGES, OUTPUT
 from ..builder import Builder
 from ..formulas import Formula
 from ..walker import Lowering
-from . import depthwise, direct, transposed, winograd
+from . import depthwise, direct, library, transposed, winograd
 from .geometry import Axis, Geometry, reversed_taps
 
 
 def _output(low: Builder, shape: Geometry, images: Formula, filters: Formula) -> Formula:
+    if library.suits(low, shape, images.dtype, OUTPUT):
+        return library.computed_by_cudnn(low, shape, OUTPUT, images, filters)
     if depthwise.suits(low, shape, images.dtype):
         return depthwise.output(low, shape, images, filters)
     if transforms := winograd.transforms_for(low, shape, images.dtype):
@@ -24,6 +27,8 @@ def _output(low: Builder, shape: Geometry, images: Formula, filters: Formula) ->
 
 
 def _images_gradient(low: Builder, shape: Geometry, filters: Formula, g: Formula) -> Formula:
+    if library.suits(low, shape, g.dtype, IMAGES):
+        return library.computed_by_cudnn(low, shape, IMAGES, filters, g)
     if low.facts.holds(transposed.mostly_meets_padding(shape)):
         return transposed.by_overlap_add(low, shape, filters, g)
     if all(axis.stride == 1 for axis in shape.axes):
@@ -34,6 +39,8 @@ def _images_gradient(low: Builder, shape: Geometry, filters: Formula, g: Formula
 
 
 def _filters_gradient(low: Builder, shape: Geometry, images: Formula, g: Formula) -> Formula:
+    if library.suits(low, shape, g.dtype, FILTERS):
+        return library.computed_by_cudnn(low, shape, FILTERS, images, g)
     if depthwise.suits(low, shape, g.dtype):
         return depthwise.filters_gradient(low, shape, images, g)
     if transforms := winograd.transforms_for(low, shape, g.dtype):

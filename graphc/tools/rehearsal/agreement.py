@@ -14,12 +14,15 @@ import numpy as np
 
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.writer import stored_value
+from ...codegen.ir.dtypes import as_numbers
 from ...codegen.ir.expressions import Buffer, Position
 from ...codegen.ir.kernel import Kernel, Store
 from ...runtime.extents import Sizes
 from .folds import COMPENSATED_DEPTH, summed
 from .intervals import Interval, exactly
 from .points import batches, outer_shape, rows_at
+
+_FAR, _FEW = 2.0**-5, 0.02
 
 
 class Elements(NamedTuple):
@@ -45,12 +48,26 @@ class Elements(NamedTuple):
         return self.where(differs)
 
 
-def described(wrong: Elements, wanted: np.ndarray) -> str:
+def described(wrong: Elements, wanted: np.ndarray, dtype: str) -> str:
+    wrong, wanted = wrong._replace(values=as_numbers(wrong.values, dtype)), as_numbers(wanted, dtype)
     count, position = wrong.positions.size, wrong.positions[0]
     amount = "1 element differs" if count == 1 else f"{count:,} elements differ"
     return (
         f"{amount}: element {position:,} of {wanted.size:,} is {wrong.values[0]!s}, not {wanted[position]!s}"
     )
+
+
+def far_from(found: Elements, wanted: np.ndarray, dtype: str) -> Elements:
+    """Keep the elements that are off by many steps of bfloat16, unless they are few.
+
+    A score that rounds the other way moves a few results of fused attention far, and a fault moves many.
+    """
+    got, right = as_numbers(found.values, dtype), as_numbers(wanted[found.positions], dtype)
+    is_finite = np.isfinite(right)
+    usual = np.abs(right[is_finite]).mean() if is_finite.any() else 0
+    with np.errstate(all="ignore"):
+        is_far = is_finite & ~(np.abs(got - right) <= _FAR * (np.abs(right) + usual))
+    return found.where(is_far & (is_far.sum() > _FEW * is_far.size))
 
 
 def unexplained(
@@ -68,7 +85,7 @@ def unexplained(
             for store in stores:
                 found = left[store.buffer]
                 bounds = _scattered(kernel, store, inputs, sizes).each(lambda end: end[found.positions])  # noqa: B023
-                left[store.buffer] = found.where(~bounds.holds(found.values))
+                left[store.buffer] = found.where(~bounds.holds(as_numbers(found.values, store.target.dtype)))
         elif stores:
             left |= _outside_bounds(kernel, stores, inputs, left, sizes, is_reference)
     return {buffer: found for buffer, found in left.items() if found.positions.size}
@@ -90,14 +107,16 @@ def _outside_bounds(
         for store, bounds in zip(stores, found, strict=True):
             (positions, values), place = ranked[store.buffer], points.place(store.target.index)
             at = np.minimum(np.searchsorted(positions, place), positions.size - 1)
-            at, is_sound = np.broadcast_arrays(at, (positions[at] == place) & bounds.holds(values[at]))
+            is_within = bounds.holds(as_numbers(values[at], store.target.dtype))
+            at, is_sound = np.broadcast_arrays(at, (positions[at] == place) & is_within)
             is_wrong[store.buffer][at[is_sound]] = False
     return {buffer: found.where(is_wrong[buffer]) for buffer, found in ranked.items()}
 
 
 def _scattered(kernel: Kernel, store: Store, inputs: Mapping[Buffer, np.ndarray], sizes: Sizes) -> Interval:
     """Bound a whole buffer after stores that may collide. They are made in C order, unless compensated."""
-    start, roots = inputs[store.buffer], [Position("int64", store.target.index), store.value]
+    start = as_numbers(inputs[store.buffer], store.target.dtype)
+    roots = [Position("int64", store.target.index), store.value]
     pieces = []
     for points in batches(kernel, np.arange(np.prod(outer_shape(kernel, sizes), dtype=int)), sizes):
         place, value = points.bounds(roots, inputs, False)

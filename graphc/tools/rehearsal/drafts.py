@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ...codegen.gpu.packing import members_of
-from ...codegen.gpu.substitutes import product_kernel
+from ...codegen.gpu.substitutes import spelt_out
+from ...codegen.ir.dtypes import itemsize
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Extern, Stage, relocate
+from ...codegen.ir.tasks import Extern, Nest, Stage, kernels_in
 from ...codegen.plan.planning import LoweredFunction, build_plan
 from ...runtime.cuda.survey import AccessCounts
 from ...runtime.extents import Extent, Sizes, atoms_in
@@ -51,21 +52,25 @@ class Draft:
     def __init__(self, program: LoweredFunction, target: GpuTarget) -> None:
         recorder = Recorder(target, program.sizes)
         self.program, self.plan = program, build_plan(program, target, recorder)
+        self.tasks = recorder.tasks
         self.launches = list(launches_in(self.plan.steps))
         self._written = {
             id(launch): Written(
-                members_of(kernel),
+                () if isinstance(kernel, Nest) else members_of(kernel),
                 dict(zip(routine.buffers, launch.buffers, strict=True)),
             )
             for launch, (kernel, routine) in zip(self.launches, recorder.emitted, strict=True)
         }
         self.work = list(work_in(self.plan.steps))
+        externs = iter(recorder.called)
         for call in library_calls_in(self.plan.steps):
-            stage = recorder.externs[id(call.operation)]
+            stage = next(externs)
             buffers = zip(stage.operands + stage.results, call.buffers, strict=True)
             self._written[id(call)] = Written((stage,), dict(buffers))
-        members = (member for written in self._written.values() for member in written.members)
-        self.units = {member: recorder.unit_of(member) for member in members}
+        members = [member for written in self._written.values() for member in written.members]
+        self.units = {member: unit for member in members if (unit := recorder.unit_of(member))}
+        # The library calls that are no stage of a kernel, with the kernels that do the same.
+        self.definitions = {m: spelt_out(m) for m in members if isinstance(m, Extern) and m not in self.units}
         # Each distinct kernel and library call, with the line of its first use.
         self.names: dict[str, Site | None] = {}
         for step in self.work:
@@ -85,10 +90,17 @@ class Draft:
         return self._written[id(step)]
 
     def kernels_of(self, step: Launch | LibraryCall, sizes: Sizes) -> list[Kernel]:
-        return [spelt_out(member, sizes) for member in self.written(step).members]
+        if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+            return list(kernels_in(step.kernel.body))
+        return [as_kernel(member, sizes) for member in self.written(step).members]
 
     def moved_bytes(self, step: Launch | LibraryCall, sizes: Sizes) -> int:
-        return footprint(self.kernels_of(step, sizes), sizes).moved_bytes
+        if isinstance(step, LibraryCall):
+            left, right, result = map(sizes, step.operation.elements)
+            return (left + right) * itemsize(step.formats.operands) + result * itemsize(step.formats.result)
+        passed = self.written(step).addresses  # A nest's own buffers are not among these.
+        parts = footprint(self.kernels_of(step, sizes), sizes)
+        return sum(nbytes for part in parts for buffer, nbytes in part.items() if buffer in passed)
 
     def fits(self, sizes: Sizes) -> bool:
         return all(map(sizes, self.plan.guards))
@@ -102,16 +114,11 @@ def name_of(step: Launch | LibraryCall) -> str:
     return step.source.name if isinstance(step, Launch) else step.name
 
 
-def spelt_out(stage: Stage, sizes: Sizes) -> Kernel:
+def as_kernel(stage: Stage, sizes: Sizes) -> Kernel:
     """Give a stage with its expressions. A library call becomes the product that it computes."""
     if not isinstance(stage, Extern):
         return stage
-    kernel = product_kernel(type(stage.operation)(*map(sizes, stage.operation)), stage.operands[0].dtype)
-    own = [access.buffer for access in (*kernel.loads, kernel.stores[0].target)]
-    pairs = zip(own, stage.operands + stage.results, strict=True)
-    moved = relocate(kernel, {old: (new, 0) for old, new in pairs})
-    assert isinstance(moved, Kernel)
-    return moved
+    return spelt_out(stage, type(stage.operation)(*map(sizes, stage.operation)))[-1]
 
 
 def first_site(sites: Sequence[Site]) -> Site | None:

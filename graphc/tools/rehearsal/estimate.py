@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...codegen.gpu.chains import Chain
 from ...codegen.ir.kernel import Kernel
+from ...codegen.ir.tasks import Nest
 from ...runtime.cuda.survey import AccessCounts
 from ...runtime.extents import Sizes
 from ...runtime.plan import Branch, Launch, LibraryCall, Loop, Step
 from .cards import Card
 from .drafts import Draft, name_of
 from .records import WORK_COLUMNS
-from .traffic import footprint, operations
+from .traffic import operations
 
 _LAUNCH_SECONDS = 3e-6
 _WAIT_SECONDS = 20e-6  # For Python to start a call and see it end, or to read a flag in the middle.
@@ -63,13 +65,15 @@ def _launch_cost(
     step: Launch | LibraryCall, draft: Draft, sizes: Sizes, card: Card
 ) -> tuple[float, int, AccessCounts]:
     """A roofline: the slowest of arithmetic, device memory and shared memory sets the time."""
-    kernels = draft.kernels_of(step, sizes)
-    amounts, moved_bytes = (
-        [operations(kernel, sizes) for kernel in kernels],
-        footprint(kernels, sizes).moved_bytes,
-    )
+    if isinstance(step, LibraryCall):
+        amounts, formats = [2 * sizes(step.multiply_adds)], [_library_format(step)]
+    else:
+        kernels = draft.kernels_of(step, sizes)
+        amounts, formats = [operations(kernel, sizes) for kernel in kernels], [*map(_format, kernels)]
+        if isinstance(step.kernel, Nest) and isinstance(step.kernel.schedule, Chain):
+            formats = ["bfloat16" if kernel.dot else "float32" for kernel in kernels]
+    moved_bytes = draft.moved_bytes(step, sizes)
     counts = draft.accesses_per_operation.get(id(step), AccessCounts()).times(sum(amounts))
-    formats = [_library_format(step)] if isinstance(step, LibraryCall) else map(_format, kernels)
     arithmetic = sum(amount / card.rate(format) for amount, format in zip(amounts, formats, strict=True))
     waste = counts.sectors / counts.least_sectors - 1 if counts.least_sectors else 0
     limits = (
@@ -82,10 +86,11 @@ def _launch_cost(
 
 def _library_format(call: LibraryCall) -> str:
     """With operands that are stored as float32, tensor cores reach TF32's rate at best."""
-    return "tf32" if call.dtype == "float32" and call.precision != "float32" else call.dtype
+    dtype, _, precision = call.formats
+    return "tf32" if dtype == "float32" and precision != "float32" else dtype
 
 
 def _format(kernel: Kernel) -> str:
-    """graphc's own kernels use no tensor cores."""
+    """Of graphc's own kernels, only fused attention uses tensor cores."""
     values = [kernel.dot] if kernel.dot else [*kernel.loads, *(store.target for store in kernel.stores)]
     return "float64" if any(value.dtype == "float64" for value in values) else "float32"

@@ -110,6 +110,8 @@ def applied(op: str, dtype: str, operands: Sequence[Interval]) -> Interval:
     """Bound a scalar operation whose result has this dtype."""
     if op == "select":
         return _selected(*operands)
+    if dtype == "bfloat16":  # Its ends are kept as float32s.
+        op, dtype = "round_bfloat16", "float32"
     if op == "cast" and dtype == "bool":
         op, operands = "ne", [*operands, exactly(np.zeros((), operands[0].low.dtype))]
     if op in ("eq", "ne"):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from ...codegen.gpu.products import SplitK, is_split
+from ...codegen.ir.dtypes import as_numbers
 from ...codegen.ir.expressions import Buffer, Call, Const, Expr, Fold, Index, Load, Position, in_order
 from ...codegen.ir.kernel import Kernel
 from ...runtime.extents import Sizes
@@ -113,7 +114,8 @@ class Points:
             place = place + value.low.astype(np.int64) * self._sizes(stride)
             is_unsure = is_unsure | value.is_wide()
         if isinstance(expr, Load):
-            return exactly(arrays[expr.buffer].take(place, mode="clip")).unknown_where(is_unsure)
+            values = as_numbers(arrays[expr.buffer].take(place, mode="clip"), expr.dtype)
+            return exactly(values).unknown_where(is_unsure)
         return exactly(place.astype(expr.dtype)).unknown_where(is_unsure)
 
 

@@ -15,6 +15,7 @@ from ...codegen.cpu.scheduler import CpuScheduler
 from ...codegen.emit.routine import Routine
 from ...codegen.gpu.products import SplitK, is_split
 from ...codegen.gpu.sorting import Merge
+from ...codegen.ir.dtypes import as_held, as_numbers, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Stage
@@ -25,6 +26,7 @@ from ...runtime.extents import Sizes
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.toolchain import Compiler
 from .points import batches, outer_shape
+from .widening import widened
 
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _CPU_KERNEL = ctypes.CFUNCTYPE(None, _POINTER, _POINTER, _INTEGER, _INTEGER, _POINTER)  # See `PoolSchedule`.
@@ -41,7 +43,7 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
 def stage_on_cpu(stage: Stage) -> Kernel | None:
     """Restate one of a GPU's stages for the CPU. A pass of a sort, for one, means something only to a GPU."""
 
-    def widened(expr: Expr) -> Expr:  # A GPU compensates a float32 sum, and a CPU takes it in float64.
+    def in_float64(expr: Expr) -> Expr:  # A GPU compensates a float32 sum, and a CPU takes it in float64.
         if isinstance(expr, Fold) and (expr.op, expr.dtype, expr.running) == ("add", "float32", False):
             return cast(Fold("float64", "add", expr.args, expr.over, False), "float32")
         return expr
@@ -49,7 +51,7 @@ def stage_on_cpu(stage: Stage) -> Kernel | None:
     if not isinstance(stage, Kernel) or isinstance(stage.schedule, Merge | SplitK):
         return None
     plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
-    return plain.rewritten(rebuild(plain.all_roots, widened))
+    return plain.rewritten(rebuild(plain.all_roots, in_float64))
 
 
 class References:
@@ -60,8 +62,10 @@ class References:
         self._cores = system.usable_cores()
         scheduler = CpuScheduler(self._target, sizes)
         self._routines: dict[Kernel, list[Routine]] = {}
+        self._twins: dict[Kernel, dict[Buffer, Buffer]] = {}
         for kernel in kernels:
-            stages = [replace(kernel, check=None)] if kernel.stores else []
+            twins = self._twins[kernel] = {}
+            stages = [widened(replace(kernel, check=None), twins)] if kernel.stores else []
             if stages and kernel.limit is None:  # One that is already cut into parts must keep its axes.
                 stages = scheduler.stages(stages[0], lambda _: False)
             self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
@@ -73,9 +77,18 @@ class References:
     def run(self, kernels: Sequence[Kernel], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
         """Buffers that `arrays` lacks are scratch."""
         own = dict(arrays)
-        for routine in (routine for kernel in kernels for routine in self._routines[kernel]):
-            own |= {b: aligned_bytes(sizes(b.nbytes)) for b in routine.buffers if b not in own}
-            self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
+        for kernel in kernels:
+            twins, unplaced = self._twins[kernel], kernel.reads + kernel.writes
+            unplaced += [*twins.values(), *(b for routine in self._routines[kernel] for b in routine.buffers)]
+            own |= {
+                b: aligned_bytes(sizes(b.nbytes)).view(held_as(b.dtype)) for b in unplaced if b not in own
+            }
+            for narrow, wide in twins.items():
+                own[wide][:] = as_numbers(own[narrow], narrow.dtype)
+            for routine in self._routines[kernel]:
+                self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
+            for narrow in twins.keys() & kernel.writes:
+                own[narrow][:] = as_held(own[twins[narrow]], narrow.dtype)
 
     def _run(self, routine: Routine, arrays: Sequence[np.ndarray], sizes: Sizes) -> None:
         assert isinstance(routine.schedule, PoolSchedule)
@@ -108,7 +121,8 @@ def compute_product(
                 np.broadcast_to(x.low, points.shape) for x in points.bounds(kernel.dot.args, arrays, True)
             )
             positions.append(points.place(store.target.index).ravel())
-            arrays[store.buffer][positions[-1]] = np.multiply(a, b, dtype="float64").sum(-1)
+            totals = np.multiply(a, b, dtype="float64").sum(-1)
+            arrays[store.buffer][positions[-1]] = as_held(totals, store.buffer.dtype)
     return np.concatenate(positions)
 
 

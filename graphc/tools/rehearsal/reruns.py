@@ -12,6 +12,7 @@ from ...compile.native.stage import Stage
 from ...runtime.device import ArraySpec, Cell, Device
 from ...runtime.plan import Plan
 from .drafts import Draft
+from .widening import for_the_cpu
 
 
 def outcome(stage: Stage, results: Sequence[np.ndarray], cells: Sequence[Cell]) -> list[np.ndarray]:
@@ -44,7 +45,8 @@ def as_for_the_card(
     stage: Stage, draft: Draft, inputs: Sequence[np.ndarray], device: Device
 ) -> list[np.ndarray]:
     """Give a call's `outcome` on the CPU, by the algorithms that were chosen for the card."""
-    plan = build_plan(replace(draft.program, budget=None), device.target)
+    tasks = for_the_cpu(draft.tasks)
+    plan = build_plan(replace(draft.program, tasks=tasks, budget=None), device.target)
     values = Rerun(stage, device, [plan])(inputs)
     assert values is not None
     return values

@@ -16,9 +16,10 @@ from typing import TypeAlias
 import numpy as np
 
 from ...codegen.gpu.products import is_split
+from ...codegen.ir.dtypes import held_as
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Extern, Stage
+from ...codegen.ir.tasks import Extern, Nest, Stage, kernels_in
 from ...codegen.plan.planning import Result
 from ...printing.text import places
 from ...runtime.cache import Cache
@@ -26,9 +27,9 @@ from ...runtime.device import aligned_copy
 from ...runtime.extents import Sizes, atoms_in, product
 from ...runtime.plan import Address, Branch, Launch, LibraryCall, Loop, Site, Step, work_in
 from ...runtime.toolchain import Compiler
-from .agreement import Elements, described, unexplained
+from .agreement import Elements, described, far_from, unexplained
 from .compiling import REPORT_IT
-from .drafts import Draft, first_site, spelt_out
+from .drafts import Draft, as_kernel, first_site
 from .points import batches, rows_at
 from .records import Finding
 from .references import References, aligned_bytes, compute_product, sample_product, stage_on_cpu
@@ -55,6 +56,9 @@ class Walk:
         stages = (stage for unit in units if unit.is_staged for stage in unit.stages)
         self._stages_on_cpu = {stage: plain for stage in stages if (plain := stage_on_cpu(stage))}
         kernels = [*self._stages_on_cpu.values(), *(unit.kernel for unit in units)]
+        kernels += [kernel for own in draft.definitions.values() for kernel in own]
+        nests = [launch.kernel for launch in draft.launches if isinstance(launch.kernel, Nest)]
+        kernels += kernels_in(nests)
         self._references = References(kernels, sizes, threads)
         self._references.compile(compiler, cache)
         self._sampler = sampler.result()
@@ -126,15 +130,22 @@ class Walk:
     def _histories(self, loop: Loop) -> Iterator[Buffer]:
         for step in work_in(loop.body):
             for member in self._draft.written(step).members:
-                for store in self._draft.units[member].kernel.stores:
+                unit = self._draft.units.get(member)
+                for store in unit.kernel.stores if unit else ():
                     if set(atoms_in([loop.counter])) <= set(atoms_in([store.target.index.offset])):
                         yield store.buffer
 
     def _step(self, step: Launch | LibraryCall, sizes: Sizes, simulate: bool) -> None:
         members, addresses = self._draft.written(step)
-        units = [self._draft.units[member] for member in members]
-        arrays = {buffer: self._at(address).view(buffer.dtype) for buffer, address in addresses.items()}
+        arrays = {b: self._at(address).view(held_as(b.dtype)) for b, address in addresses.items()}
+        if isinstance(step, Launch) and isinstance(step.kernel, Nest):
+            self._keep_held([arrays[buffer] for buffer in step.kernel.writes if buffer in arrays])
+            return self._chain(step, step.kernel, arrays, sizes)
         self._hold_inputs(members, arrays, sizes)
+        if (whole := members[0]) in self._draft.definitions:
+            self._unfinished.update(() if self._unfinished.isdisjoint(whole.reads) else whole.writes)
+            return self._references.run(self._draft.definitions[whole], arrays, sizes)
+        units = [self._draft.units[member] for member in members]
         for kernel in (unit.kernel for unit in units):
             self._unfinished.update(() if self._unfinished.isdisjoint(kernel.reads) else kernel.writes)
         before = arrays
@@ -147,7 +158,7 @@ class Walk:
                 self._launch(step, arrays, before, sizes)
         for member, unit in zip(members, units, strict=True):
             if simulate and (isinstance(member, Extern) or is_split(member)):
-                self._sampled[member.writes[0]] = sample_product(spelt_out(member, sizes), arrays, sizes)
+                self._sampled[member.writes[0]] = sample_product(as_kernel(member, sizes), arrays, sizes)
             if member is unit.stages[-1]:
                 if unit.kernel.stores and (unit.is_staged or not simulate):
                     self._end_unit(unit, arrays, before, sizes, simulate)
@@ -157,15 +168,33 @@ class Walk:
     def _hold_inputs(self, members: Sequence[Stage], arrays: Arrays, sizes: Sizes) -> None:
         """Keep what a unit's earlier stages read for its last. It is copied only if it gets overwritten."""
         for member in members:
-            unit = self._draft.units[member]
-            if unit.kernel.stores and member is not unit.stages[-1]:
+            unit = self._draft.units.get(member)
+            if unit and unit.kernel.stores and member is not unit.stages[-1]:
                 inputs = {buffer: arrays[buffer] for buffer in unit.kernel.reads if buffer in member.reads}
                 self._held[member] = inputs, len(sizes.counters)
-        written = [arrays[buffer] for member in members for buffer in member.writes]
+        self._keep_held([arrays[buffer] for member in members for buffer in member.writes])
+
+    def _keep_held(self, written: Sequence[np.ndarray]) -> None:
         for inputs, _ in self._held.values():
             for buffer, array in inputs.items():
                 if any(np.may_share_memory(array, other) for other in written):
                     inputs[buffer] = aligned_copy(array)
+
+    def _chain(self, launch: Launch, nest: Nest, arrays: Arrays, sizes: Sizes) -> None:
+        """Make the first comparison for fused attention, whose roundings inside have no tight bounds."""
+        self._unfinished.update(() if self._unfinished.isdisjoint(nest.reads) else nest.writes)
+        sample = self._sampler.run(launch, [*map(self._at, launch.buffers)], sizes, False)
+        got = {b: undone(arrays[b], journal) for b, journal in sample.journals.items() if b in nest.writes}
+        self._references.run(list(kernels_in(nest.body)), arrays, sizes)
+        site = first_site(launch.sites)
+        if sample.complaint:
+            return self._report(launch.sites, site, f"would fail on a GPU: {sample.complaint}")
+        for buffer, found in got.items():
+            if (wrong := far_from(found, arrays[buffer], buffer.dtype)).positions.size:
+                problem = (
+                    f"is off by more than its rounding. {described(wrong, arrays[buffer], buffer.dtype)}"
+                )
+                self._report(launch.sites, site, problem)
 
     def _launch(self, launch: Launch, arrays: Arrays, before: Arrays, sizes: Sizes) -> None:
         """Make the first comparison. The buffers are left with the CPU's values, where it has any."""
@@ -211,7 +240,9 @@ class Walk:
                 rows = rows_at(kernel, kernel.stores[0].target.index, wrong.positions[:1], sizes)
                 compute_product(kernel, rows, arrays, sizes)
             self._blame(
-                kernel, buffer, f"is off by more than its rounding. {described(wrong, arrays[buffer])}"
+                kernel,
+                buffer,
+                f"is off by more than its rounding. {described(wrong, arrays[buffer], buffer.dtype)}",
             )
 
     def _end_unit(self, unit: Unit, arrays: Arrays, before: Arrays, sizes: Sizes, judge: bool) -> None:
@@ -240,7 +271,8 @@ class Walk:
         suspects = {buffer: found.unlike(arrays[buffer]) for buffer, found in got.items()}
         for buffer, wrong in unexplained(unit.kernel, inputs, suspects, sizes, is_reference=True).items():
             if not self.findings:
-                problem = f"is cut into steps that do not add up to it. {described(wrong, arrays[buffer])}"
+                difference = described(wrong, arrays[buffer], buffer.dtype)
+                problem = f"is cut into steps that do not add up to it. {difference}"
                 self._blame(unit.kernel, buffer, problem)
 
     def _true_positions(self, stage: Stage, buffer: Buffer, sizes: Sizes) -> np.ndarray | None:
@@ -263,7 +295,7 @@ class Walk:
             wrong = Elements(None, got.view(wanted.dtype)).unlike(wanted)
             buffer = self._draft.program.inputs[result.replaces or 0] if in_place else result.buffer
             if wrong.positions.size and buffer not in self._unfinished:
-                yield result, described(wrong, wanted)
+                yield result, described(wrong, wanted, buffer.dtype)
 
     def _blame(self, kernel: Kernel, buffer: Buffer, problem: str) -> None:
         self._report(

@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 from ...codegen.gpu.products import is_split
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
+from ...codegen.ir.dtypes import itemsize
 from ...codegen.ir.expressions import Buffer, Load
 from ...codegen.ir.kernel import Kernel
 from ...codegen.maths.costs import total_cost
@@ -81,8 +82,7 @@ def _bytes_met(accesses: Iterable[tuple[Kernel, Load]], sizes: Sizes) -> dict[Bu
         else:
             lattices[access.buffer].add(_lattice(kernel, access, shape, sizes))
     return {
-        buffer: min(_union(lattices[buffer]) + looked_up[buffer], sizes(buffer.size))
-        * np.dtype(buffer.dtype).itemsize
+        buffer: min(_union(lattices[buffer]) + looked_up[buffer], sizes(buffer.size)) * itemsize(buffer.dtype)
         for buffer in {*lattices, *looked_up}
     }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from ...codegen.emit.routine import Routine
@@ -10,8 +10,9 @@ from ...codegen.gpu.dialect import CUDA_C
 from ...codegen.gpu.scheduler import GpuScheduler
 from ...codegen.ir.expressions import Buffer, Load
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Extern, Nest, Stage
+from ...codegen.ir.tasks import Extern, Nest, Stage, Task
 from ...runtime.extents import Sizes
+from ...runtime.plan import Address, LibraryCall, Substitution
 from ...runtime.target import GpuTarget
 
 
@@ -33,23 +34,34 @@ class Recorder(GpuScheduler):
 
     def __init__(self, target: GpuTarget, sizes: Sizes) -> None:
         super().__init__(target, sizes, CUDA_C)
-        self.emitted: list[tuple[Kernel, Routine]] = []
-        self.externs: dict[int, Extern] = {}  # By the id of the operation, which a `LibraryCall` shares.
+        self.tasks: Sequence[Task] = ()  # The program's, once they are rewritten for the card.
+        self.emitted: list[tuple[Kernel | Nest, Routine]] = []
+        self.called: list[Extern] = []
         self._places: dict[Stage | Buffer, tuple[Unit, int]] = {}
+
+    def rewritten(self, tasks: Sequence[Task], kept: Collection[Buffer]) -> Sequence[Task]:
+        self.tasks = super().rewritten(tasks, kept)
+        return self.tasks
 
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Stage]:
         unit = Unit(kernel, list(super().stages(kernel, is_steady)))
         self._places |= {_identity(stage): (unit, place) for place, stage in enumerate(unit.stages)}
-        self.externs |= {id(stage.operation): stage for stage in unit.stages if isinstance(stage, Extern)}
         return tuple(unit.stages)
 
     def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
-        assert isinstance(kernel, Kernel)
         self.emitted.append((kernel, super().emit(kernel, check_number)))
         return self.emitted[-1][1]
 
-    def unit_of(self, stage: Stage) -> Unit:
+    def library_call(
+        self, task: Extern, buffers: tuple[Address, ...], substitute: Substitution
+    ) -> LibraryCall:
+        self.called.append(task)
+        return super().library_call(task, buffers, substitute)
+
+    def unit_of(self, stage: Stage) -> Unit | None:
         """Find the unit of a stage of the finished plan, which then lists the stage in that form."""
+        if _identity(stage) not in self._places:
+            return None
         unit, place = self._places[_identity(stage)]
         unit.stages[place] = stage
         return unit

@@ -111,13 +111,14 @@ def test_wasted_sectors_and_bank_conflicts_cost_time():
     assert times[0] < uncoalesced and times[0] < times[1]
 
 
-def test_narrow_formats_in_float32_buffers_are_priced_at_the_rate_of_tf32():
+def test_a_format_is_priced_at_the_rate_of_the_buffers_that_hold_it():
     seconds = {}
     for precision in ("float32", "tf32", "bfloat16"):
         graphc.config.precision = precision
         draft, sizes = walked(lambda x, y: (x.dot(y), []), (1536, 1536), (1536, 1536), gpu="h100")
         seconds[precision] = call_cost(draft, sizes, H100).seconds
-    assert 2 * 1536**3 / H100.rate("tf32") < seconds["tf32"] == seconds["bfloat16"] < seconds["float32"]
+    assert 2 * 1536**3 / H100.rate("bfloat16") < seconds["bfloat16"] < seconds["tf32"] < seconds["float32"]
+    assert 2 * 1536**3 / H100.rate("tf32") < seconds["tf32"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,232 @@
+"""Writes a nest of `chains.py` for tensor cores: fused attention, forward or backward.
+
+A block has 64 of its own rows, 16 for each warp, and keeps their operands in registers. It passes over the
+other axis once for each round of statistics, and once more for all its sinks. Each step stages 64 rows of the
+other operands in shared memory, multiplies, applies the formulas to the sums where they lie, and feeds the
+results straight to the next product. A tile that a mask of positions removes is skipped.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from ...runtime.extents import Sizes, ceil_div, product
+from ..ir.expressions import Call, Expr, cast, identity_of, in_order
+from ..ir.kernel import Kernel
+from . import vectors
+from .chains import TILE, TILE_PADDING, Parts, Side, sides_of_sink, sides_of_source
+from .folds import Accumulator
+from .masks import idle_conditions
+from .single_precision import narrowed
+from .tensor_cores import TensorCoreDialect
+from .writer import Point, Writer, fits_32_bits
+
+_THREADS, _STEP, _RUN = 128, 16, 8  # A run of bfloat16s is 16 bytes.
+
+
+def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
+    writer.kernel, writer.threads = parts.sources[0], _THREADS
+    is_narrow = all(fits_32_bits(kernel, counts_points=False) for kind in parts for kernel in kind)
+    writer.index_type = "int32_t" if is_narrow else "int64_t"
+    *batch, own, _, _ = writer.kernel.shape
+    grid = [product(batch), ceil_div(own, TILE)]
+    with writer.each_block(product(grid)) as block:
+        number, tile = writer.split(block, grid)
+        _Block(Point(writer).at_item(number, range(len(batch))), tile, parts, sizes).write()
+
+
+class _Block:
+    def __init__(self, batch: Point, tile: str, parts: Parts, sizes: Sizes) -> None:
+        writer = self.writer = batch.writer
+        self.batch, self.parts, self.sizes, self.shape = batch, parts, sizes, writer.kernel.shape
+        self.own, self.other, self.depth = range(len(self.shape) - 3, len(self.shape))
+        self.cores = writer.scalars = TensorCoreDialect(writer.scalars.helpers, writer.scalars.spelling)
+        self.top = writer.integer(f"{tile} * {TILE}", "top")
+        self.lane = writer.variable("int32", "thread % 32", "lane")
+        first = writer.integer(f"{self.top} + thread / 32 * 16 + {self.lane} / 4", "first")
+        places = [first, f"({first} + 8)"]  # A thread has a share of two rows.
+        self.rows = [batch.at({self.own: self._clamped(place, self.own)}) for place in places]
+        self.is_real = [f"{place} < {writer.extent(self.shape[self.own])}" for place in places]
+        others = [sides_of_source(kernel)[1] for kernel in parts.sources]
+        others += [sides_of_sink(kernel)[1] for kernel in parts.sinks]
+        self.tiles = {
+            side: writer.shared("uint16", TILE * _pitch(side), f"tile{number}")
+            for number, side in enumerate(dict.fromkeys(others))
+        }
+        self.fragments = {kernel: self._own_fragments(kernel) for kernel in parts.sources}
+
+    def write(self) -> None:
+        for kernel in self.parts.statistics:
+            self._statistics(narrowed(kernel, self.writer.target))
+        if self.parts.sinks:
+            self._sinks()
+
+    def _is_ragged(self, axis: int) -> bool:
+        return not vectors.divides(TILE, self.shape[axis])
+
+    def _clamped(self, place: str, axis: int) -> str:
+        writer = self.writer
+        return (
+            writer.least(place, writer.extent(self.shape[axis] - 1), "at") if self._is_ragged(axis) else place
+        )
+
+    def _stage(self, side: Side, axis: int, start: str, tile: str) -> None:
+        """Copy 64 rows of an operand to shared memory, with zeros beyond its edges."""
+        writer, index = self.writer, side.access.index
+        steps = [index.offset, *(stride for at, stride in index.strides if at != self.depth)]
+        in_runs = index.stride(self.depth) == 1 and all(vectors.divides(_RUN, step) for step in steps)
+        width = _RUN if in_runs else 1
+        count = side.padded_depth // width
+        is_by_rows = abs(self.sizes(index.stride(self.depth))) <= abs(self.sizes(index.stride(axis)))
+        with writer.loop("thread", str(TILE * count), str(_THREADS), unroll=4) as item:
+            row, run = (f"{item} / {count}", f"{item} % {count}")
+            row, run = (row, run) if is_by_rows else (f"{item} % {TILE}", f"{item} / {TILE}")
+            place, term = writer.integer(f"{start} + {row}"), writer.integer(f"{run} * {width}")
+            inside = [f"{place} < {writer.extent(self.shape[axis])}"] * self._is_ragged(axis)
+            inside += [f"{term} < {side.depth}"] * (side.depth < side.padded_depth)
+            kind, value = "uint4" if in_runs else "uint16_t", writer.name("fetched")
+            writer.line(f"{kind} {value} = {{0}};")
+            with writer.when(*inside):
+                address = self.batch.at({axis: place, self.depth: term}).address(side.access)
+                writer.line(f"{value} = *(const {kind} *)({address});")
+            writer.line(f"*({kind} *)({tile} + ({row} * {_pitch(side)} + {term})) = {value};")
+
+    def _own_fragments(self, source: Kernel) -> list[str]:
+        writer, (side, other) = self.writer, sides_of_source(source)
+        self._stage(side, self.own, self.top, tile := self.tiles[other])
+        writer.barrier()
+        start = f"{tile} + ((thread / 32 * 16 + {self.lane} % 16) * {_pitch(side)} + {self.lane} / 16 * 8)"
+        found = [self._matrices(f"{start} + {term}") for term in range(0, side.padded_depth, 16)]
+        writer.barrier()
+        return found
+
+    def _matrices(self, row: str, transposed: bool = False) -> str:
+        name = self.writer.name("matrices")
+        self.writer.line(f"const uint4 {name} = {self.cores.load_matrices(row, transposed)};")
+        return name
+
+    def _multiply(self, sums: str, first: int, a: str, b: str) -> None:
+        """Add a 16 x 16 product to eight of a thread's sums."""
+        for start, halves in ((first, "xy"), (first + 4, "zw")):
+            places = [f"{sums}[{start + k}]" for k in range(4)]
+            self.writer.line(self.cores.mma(places, a, [f"{b}.{half}" for half in halves]))
+
+    def _is_needed(self, terms: Sequence[tuple[Expr, float]], start: str) -> list[str]:
+        """Give conditions for a step. The first is always made, so that a row masked whole is still NaN."""
+        writer, idle = self.writer, []
+        for test, truth in idle_conditions(terms, frozenset([self.own, self.other])):
+            ends = [
+                [first, self._clamped(f"({first} + {TILE - 1})", axis)]
+                for first, axis in ((self.top, self.own), (start, self.other))
+            ]
+            corners = [self.batch.at({self.own: i, self.other: j}) for i, j in itertools.product(*ends)]
+            idle.append(" && ".join("!" * (not truth) + corner.value(test) for corner in corners))
+        return (
+            [f"{start} == 0 || !{writer.variable('bool', ' || '.join(f'({x})' for x in idle))}"]
+            if idle
+            else []
+        )
+
+    @contextmanager
+    def _each_step(
+        self, terms: Sequence[tuple[Expr, float]], summed: Sequence[Side] = ()
+    ) -> Iterator[tuple[str, list[tuple[Point, str]]]]:
+        """Pass over the other axis. Give the step's place in its tile, and a thread's eight points.
+
+        Each point comes with a format string, which puts its second field in place of one beyond the edge.
+        """
+        writer, lane, needed = self.writer, self.lane, in_order(term for term, _ in terms)
+        sources = [kernel for kernel in self.parts.sources if kernel.stores[0].target in needed]
+        for row in self.rows:
+            for expr in in_order((term for term, _ in terms), row.values.__contains__):
+                if self.other not in expr.axes:
+                    row.value(expr)
+        end = writer.extent(self.shape[self.other])
+        with writer.loop("0", end, str(TILE), unroll=1) as start, writer.when(*self._is_needed(terms, start)):
+            for side in dict.fromkeys([*(sides_of_source(kernel)[1] for kernel in sources), *summed]):
+                self._stage(side, self.other, start, self.tiles[side])
+            writer.barrier()
+            with writer.loop("0", str(TILE), str(_STEP), unroll=1) as step:
+                sums = {kernel.stores[0].target: self._scores(kernel, step) for kernel in sources}
+                points = []
+                for place in range(8):
+                    at = writer.integer(f"{start} + {step} + {lane} % 4 * 2 + {place // 4 * 8 + place % 2}")
+                    point = self.rows[place // 2 % 2].at({self.other: self._clamped(at, self.other)})
+                    point.values.update({raw: f"{array}[{place}]" for raw, array in sums.items()})
+                    points.append(
+                        (point, f"({at} < {end} ? {{}} : {{}})" if self._is_ragged(self.other) else "{}")
+                    )
+                yield step, points
+            writer.barrier()
+
+    def _scores(self, source: Kernel, step: str) -> str:
+        side, lane, sums = sides_of_source(source)[1], self.lane, self.writer.array("float32", 8, "scores")
+        row = f"({step} + {lane} / 16 * 8 + {lane} % 8)"
+        start = f"{self.tiles[side]} + ({row} * {_pitch(side)} + {lane} / 8 % 2 * 8)"
+        for number, fragment in enumerate(self.fragments[source]):
+            self._multiply(sums, 0, fragment, self._matrices(f"{start} + {16 * number}"))
+        return sums
+
+    def _statistics(self, kernel: Kernel) -> None:
+        writer = self.writer
+        for number in range(1, kernel.passes + 1):
+            folds = [fold for fold in kernel.folds if kernel.ready_after[fold] == number]
+            totals = {f: [Accumulator(writer, f.op, f.dtype, compensated=False) for _ in "ab"] for f in folds}
+            idle = {fold: identity_of(fold.op, fold.dtype) for fold in folds}
+            with self._each_step([(fold.args[0], float(idle[fold].value)) for fold in folds]) as (_, points):
+                for (place, (point, or_else)), fold in itertools.product(enumerate(points), folds):
+                    term = or_else.format(point.value(fold.args[0]), self.cores.literal(idle[fold]))
+                    totals[fold][place // 2 % 2].take(term)
+            for fold in folds:
+                for row, each in zip(self.rows, totals[fold], strict=True):
+                    for distance in (1, 2):  # Four lanes share a row.
+                        shuffled = writer.dialect.shuffle_xor.format(value=each.total, distance=distance)
+                        each.take(writer.variable(fold.dtype, shuffled))
+                    row.values[fold] = each.total
+        for row, is_real in zip(self.rows, self.is_real, strict=True):
+            values = {store.target: row.value(store.value) for store in kernel.stores}
+            with writer.when(is_real, f"{self.lane} % 4 == 0"):
+                row.at({}).store(kernel.stores)
+            row.values.update(values.items())
+
+    def _sinks(self) -> None:
+        writer, lane = self.writer, self.lane
+        made = {kernel.stores[0].target.buffer: kernel.stores[0].value for kernel in self.parts.maps}
+        sides = {kernel: sides_of_sink(kernel) for kernel in self.parts.sinks}
+        factors = {kernel: _unrounded(made[sheet.buffer]) for kernel, (sheet, _) in sides.items()}
+        sums = {k: writer.array("float32", side.padded_depth // 2, "sums") for k, (_, side) in sides.items()}
+        terms = [(factor, 0.0) for factor in factors.values()]
+        with self._each_step(terms, [side for _, side in sides.values()]) as (step, points):
+            for kernel, (_, side) in sides.items():
+                values = [or_else.format(point.value(factors[kernel]), "0.0f") for point, or_else in points]
+                packed = ", ".join(self.cores.pack(*values[k : k + 2]) for k in range(0, 8, 2))
+                writer.line(f"const uint4 {(fragment := writer.name('factors'))} = {{{packed}}};")
+                start = f"{self.tiles[side]} + (({step} + {lane} % 16) * {_pitch(side)} + {lane} / 16 * 8)"
+                for term in range(0, side.padded_depth, 16):
+                    self._multiply(
+                        sums[kernel], term // 2, fragment, self._matrices(f"{start} + {term}", True)
+                    )
+        for kernel, (_, side) in sides.items():
+            self._epilogue(kernel, sums[kernel], side.depth)
+
+    def _epilogue(self, sink: Kernel, sums: str, depth: int) -> None:
+        writer = self.writer
+        assert sink.dot
+        writer.kernel = sink
+        for half, (row, is_real) in enumerate(zip(self.rows, self.is_real, strict=True)):
+            with writer.when(is_real), writer.unrolled(depth // 8) as number:
+                held = writer.array("float32", 2, "held")
+                writer.line(" ".join(f"{held}[{k}] = {sums}[{number} * 4 + {2 * half + k}];" for k in (0, 1)))
+                first = row.at({self.other: writer.integer(f"{number} * 8 + {self.lane} % 4 * 2")})
+                vectors.store_run(first, self.other, 2, {sink.dot: held})
+
+
+def _pitch(side: Side) -> int:
+    return side.padded_depth + TILE_PADDING
+
+
+def _unrounded(value: Expr) -> Expr:
+    """Give a float32 that rounds to a bfloat16 value."""
+    return value.args[0] if isinstance(value, Call) and value.op == "cast" else cast(value, "float32")
