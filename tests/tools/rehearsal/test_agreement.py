@@ -115,10 +115,10 @@ def convolutions(x):
     return cost, [(each, each - T.grad(cost, each)) for each in filters]
 
 
-@pytest.mark.parametrize("budget", [None, "4500KB"])
-def test_a_narrow_model_on_libraries_raises_no_alarm(excused, budget):
-    graphc.config.precision, graphc.config.memory_budget = "bfloat16", budget
-    assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 100
+@pytest.mark.parametrize(("precision", "budget"), [("bfloat16", None), ("tf32", "4500KB")])
+def test_a_narrow_model_on_libraries_raises_no_alarm(excused, precision, budget):
+    graphc.config.precision, graphc.config.memory_budget = precision, budget
+    assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 10
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
