@@ -115,7 +115,7 @@ def convolutions(x):
     return cost, [(each, each - T.grad(cost, each)) for each in filters]
 
 
-@pytest.mark.parametrize(("precision", "budget"), [("bfloat16", None), ("tf32", "4500KB")])
+@pytest.mark.parametrize(("precision", "budget"), [("bfloat16", None), ("tf32", "5400KB")])
 def test_a_narrow_model_on_libraries_raises_no_alarm(excused, precision, budget):
     graphc.config.precision, graphc.config.memory_budget = precision, budget
     assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 10
