@@ -69,7 +69,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     usual = [*workloads.EXPRESSIONS, *workloads.TRAINING]
     parser.add_argument("names", nargs="*", default=usual, help=f"default: {', '.join(usual)}")
-    names = parser.parse_args().names
+    parser.add_argument("--precision", default="float32")
+    options = parser.parse_args()
+    names, graphc.config.precision = options.names, options.precision
     compilers = {compiler.version[0]: compiler for compiler in nvrtc.installed()}
     if missing := {12, 13} - set(compilers):
         sys.exit(f"NVRTC {min(missing)} is not installed.\nFix: install graphc with its extra [test].")

@@ -17,6 +17,7 @@ import workloads
 from gpu_compile import Lowered
 
 import graphc
+from graphc.codegen.ir.tasks import Nest
 from graphc.printing.kernels import describe
 from graphc.runtime import system
 from graphc.runtime.cache import Cache
@@ -26,7 +27,7 @@ from graphc.runtime.toolchain import find_compiler
 from graphc.tools.rehearsal.cards import cards
 from graphc.tools.rehearsal.drafts import Draft
 
-_SAMPLED_BLOCKS, _NOTABLE_SHARE = 3, 0.01
+_SAMPLED_BLOCKS, _SAMPLED_NEST_BLOCKS, _NOTABLE_SHARE = 64, 3, 0.01
 
 
 class Row(NamedTuple):
@@ -57,7 +58,8 @@ def sector_ratios(draft: Draft, launches: Sequence[Launch]) -> dict[str, float]:
         words = np.array([*addresses, *map(sizes, launch.scalars)], np.int64)
         name, blocks = launch.source.name, sizes(launch.schedule.blocks)
         grid = kernels[name], blocks, launch.schedule.threads
-        complaint, counts, _ = surveyor.launch(*grid, words, bounds, min(blocks, _SAMPLED_BLOCKS))
+        visits = _SAMPLED_NEST_BLOCKS if isinstance(launch.kernel, Nest) else _SAMPLED_BLOCKS
+        complaint, counts, _ = surveyor.launch(*grid, words, bounds, min(blocks, visits))
         if complaint:
             raise RuntimeError(f"{describe(launch)}: {complaint}")
         ratios[name] = counts.sectors / max(counts.least_sectors, 1)

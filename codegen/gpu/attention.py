@@ -27,7 +27,7 @@ _THREADS, _STEP, _RUN = 128, 16, 8  # A run of bfloat16s is 16 bytes.
 
 
 def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
-    writer.kernel, writer.threads = parts.sources[0], _THREADS
+    writer.threads = _THREADS
     is_narrow = all(fits_32_bits(kernel, counts_points=False) for kind in parts for kernel in kind)
     writer.index_type = "int32_t" if is_narrow else "int64_t"
     *batch, own, _, _ = writer.kernel.shape

@@ -19,8 +19,9 @@ from typing import NamedTuple
 
 from ...runtime.extents import Extent, Shape, Sizes, less, product
 from ...runtime.target import GpuTarget
+from ..fuse.fusion import without_dead_stores
 from ..ir.axes import by_stride, dense_index, indices_in, regroup, with_axes
-from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, rebuild
+from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, move_axes, rebuild
 from ..ir.kernel import Kernel, Store
 from ..ir.tasks import Nest, Task, dependencies
 
@@ -128,8 +129,10 @@ class _Unfit(Exception):
 class _Jobs:
     """Restates a chain's kernels, in their order, as nests that touch no sheet."""
 
-    def __init__(self, shape: Shape, sheets: Collection[Buffer], sizes: Sizes) -> None:
-        self.shape, self.sheets, self.sizes = shape, sheets, sizes
+    def __init__(
+        self, shape: Shape, sheets: Collection[Buffer], writers: Mapping[Buffer, list[Task]], sizes: Sizes
+    ) -> None:
+        self.shape, self.sheets, self.writers, self.sizes = shape, sheets, writers, sizes
         self.row, self.column, self.depth = range(len(shape) - 2, len(shape) + 1)
         self.index = dense_index(range(len(shape)), shape)
         self.values: dict[Expr, Expr] = {}  # Of each sheet's element.
@@ -145,7 +148,10 @@ class _Jobs:
         depth = kernel.shape[-1]
         if not isinstance(depth, int) or depth % 8 or depth > _DEEPEST:
             raise _Unfit
-        return self._of_source(kernel) if kernel.dot.over == {self.depth} else self._of_sink(kernel)
+        if kernel.dot.over != {self.depth}:
+            return self._of_sink(kernel)
+        self._add_source(kernel)
+        return None
 
     def _placed(self, kernel: Kernel) -> Kernel:
         """Give a kernel the sheets' axes, and a product its depth after those."""
@@ -160,13 +166,30 @@ class _Jobs:
         placed = with_axes(replace(kernel, schedule=None, divisible=False), mapping, shape, self.depth)
         if any(x.index != self.index for x in _accesses(placed) if x.buffer in self.sheets):
             raise _Unfit
-        return placed
+        return placed.rewritten(rebuild(placed.all_roots, self._by_position))
+
+    def _by_position(self, expr: Expr) -> Expr:
+        """Give the formula of a stored mask that follows from positions, so that tiles can be skipped."""
+        if not isinstance(expr, Load) or not expr.axes >= {self.row, self.column} or self.depth in expr.axes:
+            return expr
+        match self.writers[expr.buffer]:
+            case [Kernel(stores=(Store(target, value, "fill"),)) as kernel] if not (
+                kernel.loads or kernel.inner
+            ):
+                old, new = (by_stride(x.index, self.sizes) for x in (target, expr))
+                if (target.index, expr.index) == (
+                    dense_index(old, kernel.shape),
+                    dense_index(new, self.shape),
+                ):
+                    mapping = regroup(indices_in([value]), old, kernel.shape, new, self.shape)
+                    return expr if mapping is None else move_axes([value], mapping)[value]
+        return expr
 
     def _inlined(self, kernel: Kernel, more: Mapping[Expr, Expr] | None = None) -> list[Store]:
         new = _substituted([store.value for store in kernel.stores], {**self.values, **(more or {})})
         return [Store(store.target, new[store.value]) for store in kernel.stores]
 
-    def _of_source(self, kernel: Kernel) -> None:
+    def _add_source(self, kernel: Kernel) -> None:
         assert kernel.dot
         sides = [x.axes & {self.row, self.column} for x in _factors(kernel)]
         if sorted(map(sorted, sides)) != [[self.row], [self.column]]:
@@ -236,8 +259,7 @@ def _accesses(kernel: Kernel) -> list[Load]:
 def _is_plain(task: Task) -> bool:
     if not isinstance(task, Kernel) or task.check or task.order == "scatter":
         return False
-    is_filled = all(store.mode == "fill" and not store.target.operands for store in task.stores)
-    return is_filled and not any(fold.running for fold in task.folds)
+    return not any(store.target.operands for store in task.stores) and not any(f.running for f in task.folds)
 
 
 def _is_source(task: Task) -> bool:
@@ -293,14 +315,13 @@ class _Chainer:
                 factors = [x.buffer for x in _factors(task)]
                 if sheet in factors:
                     continue
+                if task.amends or any(self.last_amended.get(b, -1) > self.places[task] for b in task.reads):
+                    raise _Unfit  # It could not be run again later.
                 large = [b for b in task.reads + task.writes if b.size == seed.size and b not in factors]
                 more = {b for b in large if b in task.writes or self._is_cheap(b, seed.size)} - sheets
                 pending += more
                 sheets |= more
-        ordered = sorted(members, key=self.places.__getitem__)
-        if any(self.last_amended.get(b, -1) > self.places[k] for k in ordered for b in k.reads):
-            raise _Unfit
-        return ordered, sheets
+        return sorted(members, key=self.places.__getitem__), sheets
 
     def fuse(self, source: Kernel) -> None:
         seed = source.stores[0].target
@@ -311,7 +332,9 @@ class _Chainer:
         for kernel in members:
             index = next(x.index for x in _accesses(kernel) if x.buffer in sheets)
             shapes.append(tuple(kernel.shape[axis] for axis in by_stride(index, self.sizes)))
-        jobs = _Jobs(max((x for x in shapes if x[-2:] == (rows, columns)), key=len), sheets, self.sizes)
+        jobs = _Jobs(
+            max((x for x in shapes if x[-2:] == (rows, columns)), key=len), sheets, self.writers, self.sizes
+        )
         nests: dict[Task, Nest | None] = {kernel: jobs.of(kernel) for kernel in members}
         found = [nest for nest in nests.values() if nest]
         if not any(Parts.of(nest).sinks for nest in found) or not all(_fits(x, self.target) for x in found):
@@ -345,9 +368,9 @@ class _Chainer:
         loads = [x for kernel in second.body if isinstance(kernel, Kernel) for x in kernel.loads]
         if needs[-1] & later - {0} or any(x.buffer in first.filled and x not in known for x in loads):
             return None
-        body, filled = (
-            tuple(dict.fromkeys(a + b)) for a, b in ((first.body, second.body), (first.filled, second.filled))
-        )
+        if set(first.filled) & set(second.filled):
+            return None
+        body, filled = tuple(dict.fromkeys(first.body + second.body)), first.filled + second.filled
         if not _fits(both := Nest({}, body, filled, Chain()), self.target):
             return None
         before, after = (
@@ -373,4 +396,4 @@ def with_chains(
         if source not in chainer.taken and len(source.stores[0].target.axes) == source.outer:
             with contextlib.suppress(_Unfit):
                 chainer.fuse(source)
-    return chainer.tasks
+    return without_dead_stores(chainer.tasks, kept)

@@ -1,18 +1,25 @@
-"""Reductions. A team makes one pass over its row for each round of folds, all in one kernel."""
+"""Reductions. A team makes one pass over its row for each round of folds, all in one kernel.
+
+A large kernel moves vectors, and a short row stays in registers from one pass to the next.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from ...runtime.extents import Sizes
 from ...runtime.target import GpuTarget
-from ..ir.expressions import cast, identity_of
+from ..ir.expressions import Fold, cast, identity_of
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import split_reduction
 from ..maths.costs import total_cost
 from .single_precision import narrowed
-from .teams import each_team, part_length
-from .writer import Writer
+from .teams import Team, each_team, part_length, rows_and_length, runs_for
+from .vectors import load_runs, store_runs
+from .writer import Point, Writer, stored_value
 
 _UNROLLED_COST = 120  # A cheaper pass is unrolled, so that a thread has several loads under way.
+_HELD_POINTS, _HELD_COST = 16, 2400  # For each thread, of a row that stays in registers.
 
 
 def fold_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
@@ -45,35 +52,76 @@ class Accumulator:
         writer.line(f"{total} = {new};")
 
 
+def _held_runs(team: Team) -> list[list[Point]]:
+    """Give all of a thread's points, if they are so few that their values can outlast a pass."""
+    kernel, length = team.writer.kernel, rows_and_length(team.writer.kernel)[1]
+    if team.along == 1 or kernel.passes < 2 or not isinstance(length, int) or not isinstance(team.size, int):
+        return []
+    points = length // team.size
+    is_few = points <= _HELD_POINTS and points * total_cost(kernel.expressions) <= _HELD_COST
+    if not is_few or length % (team.size * team.along) or set(kernel.reads) & set(kernel.writes):
+        return []
+    return [team.run(f"({team.lane} + {turn * team.size})") for turn in range(points // team.along)]
+
+
+def _visit(
+    team: Team,
+    run: list[Point],
+    totals: Mapping[Fold, list[Accumulator]],
+    stores: Sequence[Store],
+    *when: str,
+) -> None:
+    terms = {fold: cast(fold.args[0], fold.dtype) for fold in totals}
+    load_runs(run, team.runs.axis, [*terms.values(), *map(stored_value, stores)])
+    for fold, term in terms.items():
+        for point, total in zip(run, totals[fold], strict=True):
+            total.take(point.value(term))
+    store_runs(run, team.runs.axis, stores, *when)
+
+
+def _combine(team: Team, fold: Fold, totals: list[str]) -> None:
+    """Pair a thread's own lanes first, as a butterfly over all the lanes would."""
+    writer = team.writer
+    while len(totals) > len(team.rows):
+        pairs = zip(totals[::2], totals[1::2], strict=True)
+        totals = [writer.variable(fold.dtype, writer.apply(fold.op, fold.dtype, *pair)) for pair in pairs]
+    for row, total in zip(team.rows, totals, strict=True):
+        team.combine(fold.op, fold.dtype, total)
+        row.values[fold] = total
+
+
 def write_folds(writer: Writer, sizes: Sizes) -> None:
     kernel, ready = writer.kernel, writer.kernel.ready_after
-    unroll = 4 if total_cost(kernel.expressions) <= _UNROLLED_COST else 1
+    runs = runs_for(kernel, writer.target, sizes)
+    unroll = 4 if runs.width * total_cost(kernel.expressions) <= _UNROLLED_COST else 1
 
     def pass_of(store: Store) -> int:
         return max(ready[expr] for expr in (store.value, *store.target.operands))
 
-    with each_team(writer, sizes) as team:
+    with each_team(writer, sizes, runs) as team:
+        held = _held_runs(team)
         for number in range(kernel.passes + 1):
             # So every lane reads a row's old value before the first exchange, and one overwrites it after.
             for expr in kernel.expressions:
                 if ready[expr] == number and expr.axes.isdisjoint(kernel.inner):
                     team.compute(expr)
-            accumulators = {
-                f: Accumulator(writer, f.op, f.dtype) for f in kernel.folds if ready[f] == number + 1
+            totals = {
+                fold: [Accumulator(writer, fold.op, fold.dtype) for _ in range(runs.width)]
+                for fold in kernel.folds
+                if ready[fold] == number + 1
             }
-            stores = [
-                store for store in kernel.stores if kernel.at_each_point(store) and pass_of(store) == number
-            ]
-            if accumulators or stores:
-                with team.each_point(unroll) as (_, point):
-                    for fold, each in accumulators.items():
-                        each.take(point.value(cast(fold.args[0], fold.dtype)))
-                    point.store(stores)
-            for fold, each in accumulators.items():
-                team.combine(fold.op, fold.dtype, each.total)
-                team.row.values[fold] = each.total
+            stores = [s for s in kernel.stores if kernel.at_each_point(s) and pass_of(s) == number]
+            for run in held:
+                for point in run:
+                    point.values.update(team.row.values)
+                _visit(team, run, totals, stores, team.active)
+            if (totals or stores) and not held:
+                with team.each_run(unroll) as run:
+                    _visit(team, run, totals, stores)
+            for fold, each in totals.items():
+                _combine(team, fold, [total.total for total in each])
         if not kernel.folds and team.size != 1:
             writer.barrier()
         if stores := [store for store in kernel.stores if not kernel.at_each_point(store)]:
             with writer.when(team.active, f"{team.lane} == 0"):
-                team.row.store(stores)
+                store_runs([row.at({}) for row in team.rows], runs.axis, stores)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ...runtime.extents import Sizes, ceil_div, product
+from .transposes import crossing_in, write_transposing_map
 from .vectors import divides, is_aligned_run, store_run, widest
 from .writer import Point, Writer, busy_threads
 
@@ -19,6 +20,8 @@ def _vector_width(writer: Writer, sizes: Sizes) -> int:
 
 
 def write_map(writer: Writer, sizes: Sizes) -> None:
+    if crossing := crossing_in(writer, sizes):
+        return write_transposing_map(writer, crossing)
     kernel, width = writer.kernel, _vector_width(writer, sizes)
     if width == 1:
         with writer.each_thread(product(kernel.shape)) as item:

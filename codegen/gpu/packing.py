@@ -1,7 +1,7 @@
-"""Puts small kernels that do not depend on each other into one launch, where each has blocks of its own.
+"""Puts kernels that do not depend on each other into one launch, where each has blocks of its own.
 
 A small kernel leaves most of a card idle and costs little more than its launch, so this saves nearly all
-of its time. No result changes.
+of its time. A large map or reduction may share a launch too, but never moves. No result changes.
 """
 
 from __future__ import annotations
@@ -88,7 +88,7 @@ class Packer:
 
     def _earliest_room(self, kernel: Kernel, launches: list[list[Launched]]) -> list[Launched] | None:
         reachable = []
-        for launch in reversed(launches[-self._furthest :]):
+        for launch in reversed(launches[-(self._furthest if self._is_small(kernel) else 1) :]):
             if any(self._uses(kernel).must_follow(self._uses(member)) for member in launch):
                 break
             reachable.append(launch)
@@ -104,9 +104,11 @@ class Packer:
         return self._sizes(product(kernel.shape)) <= most
 
     def _fit(self, stages: list[Launched]) -> bool:
-        members = [stage for stage in stages if isinstance(stage, Kernel) and self._is_small(stage)]
+        members = [stage for stage in stages if isinstance(stage, Kernel)]
         if not len(stages) == len(members) <= min(_MOST_MEMBERS, self._target.max_blocks):
             return False
+        if any(member.dot for member in members) and not all(map(self._is_small, members)):
+            return False  # A product's registers would leave a large kernel too few threads.
         writers = [self._written(member) for member in members]
         arrays = {name for writer in writers for name in writer.shared_arrays}
         shared_bytes = sum(max(writer.shared_bytes(name) for writer in writers) for name in arrays)

@@ -1,17 +1,18 @@
 """Stores that may collide. One thread makes all those to one element, in order, so no atomics are needed.
 
 With many rows, that is the row's thread. With few, the points are first sorted by their destination.
-So are those of a long float32 sum, whose thread then compensates its total.
+So are those of a long float32 sum, which is segmented: where many points meet, each whole stretch of 256
+is added up by a thread of its own, and the destination's thread takes those totals.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from ...runtime.extents import Extent, Sizes, less
+from ...runtime.extents import Extent, Sizes, ceil_div, less
 from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index, with_axes
-from ..ir.expressions import Buffer, Expr, Fold, Index, Load, Position, load
+from ..ir.expressions import Buffer, Expr, Fold, Index, Position, load
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import LONGEST_CHAIN, may_pile_up
 from .folds import Accumulator
@@ -20,6 +21,7 @@ from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
 
 _SHORT_ROW = 32  # So few stores in turn cost less than the launches of a sort.
+_STRETCH = 256
 
 
 @dataclass(frozen=True)
@@ -28,11 +30,20 @@ class SortedScatter:
 
     destinations: Buffer
     ranking: Buffer
-    compensated: bool
+    stretches: Buffer | None  # The total of each stretch of each row, if the sums are compensated.
+    is_first: bool = False  # This kernel stores those totals.
 
     @property
     def operands(self) -> list[Expr]:
-        return [load(self.destinations, Index()), load(self.ranking, Index())]
+        return [load(buffer, Index()) for buffer in self.reads]
+
+    @property
+    def reads(self) -> list[Buffer]:
+        return [
+            self.destinations,
+            self.ranking,
+            *([self.stretches] if self.stretches and not self.is_first else []),
+        ]
 
 
 def is_long_scatter(kernel: Kernel) -> Extent:
@@ -58,9 +69,17 @@ def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
 
     ranks = Fold("int64", "argsort", (load(destinations, Index.along(0)),), frozenset([0]), True)
     sorting = Kernel((length,), 0, (Store(load(ranking, Index.along(0)), ranks),), sites=sites)
-    schedule = SortedScatter(destinations, ranking, compensated)
+    size = ceil_div(length, _STRETCH) * rows
+    stretches = Buffer(store.target.dtype, size, (*sites, None)[0]) if compensated else None
+    schedule = SortedScatter(destinations, ranking, stretches)
     storing = Kernel(kernel.shape, kernel.outer, (store,), "scatter", sites=sites, schedule=schedule)
-    return [listing, *sort_stages(sorting), storing]
+    if stretches is None:
+        return [listing, *sort_stages(sorting), storing]
+    totals = Store(
+        load(stretches, Index(0, (), store.target.index.lookups[:1])), store.value
+    )  # Data says where.
+    summing = replace(storing, stores=(totals,), schedule=replace(schedule, is_first=True))
+    return [listing, *sort_stages(sorting), summing, storing]
 
 
 def write_scatter(writer: Writer) -> None:
@@ -74,19 +93,16 @@ def write_scatter(writer: Writer) -> None:
 
 def write_sorted_scatter(writer: Writer) -> None:
     """The last of the points that share a destination sets it. Or the first adds them all to it."""
-    kernel = writer.kernel
-    schedule = kernel.schedule
+    kernel, schedule = writer.kernel, writer.kernel.schedule
     assert isinstance(schedule, SortedScatter)
     [store], (rows, length) = kernel.stores, rows_and_length(kernel)
     destinations, ranking = map(writer.arguments.buffer, (schedule.destinations, schedule.ranking))
-    target: Load = store.target
-    with writer.each_thread(length * rows) as item:
-        rank, row_number = writer.split(item, [length, rows])
+    count, end = length // _STRETCH if schedule.is_first else length, writer.extent(length)
+    with writer.each_thread(count * rows) as item:
+        rank, row_number = writer.split(item, [count, rows])
+        rank = writer.integer(f"{rank} * {_STRETCH}") if schedule.is_first else rank
         row = Point(writer).at_item(row_number, range(kernel.outer))
-        own, end = (
-            writer.variable("int64", f"{destinations}[{ranking}[{rank}]]", "own"),
-            writer.extent(length),
-        )
+        own = writer.variable("int64", f"{destinations}[{ranking}[{rank}]]", "own")
 
         def point_ranked(rank: str) -> Point:
             return row.at_item(writer.integer(f"{ranking}[{rank}]"), sorted(kernel.inner))
@@ -94,14 +110,33 @@ def write_sorted_scatter(writer: Writer) -> None:
         def differs(rank: str) -> str:
             return f"{destinations}[{ranking}[{rank}]] != {own}"
 
-        if store.mode != "add":
+        def stretch(rank: str) -> tuple[str, str]:
+            """Give the condition that a stretch starts here with one destination, and its total."""
+            assert schedule.stretches
+            last, totals = f"{rank} + {_STRETCH - 1}", writer.arguments.buffer(schedule.stretches)
+            is_whole = f"{rank} % {_STRETCH} == 0 && {last} < {end} && !({differs(last)})"
+            return is_whole, f"{totals}[{rank} / {_STRETCH} * {writer.extent(rows)} + {row_number}]"
+
+        if schedule.is_first:
+            is_whole, element = stretch(rank)
+            with writer.when(is_whole):
+                total = Accumulator(writer, "add", store.target.dtype)
+                with writer.loop(rank, f"{rank} + {_STRETCH}", unroll=4) as later:
+                    total.take(point_ranked(later).value(store.value))
+                writer.line(f"{element} = {total.total};")
+        elif store.mode != "add":
             with writer.when(f"{rank} + 1 == {end} || {differs(f'{rank} + 1')}"):
                 point_ranked(rank).store([store])
-            return
-        with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
-            element = point_ranked(rank).element(target)
-            total = Accumulator(writer, "add", target.dtype, element, schedule.compensated)
-            with writer.loop(rank, end, unroll=1) as later:
-                writer.line(f"if ({differs(later)}) break;")
-                total.take(point_ranked(later).value(store.value))
-            writer.line(f"{element} = {total.total};")
+        else:
+            with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
+                element = point_ranked(rank).element(store.target)
+                total = Accumulator(writer, "add", store.target.dtype, element, bool(schedule.stretches))
+                with writer.loop(rank, end, unroll=1) as later:
+                    writer.line(f"if ({differs(later)}) break;")
+                    if schedule.stretches:
+                        is_whole, partial = stretch(later)
+                        with writer.when(is_whole):
+                            total.take(partial)
+                            writer.line(f"{later} += {_STRETCH - 1}; continue;")
+                    total.take(point_ranked(later).value(store.value))
+                writer.line(f"{element} = {total.total};")

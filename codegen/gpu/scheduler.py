@@ -147,8 +147,9 @@ class GpuScheduler(Guarded):
     def _written_nest(self, nest: Nest) -> Writer:
         whole = packed_kernel(list(kernels_in(nest.body)))
         writer = Writer(whole, self.target, self.dialect, 1)
-        with writer.member(whole, self._is_guarded(nest)):
-            write_chain(writer, Parts.of(nest), self.sizes)
+        parts = Parts.of(nest)
+        with writer.member(parts.sources[0], self._is_guarded(nest)):
+            write_chain(writer, parts, self.sizes)
         return writer
 
     def _write(self, writer: Writer, check_number: int) -> None:

@@ -1,25 +1,29 @@
 """A team is the threads that share one row, that is, one point of a kernel's outer axes.
 
 Its size is a power of two, from one thread to a block. That size fixes the order of a sum, so it comes from
-one formula whether the extents are known now or at the call.
+one formula whether the extents are known now or at the call. To move vectors, a thread may stand for four
+neighbouring lanes, or for one lane of four neighbouring rows. Neither changes that order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from ...runtime.extents import Extent, Sizes, ceil_div, larger, less, product, select, smaller
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Expr, Load
 from ..ir.kernel import Kernel
 from ..ir.splitting import PART_POINTS
+from .vectors import divides, is_aligned_run, widest
 from .writer import Point, Writer, block_threads, busy_threads
 
 _LANE_POINTS = 4  # A team grows until its threads have no more points than this each.
 _PART_LANE_POINTS = 8  # A row is not cut into parts that leave a thread fewer.
 _UNCUT_LENGTH = 1024  # A row no longer than this is not worth a second launch.
 _SECTOR_COLUMNS = 8  # Neighbouring float32s that memory delivers at once.
+_WIDEST_RUN = 4
 
 
 def rows_and_length(kernel: Kernel) -> tuple[Extent, Extent]:
@@ -46,13 +50,39 @@ def part_length(kernel: Kernel, target: GpuTarget) -> Extent | None:
     """How much of the first inner axis makes a part, if the rows may be too few to keep the card busy."""
     rows, length = rows_and_length(kernel)
     size = team_size(kernel, target)
-    wanted = busy_threads(target) // larger(rows * size, 1)
+    threads = busy_threads(target) * (
+        1 if kernel.order == "interleaved" or target.vector_bytes else _WIDEST_RUN
+    )
+    wanted = threads // larger(rows * size, 1)
     possible = length // (_PART_LANE_POINTS * size)
     if wanted in (0, 1) or possible in (0, 1):
         return None
     is_long = less(PART_POINTS, rows * length) * less(_UNCUT_LENGTH, length)
     parts = select(is_long, larger(smaller(wanted, possible), 1), 1)
     return None if parts == 1 else larger(ceil_div(kernel.shape[kernel.outer], parts), 1)
+
+
+class Runs(NamedTuple):
+    """A thread takes `width` neighbouring points along `axis` at once."""
+
+    axis: int = 0
+    width: int = 1
+
+
+def runs_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
+    """Give the widest runs in which the kernel's largest access is a vector. A small kernel needs none."""
+    accesses = [*kernel.loads, *(store.target for store in kernel.stores)]
+    main = max(accesses, key=lambda access: sizes(product(kernel.shape[a] for a in access.axes)))
+    if target.vector_bytes or sizes(product(kernel.shape)) < 4 * busy_threads(target):
+        return Runs()
+    width, last = widest(main.dtype), len(kernel.shape) - 1
+    if is_aligned_run(main, last, width):
+        ends = [kernel.shape[last], team_size(kernel, target)]
+        ends += [kernel.limit] if kernel.limit is not None and last == kernel.outer else []
+        return Runs(last, width) if all(divides(width, end) for end in ends) else Runs()
+    last = kernel.outer - 1
+    is_across = last >= (kernel.limit is not None) and is_aligned_run(main, last, width)
+    return Runs(last, width) if is_across and divides(width, kernel.shape[last]) else Runs()
 
 
 def _rows_are_contiguous(kernel: Kernel, sizes: Sizes) -> bool:
@@ -72,20 +102,23 @@ class Team:
     A team beyond the last row repeats that row with a `count` of 0, since it must still reach every barrier.
     """
 
-    def __init__(self, writer: Writer, block: str, size: Extent, adjacent: bool) -> None:
+    def __init__(self, writer: Writer, block: str, size: Extent, adjacent: bool, runs: Runs) -> None:
         kernel, self.writer = writer.kernel, writer
         rows, length = rows_and_length(kernel)
-        self.size = size
+        self.size, self.runs = size, runs
+        across = runs.width if runs.axis < kernel.outer else 1
+        self.along = runs.width // across
         self.lanes = writer.variable("int32", writer.extent(size), "lanes")
         teams = writer.variable("int32", f"{writer.threads} / {self.lanes}", "teams")
         self.spacing = "1" if adjacent else teams  # Between the numbers of neighbouring lanes' threads.
         self.lane = writer.variable("int32", f"thread / {self.spacing} % {self.lanes}", "lane")
         team = f"thread / {self.lanes}" if adjacent else f"thread % {teams}"
-        row = writer.integer(f"{block} * {teams} + {team}", "row")
+        row = writer.integer(f"({block} * {teams} + {team}) * {across}", "row")
         self.active = writer.variable("bool", f"{row} < {writer.extent(rows)}", "active")
         self.row = Point(writer).at_item(
-            writer.least(row, writer.extent(rows - 1), "row"), range(kernel.outer)
+            writer.least(row, writer.extent(rows - across), "row"), range(kernel.outer)
         )
+        self.rows = self._neighbours(self.row, across)
         self.length = count = writer.extent(length)
         if kernel.limit is not None:
             whole = writer.extent(kernel.limit * product(kernel.shape[kernel.outer + 1 :]))
@@ -94,11 +127,31 @@ class Team:
 
     def compute(self, expr: Expr) -> None:
         """One of the row's own values. An idle team must not read what the row's real team overwrites."""
-        if isinstance(expr, Load) and expr.buffer in self.writer.kernel.writes:
-            guarded = f"{self.active} ? {self.row.element(expr)} : 0"
-            self.row.values[expr] = self.writer.variable(expr.dtype, guarded)
-        else:
-            self.row.value(expr)
+        for row in self.rows:
+            if isinstance(expr, Load) and expr.buffer in self.writer.kernel.writes:
+                row.values[expr] = self.writer.variable(
+                    expr.dtype, f"{self.active} ? {row.element(expr)} : 0"
+                )
+            else:
+                row.value(expr)
+
+    def _neighbours(self, first: Point, count: int) -> list[Point]:
+        axis = self.runs.axis
+        return [first, *(first.at({axis: f"({first.coordinates[axis]} + {k})"}) for k in range(1, count))]
+
+    def run(self, place: str) -> list[Point]:
+        """Give a thread's points at one place, counted in runs."""
+        if self.along > 1:
+            return self._neighbours(self.point(self.writer.integer(f"{place} * {self.along}")), self.along)
+        first = self.point(place)
+        inner = {axis: first.coordinates[axis] for axis in self.writer.kernel.inner}
+        return [first, *(row.at(inner) for row in self.rows[1:])]
+
+    @contextmanager
+    def each_run(self, unroll: int) -> Iterator[list[Point]]:
+        end = self.count if self.along == 1 else f"{self.count} / {self.along}"
+        with self.writer.loop(self.lane, end, self.lanes, unroll) as place:
+            yield self.run(place)
 
     def point(self, place: str) -> Point:
         return self.row.at_item(place, sorted(self.writer.kernel.inner))
@@ -136,8 +189,9 @@ class Team:
 
 
 @contextmanager
-def each_team(writer: Writer, sizes: Sizes) -> Iterator[Team]:
-    size = team_size(writer.kernel, writer.target)
-    rows, _ = rows_and_length(writer.kernel)
-    with writer.each_block(ceil_div(rows * size, writer.threads)) as block:
-        yield Team(writer, block, size, size == 1 or _rows_are_contiguous(writer.kernel, sizes))
+def each_team(writer: Writer, sizes: Sizes, runs: Runs | None = None) -> Iterator[Team]:
+    runs, size = runs or Runs(), team_size(writer.kernel, writer.target)
+    threads = rows_and_length(writer.kernel)[0] * size // runs.width
+    size = size // runs.width if runs.axis >= writer.kernel.outer else size
+    with writer.each_block(ceil_div(threads, writer.threads)) as block:
+        yield Team(writer, block, size, size == 1 or _rows_are_contiguous(writer.kernel, sizes), runs)

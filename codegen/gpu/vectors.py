@@ -5,11 +5,13 @@ Every buffer starts on a 16-byte boundary: the runtime copies a foreign array th
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 
 from ...runtime.extents import Extent, exact_quotient
 from ..ir.dtypes import itemsize
 from ..ir.expressions import Expr, Load, in_order
+from ..ir.kernel import Store
 from .writer import Point, Writer, stored_value
 
 
@@ -90,3 +92,31 @@ def store_run(first: Point, axis: int, width: int, held: Mapping[Expr, str]) -> 
         point.store([store for store in stores if store not in results])
     for store, array in results.items():
         write(writer, space, store.target.dtype, first.address(store.target), elements(array, width))
+
+
+def load_runs(points: Sequence[Point], axis: int, roots: Iterable[Expr]) -> None:
+    """Read as vectors what can be, for neighbouring points along `axis` that start at an aligned one."""
+    first, width = points[0], len(points)
+    for expr in in_order(roots, first.values.__contains__):
+        if expr not in first.values and isinstance(expr, Load) and is_aligned_run(expr, axis, width):
+            lanes = elements(first.writer.array(expr.dtype, width, "loaded"), width)
+            read(first.writer, first.writer.dialect.global_vector, expr.dtype, first.address(expr), lanes)
+            for point, lane in zip(points, lanes, strict=True):
+                point.values[expr] = lane
+
+
+def store_runs(points: Sequence[Point], axis: int, stores: Sequence[Store], *conditions: str) -> None:
+    """Make stores at such points. Their values are computed whatever the conditions, and before any store."""
+    first, writer = points[0], points[0].writer
+    values = {store: [point.value(stored_value(store)) for point in points] for store in stores}
+    for store, point in itertools.product(stores, points):
+        for lookup in store.target.operands:
+            point.value(lookup)
+    with writer.when(*conditions if stores else ()):
+        for store, lanes in values.items():
+            if is_aligned_run(store.target, axis, len(points)):
+                address = first.address(store.target)
+                write(writer, writer.dialect.global_vector, store.target.dtype, address, lanes)
+                continue
+            for point, lane in zip(points, lanes, strict=True):
+                writer.line(f"{point.element(store.target)} = {lane};")

@@ -108,7 +108,7 @@ class Nest:
 
     @property
     def amends(self) -> list[Buffer]:
-        return []
+        return [buffer for task in self.body for buffer in task.amends] if self.schedule else []
 
     @property
     def counters(self) -> list[Symbol]:

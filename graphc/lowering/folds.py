@@ -8,10 +8,12 @@ from ..codegen.ir.expressions import Combiner, Index, Position, call, compare, c
 from ..codegen.ir.origins import join_sites
 from ..core.ops.contraction import Contract
 from ..core.ops.reduction import ArgExtreme, Cumulative, Reduce, without
+from ..core.ops.rounding import ROUNDINGS
+from ..core.ops.views import DimShuffle
 from ..core.types import FLOATS
 from ..core.variable import Apply, Variable
 from ..runtime.extents import Extent, equal, less, product
-from ..runtime.target import CpuTarget
+from ..runtime.target import CpuTarget, GpuTarget
 from .formulas import Formula
 from .layouts import layout_of
 from .walker import Lowering
@@ -93,6 +95,18 @@ def _is_matrix_times_one_row(
     return low.facts.holds(equal(count, 1) * less(_LARGE_MATRIX, size))
 
 
+def _layout_wanted(low: Lowering, x: Variable) -> list[int] | None:
+    """A GPU writes a product in any order at one cost, so it takes that of a transposition which follows."""
+    while isinstance(low.target, GpuTarget) and low.readers[x] == 1 and (reader := low.first_reader.get(x)):
+        if isinstance(reader.op, DimShuffle):
+            order = [axis for axis in reader.op.order if isinstance(axis, int)]
+            return order if len(order) == x.ndim else None
+        if reader.op is not ROUNDINGS["bfloat16"]:
+            break
+        x = reader.output
+    return None
+
+
 def contract(low: Lowering, node: Apply) -> Formula:
     op, (a, b) = node.op, node.inputs
     assert isinstance(op, Contract)
@@ -121,6 +135,6 @@ def contract(low: Lowering, node: Apply) -> Formula:
         terms = Formula(shape, call("mul", left.expr, right.expr), join_sites(left.sites, right.sites))
         interleaved, divisible = (bool(lead) and lead[end] not in op.result for end in (-1, 0))
         return low.fold("add", terms, range(outer, len(order)), interleaved=interleaved, divisible=divisible)
-    target = low.allocate(dtype, shape[:outer])
+    target = low.allocate(dtype, shape[:outer], _layout_wanted(low, node.output))
     low.product(target, left, right, op.precision)
     return target

@@ -39,6 +39,7 @@ class Lowering(Builder):
         self.formulas: dict[Variable, Formula] = {}
         self.layouts: dict[Variable, Layout] = {}
         self.readers: Counter[Variable] = Counter()
+        self.first_reader: dict[Variable, Apply] = {}
         # Variables that own their buffer, with what is known of its contents.
         self.amendable: dict[Variable, Canvas | None] = {}
         self.places: dict[
@@ -66,7 +67,8 @@ class Lowering(Builder):
         for node in reversed(toposort([*self.places, *outputs], inputs)):
             if read := [output.index for output in node.outputs if output in self.readers]:
                 live.append(node)
-                self.readers.update(set(data_inputs(node, read)))
+                self.readers.update(sources := set(data_inputs(node, read)))
+                self.first_reader.update(dict.fromkeys(sources, node))
         for node in reversed(live):
             self.site = node.site and Origin.of(node.site, {node: self.shape(node.outputs[0])})
             if layout := result_layout(node, self.layouts):

@@ -25,7 +25,7 @@ def causal(q, k, v):
 
 def padded_heads(q, k, v):
     """The keys lie transposed, and the mask is data."""
-    return graphc.nn.attention(q, k.dimshuffle(0, 1, 3, 2), v, mask=v[:, :1, None, :, 0] > -1)
+    return graphc.nn.attention(q, k.dimshuffle(0, 1, 3, 2), v, mask=v[:, 0, None, None, :, 0] > -0.5)
 
 
 def gated(x, w, u):

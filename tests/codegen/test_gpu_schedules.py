@@ -191,4 +191,48 @@ def test_indices_are_narrow_only_where_that_is_safe(backend):
     for rows, index_type in [(1000, "int32_t"), (70000, "int64_t")]:
         program, _ = stage.program_for([np.broadcast_to(np.float32(0), (rows, rows))])
         [launch] = build_plan(program, target).steps
-        assert f"{index_type} item" in launch.source.text
+        assert f"{index_type} block" in launch.source.text
+
+
+def test_reductions_move_vectors_and_give_the_bits_of_scalar_ones(limits):
+    def build(x, wide):
+        centred = x - x.mean(axis=1, keepdims=True)
+        return [
+            T.nnet.softmax(x),
+            centred / x.std(axis=1, keepdims=True),
+            T.sqr(x).sum(axis=0),
+            wide.sum(axis=1),
+        ]
+
+    values = [normal(71, 256), normal(3, 8192)]
+    fixed = agree(build, values)
+    changing = agree(build, [normal(9, 7), normal(2, 5)], [normal(8, 6), normal(4, 6)], values)
+    for got, want in zip(fixed(*values), changing(*values), strict=True):
+        backends.assert_same(got, want)
+    if not configured_device().target.vector_bytes and configured_device().target.multiprocessors <= 4:
+        assert "".join(texts(fixed)).count("const float4 *") >= 4
+
+
+def test_transposes_pass_through_tiles(limits):
+    def build(m, other, filters):
+        turned = filters.dimshuffle(0, 2, 1)
+        return [
+            m.T * 2 + other,
+            turned + 1,
+            (turned * 3).astype("float64").dimshuffle(0, 2, 1),
+            T.exp(m).T,
+            T.exp(m),
+        ]
+
+    sizes = [(131, 150, 67), (140, 129, 70)]
+    function = agree(build, *[(normal(r, c), normal(c, r), normal(30, n, 9)) for r, c, n in sizes])
+    assert configured_device().target.vector_bytes or any("turned" in text for text in texts(function))
+
+
+def test_a_scatter_into_few_bins_is_segmented(limits):
+    def build(bins, places, values):
+        return [T.inc_subtensor(bins[places], values)]
+
+    places = np.minimum(integers(40, 9001), 3) * (np.arange(9001) % 7 > 0)
+    function = agree(build, (normal(5, 2), places, normal(9001, 2)), tolerance=2e-5)
+    assert any("+= 255; continue;" in text for text in texts(function))

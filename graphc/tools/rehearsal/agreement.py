@@ -126,14 +126,18 @@ def _scattered(kernel: Kernel, store: Store, inputs: Mapping[Buffer, np.ndarray]
     if not pieces:
         return exactly(start)
     places, *ends = map(np.concatenate, zip(*pieces, strict=True))
-    if isinstance(kernel.schedule, SortedScatter) and kernel.schedule.compensated:
-        places = np.concatenate([np.arange(start.size), places])
+    if isinstance(kernel.schedule, SortedScatter) and kernel.schedule.stretches:
+        places = np.concatenate(
+            [np.arange(start.size), places]
+        )  # A term passes through two compensated sums.
         terms, unit = Interval(*(np.concatenate([start, end]) for end in ends)), np.finfo(start.dtype).eps / 2
 
         def add(values: np.ndarray) -> Any:
             return np.bincount(places, values, start.size)
 
-        return summed(terms, add, (COMPENSATED_DEPTH + np.bincount(places) * unit) * unit, store.target.dtype)
+        return summed(
+            terms, add, (2 * COMPENSATED_DEPTH + np.bincount(places) * unit) * unit, store.target.dtype
+        )
     low, high = start.copy(), start.copy()
     for total, values in zip((low, high), ends, strict=True):
         if store.mode == "add":

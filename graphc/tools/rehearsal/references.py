@@ -14,6 +14,7 @@ import numpy as np
 from ...codegen.cpu.scheduler import CpuScheduler
 from ...codegen.emit.routine import Routine
 from ...codegen.gpu.products import SplitK, is_split
+from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
 from ...codegen.ir.dtypes import as_held, as_numbers, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
@@ -49,6 +50,8 @@ def stage_on_cpu(stage: Stage) -> Kernel | None:
         return expr
 
     if not isinstance(stage, Kernel) or isinstance(stage.schedule, Merge | SplitK):
+        return None
+    if isinstance(stage.schedule, SortedScatter) and stage.schedule.is_first:
         return None
     plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
     return plain.rewritten(rebuild(plain.all_roots, in_float64))

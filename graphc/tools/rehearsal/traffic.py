@@ -62,9 +62,7 @@ def footprint(kernels: Sequence[Kernel], sizes: Sizes) -> Footprint:
     found = Footprint(_bytes_met(reads, sizes), _bytes_met(writes, sizes))
     for kernel in kernels:
         if isinstance(schedule := kernel.schedule, SortedScatter):
-            found.reads.update(
-                {buffer: sizes(buffer.nbytes) for buffer in (schedule.destinations, schedule.ranking)}
-            )
+            found.reads.update({buffer: sizes(buffer.nbytes) for buffer in schedule.reads})
     return found
 
 

@@ -275,3 +275,14 @@ def test_buffers_that_overlap_are_caught(monkeypatch):
 
     monkeypatch.setattr(scheduler.GpuScheduler, "prepare", prepare)
     assert findings(lambda x: x.cumsum(axis=0).sum(axis=1) * x.cumsum(axis=1).T.cumsum(axis=1), ROWS)
+
+
+def test_fused_attention_is_held_against_the_cpu():
+    def model(x):
+        mixed = graphc.nn.attention(x, x[::-1], T.tanh(x), causal=True)
+        return [mixed, T.grad(T.sqr(mixed).sum(), x)]
+
+    graphc.config.precision, x = "bfloat16", normal(9, 128, 16)
+    assert findings(model, x, gpu="h100") == []
+    with planted(r"__expf\((\w+)\)", r"__expf(\1 / 2)"):
+        assert "off by more than its rounding" in findings(model, x, gpu="h100")[0]
