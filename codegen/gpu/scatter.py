@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from ...runtime.extents import Extent, Sizes, ceil_div, less
 from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index, with_axes
-from ..ir.expressions import Buffer, Expr, Fold, Index, Position, load
+from ..ir.expressions import Buffer, Expr, Fold, Index, Parameter, Position, load
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import LONGEST_CHAIN, may_pile_up
 from .folds import Accumulator
@@ -21,7 +21,7 @@ from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
 
 _SHORT_ROW = 32  # So few stores in turn cost less than the launches of a sort.
-_STRETCH = 256
+_STRETCH, _STRETCH_NUMBER = 256, Parameter("int64", "stretch")
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,7 @@ def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
     storing = Kernel(kernel.shape, kernel.outer, (store,), "scatter", sites=sites, schedule=schedule)
     if stretches is None:
         return [listing, *sort_stages(sorting), storing]
-    totals = Store(
-        load(stretches, Index(0, (), store.target.index.lookups[:1])), store.value
-    )  # Data says where.
+    totals = Store(load(stretches, Index(0, (), ((_STRETCH_NUMBER, 1),))), store.value)
     summing = replace(storing, stores=(totals,), schedule=replace(schedule, is_first=True))
     return [listing, *sort_stages(sorting), summing, storing]
 

@@ -16,7 +16,7 @@ from ...runtime.target import GpuTarget
 from ..ir.expressions import Expr, Load
 from ..ir.kernel import Kernel
 from ..ir.splitting import PART_POINTS
-from .vectors import divides, is_aligned_run, widest
+from .vectors import divides, is_aligned_run, load_runs, widest
 from .writer import Point, Writer, block_threads, busy_threads
 
 _LANE_POINTS = 4  # A team grows until its threads have no more points than this each.
@@ -127,6 +127,9 @@ class Team:
 
     def compute(self, expr: Expr) -> None:
         """One of the row's own values. An idle team must not read what the row's real team overwrites."""
+        if isinstance(expr, Load) and is_aligned_run(expr, self.runs.axis, len(self.rows)):
+            is_written = expr.buffer in self.writer.kernel.writes
+            return load_runs(self.rows, self.runs.axis, [expr], *[self.active] * is_written)
         for row in self.rows:
             if isinstance(expr, Load) and expr.buffer in self.writer.kernel.writes:
                 row.values[expr] = self.writer.variable(

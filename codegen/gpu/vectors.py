@@ -94,13 +94,15 @@ def store_run(first: Point, axis: int, width: int, held: Mapping[Expr, str]) -> 
         write(writer, space, store.target.dtype, first.address(store.target), elements(array, width))
 
 
-def load_runs(points: Sequence[Point], axis: int, roots: Iterable[Expr]) -> None:
+def load_runs(points: Sequence[Point], axis: int, roots: Iterable[Expr], *conditions: str) -> None:
     """Read as vectors what can be, for neighbouring points along `axis` that start at an aligned one."""
     first, width = points[0], len(points)
     for expr in in_order(roots, first.values.__contains__):
         if expr not in first.values and isinstance(expr, Load) and is_aligned_run(expr, axis, width):
             lanes = elements(first.writer.array(expr.dtype, width, "loaded"), width)
-            read(first.writer, first.writer.dialect.global_vector, expr.dtype, first.address(expr), lanes)
+            address = first.address(expr)
+            with first.writer.when(*conditions):
+                read(first.writer, first.writer.dialect.global_vector, expr.dtype, address, lanes)
             for point, lane in zip(points, lanes, strict=True):
                 point.values[expr] = lane
 

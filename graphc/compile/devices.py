@@ -77,7 +77,11 @@ def _open(name: str, settings: _Settings) -> Device | None:
     if name != "cuda-sim":
         number = int(name.removeprefix("cuda") or settings.local_rank)
         return cuda.open_cuda(
-            number, _cache(settings), libraries=settings.gpu_libraries, wraps=name == "cuda"
+            number,
+            _cache(settings),
+            libraries=settings.gpu_libraries,
+            wraps=name == "cuda",
+            c_compiler=lambda: _compiler(settings.cxx),
         )
     if (compiler := _compiler(settings.cxx)) is None:
         raise CompilerError(f"device=cuda-sim needs a compiler.\nFix: {_compiler_fix(settings.cxx)}.")

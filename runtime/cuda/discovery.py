@@ -5,17 +5,20 @@ from __future__ import annotations
 import atexit
 import functools
 import importlib
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 from ..cache import Cache
 from ..gpu.driver import Card, DeviceUnavailable, DriverError
 from ..gpu.replay import GpuDevice
+from ..toolchain import Compiler, find_compiler
 from . import nvrtc
 from .hardware import BindingsDriver, PyCudaDriver
 from .libcuda import LibCuda
 from .libraries import find_libraries
 from .nccl import describe_nccl, find_route, newest_cuda
+from .shortcuts import Shortcuts
 
 # In order of preference, each with the module that it needs.
 _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {
@@ -25,7 +28,12 @@ _DRIVERS: dict[str, tuple[str, type[PyCudaDriver | BindingsDriver]]] = {
 
 
 def open_cuda(
-    index: int, cache: Cache, driver: str | None = None, libraries: bool = True, wraps: bool = False
+    index: int,
+    cache: Cache,
+    driver: str | None = None,
+    libraries: bool = True,
+    wraps: bool = False,
+    c_compiler: Callable[[], Compiler | None] = find_compiler,
 ) -> GpuDevice:
     """Card number `index`, through "pycuda" or "cuda-bindings": by default the first that works.
 
@@ -43,7 +51,13 @@ def open_cuda(
         _, connect = _DRIVERS[_package(driver)]
         found = find_libraries(compiler.version[0], card.target.architecture, libraries)
         route = functools.partial(find_route, library, libraries)
-        device = GpuDevice(connect(library, card, compiler, found, cache), cache, route, found.refusals)
+        device = GpuDevice(
+            connect(library, card, compiler, found, cache),
+            cache,
+            route,
+            found.refusals,
+            Shortcuts(library, cache, c_compiler),
+        )
     except (DriverError, MemoryError) as error:
         raise DeviceUnavailable(
             f"GPU {index} cannot be opened: {getattr(error, 'failure', error)}.\n"

@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 _NUMBERS = {"size_t": ctypes.c_size_t, "long long": ctypes.c_longlong, "unsigned long long": ctypes.c_uint64}
+_NUMBERS["CUdeviceptr"] = ctypes.c_uint64
 _HANDLES = (
     "Handle_t",
     "Descriptor_t",
     "cudaStream_t",
+    "CUcontext",
     "CUstream",
     "CUevent",
     "CUgraph",

@@ -32,8 +32,8 @@ class Constant(enum.IntEnum):
     CU_STREAM_NON_BLOCKING = 1
 
 
-# For graphs, timing and a second stream. An old driver may lack them, so they are bound only once a card has
-# proved usable.
+# For graphs, timing, shortcuts and a second stream. An old driver may lack them, so they are bound only once
+# a card has proved usable.
 INTERFACE = Interface(
     "cuda.h",
     Constant,
@@ -48,6 +48,12 @@ INTERFACE = Interface(
         "cuEventRecord": "CUresult: CUevent, CUstream",
         "cuEventSynchronize": "CUresult: CUevent",
         "cuEventElapsedTime": "CUresult: float *, CUevent, CUevent",
+        "cuCtxGetCurrent": "CUresult: CUcontext *",
+        "cuCtxPushCurrent_v2": "CUresult: CUcontext",
+        "cuCtxPopCurrent_v2": "CUresult: CUcontext *",
+        "cuMemcpyHtoDAsync_v2": "CUresult: CUdeviceptr, const void *, size_t, CUstream",
+        "cuMemcpyDtoHAsync_v2": "CUresult: void *, CUdeviceptr, size_t, CUstream",
+        "cuStreamSynchronize": "CUresult: CUstream",
         "cuStreamCreate": "CUresult: CUstream *, unsigned",
         "cuStreamWaitEvent": "CUresult: CUstream, CUevent, unsigned",
     },

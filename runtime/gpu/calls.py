@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import TypeAlias, cast
 
 import numpy as np
@@ -107,6 +107,11 @@ class Call:
                     self._program.graph_refusal = refusal
             else:
                 queue()
+
+    @property
+    def key(self) -> Hashable:
+        """Give that of its first stretch among the recordings."""
+        return self._program.stretches[0].identity, (self._numbers.frozen, *self._addresses)
 
     def queue_all(self) -> None:
         """As `run`, but it neither makes nor uses a recording."""

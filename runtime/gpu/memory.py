@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import heapq
 import math
@@ -104,26 +105,27 @@ class Memory:
         self.returned: deque[tuple[int, int, bool]] = deque()  # Each dead array's address, size, `is_shared`.
         self.held_bytes = 0
         self.refusals = Refusals()
-        self.recordings = Recordings(driver, self.refusals)
+        self.changes = ctypes.c_int64(1)  # Counts the allocations and the graphs forgotten, for shortcuts.
+        self.recordings = Recordings(driver, self.refusals, self.changes)
         self._idle: defaultdict[int, list[int]] = defaultdict(list)  # Heaps of addresses, by block size.
         self._arena: list[GpuArray] = []
         self._process = os.getpid()
-        self._turn = Turn()
-        self._staged = 0  # The staging bytes that queued copies may still be using.
+        self.turn = Turn()
+        self.staged = ctypes.c_int64()  # The staging bytes that queued copies may still be using.
         self._arriving: list[tuple[np.ndarray, np.ndarray]] = []  # Destinations, and their staged bytes.
         with self:
-            self._staging = driver.pinned(_STAGING_BYTES)
+            self.staging = driver.pinned(_STAGING_BYTES)
         snapshots.gpu_waits.append(weakref.WeakMethod(self._wait_for_call, snapshots.gpu_waits.remove))
 
     def __enter__(self) -> Memory:
         if os.getpid() != self._process:
             raise forked_error()
         signals.hold()  # Or Ctrl-C could come between two updates, or leave the lock taken.
-        self._turn.take()
+        self.turn.take()
         try:
             self.driver.push()
         except BaseException:
-            self._turn.release()
+            self.turn.release()
             signals.release()
             raise
         return self
@@ -132,20 +134,20 @@ class Memory:
         try:
             self.driver.pop()
         finally:
-            self._turn.release()
+            self.turn.release()
             signals.release()
 
     def _wait_for_call(self) -> None:
         """Return once the call that is running has ended. It needs no context, so a forked child may too."""
         signals.hold()
-        self._turn.take()
-        self._turn.release()
+        self.turn.take()
+        self.turn.release()
         signals.release()
 
     def stop_other_threads(self) -> None:
         """For the program's end: PyCUDA aborts if a daemon thread is ended in the middle of a call."""
         if os.getpid() == self._process:
-            self._turn.take(_EXIT_SECONDS)
+            self.turn.take(_EXIT_SECONDS)
 
     def finish(self) -> None:
         """For the program's end too: a driver that works in this process's threads crashes if cut short."""
@@ -218,7 +220,7 @@ class Memory:
         while self._arriving:
             piece, staged = self._arriving.pop()
             piece[:] = staged
-        self._staged = 0
+        self.staged.value = 0
 
     def wait_for_owners(self, arrays: list[GpuArray]) -> None:
         """Let other libraries finish with the arrays that were borrowed from them, or exported to them."""
@@ -229,12 +231,18 @@ class Memory:
         for stream in {interface.get("stream") for interface in interfaces} - {None, self.driver.stream}:
             self.driver.wait_for(stream)
 
+    def is_idle(self, pointer: int, nbytes: int) -> bool:
+        """Say whether a block of the pool is free. It needs the turn, but no context."""
+        size = self._block_bytes(nbytes)
+        is_back = any(dead == pointer and not was_exported for dead, _, was_exported in self.returned.copy())
+        return is_back or pointer in self._idle.get(size, ())
+
     def _stage(self, nbytes: int) -> np.ndarray:
-        if self._staged + nbytes > _STAGING_BYTES:
+        if self.staged.value + nbytes > _STAGING_BYTES:
             self.wait()
-        start = self._staged
-        self._staged += _round_up(nbytes, _GRANULE)
-        return self._staging[start : start + nbytes]
+        start = self.staged.value
+        self.staged.value += staged_bytes(nbytes)
+        return self.staging[start : start + nbytes]
 
     def _block_bytes(self, nbytes: int) -> int:
         return min(block_bytes(nbytes), self.driver.largest_allocation)
@@ -243,6 +251,7 @@ class Memory:
         if nbytes > self.driver.largest_allocation:
             return None
         size = self._block_bytes(nbytes)
+        self.changes.value += 1
         self._collect()
         if idle := self._idle.get(size):
             self.driver.discard(idle[0], size)
@@ -304,6 +313,10 @@ def block_bytes(nbytes: int) -> int:
     """At most an eighth more, so that arrays of nearly one size can reuse each other's memory."""
     granule = min(max((1 << nbytes.bit_length()) // 16, _GRANULE), _LARGEST_GRANULE)
     return _round_up(max(nbytes, 1), granule)
+
+
+def staged_bytes(nbytes: int) -> int:
+    return _round_up(nbytes, _GRANULE)
 
 
 def _round_up(nbytes: int, granule: int) -> int:

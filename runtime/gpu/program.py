@@ -154,8 +154,8 @@ class LoadedPlan:
         self.workspace = self._slot(workspace_offset(plan))
         self.outputs = [(list(map(self._slot, out.shape)), np.dtype(out.dtype)) for out in plan.outputs]
         self._addresses, self._offsets = np.array(self._recipe, np.intp).reshape(-1, 2).T.copy()
-        self._extents = [key.position if isinstance(key, Address) else key for key in self._slots]
-        atoms = atoms_in([*plan.guards, *plan.parameters, *self._extents])
+        self.extents = [key.position if isinstance(key, Address) else key for key in self._slots]
+        atoms = atoms_in([*plan.guards, *plan.parameters, *self.extents])
         self.valued_inputs: set[int] = {atom.args[0] for atom in atoms if atom.op == "value"}
         self.numbers = functools.lru_cache(_REMEMBERED_CALLS)(self._numbers)
         self.pass_scalars = functools.lru_cache(_REMEMBERED_PASSES)(_pass_scalars)
@@ -170,7 +170,7 @@ class LoadedPlan:
         sizes = sizes_of(signature, {})
         if not all(map(sizes, self.plan.guards)):
             return None
-        table = list(map(sizes, self._extents))
+        table = list(map(sizes, self.extents))
         parameters = np.array([sizes(extent) % 2**64 for extent in self.plan.parameters], np.uint64)
         return Numbers(table, repr(table).encode(), parameters.tobytes())
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
@@ -19,8 +20,8 @@ class _Recording(NamedTuple):
 
 
 class Recordings:
-    def __init__(self, driver: Driver, refusals: Refusals) -> None:
-        self._driver, self._refusals = driver, refusals
+    def __init__(self, driver: Driver, refusals: Refusals, changes: ctypes.c_int64) -> None:
+        self._driver, self._refusals, self._changes = driver, refusals, changes
         self.is_recording = False
         # The least recently used comes first. None stands for work that has no graph yet.
         self._known: OrderedDict[Hashable, _Recording | Refusal | None] = OrderedDict()
@@ -34,7 +35,7 @@ class Recordings:
         """
         recording = self._known.get(key)
         if recording is None:
-            if key in self._known and 1 < (launches := count()) <= _MOST_LAUNCHES:
+            if key in self._known and 0 < (launches := count()) <= _MOST_LAUNCHES:
                 self._known.move_to_end(key)
                 self._trim(_MOST_KEYS, _MOST_LAUNCHES - launches)
                 recording = self.record(queue)
@@ -65,6 +66,10 @@ class Recordings:
         finally:
             self.is_recording = False
 
+    def graph_for(self, key: Hashable) -> Any:
+        recording = self._known.get(key)
+        return recording.graph if isinstance(recording, _Recording) else None
+
     def clear(self) -> None:
         self._trim(0, 0)
 
@@ -75,6 +80,7 @@ class Recordings:
     def _forget(self, recording: _Recording | Refusal | None) -> None:
         if isinstance(recording, _Recording):
             self._launches -= recording.launches
+            self._changes.value += 1
             self._driver.forget(recording.graph)
 
     def _accept(self, refusal: Refusal) -> Refusal:

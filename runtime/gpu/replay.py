@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from copy import copy as shallow_copy
 from typing import Any
 
@@ -22,10 +22,13 @@ from .driver import Driver
 from .footprint import STATUS_BYTES
 from .foreign import borrow, private_copy
 from .memory import GpuArray, Memory
-from .program import LoadedPlan, Numbers, Signature
+from .program import LoadedPlan, Numbers, Signature, sizes_of
 from .refusals import Declined, Refusal
+from .repeats import Repeat, Shortcut, Transfer
 from .routes import Route, ThroughHost
 from .trials import time_plans
+
+_KEPT_SHORTCUTS, _TRIED_SHORTCUTS = 64, 4
 
 
 def _without_nccl(memory: Memory) -> Route:
@@ -39,10 +42,11 @@ class GpuDevice:
         cache: Cache,
         find_route: Callable[[Memory], Route] = _without_nccl,
         unusable: Sequence[Refusal] = (),
+        find_shortcut: Callable[[Repeat], Shortcut | None] | None = None,
     ) -> None:
         """`unusable` tells of the libraries that are installed, but that the driver could not load."""
         self.driver, self._cache, self.uses_graphs = driver, cache, True
-        self.memory = Memory(driver)
+        self.memory, self.find_shortcut = Memory(driver), find_shortcut
         self.unusable = list(map(self.memory.refusals.tell, unusable))
         self._find_route = functools.cache(find_route)
         self._kernels: dict[str, Any] = {}
@@ -111,6 +115,10 @@ class GpuRunner:
         self._cells, self._slots = list(cells), [cell.slot for cell in cells]
         self._updated: set[Cell] = set()
         self._programs: list[LoadedPlan] = []
+        self._shortcuts: dict[
+            Hashable, tuple[Any, Shortcut | None]
+        ] = {}  # By key: a graph, and its shortcut.
+        self._latest: list[Shortcut] = []
 
     def add(self, plan: Plan) -> None:
         first = len(self._specs)
@@ -119,6 +127,11 @@ class GpuRunner:
             self._programs.append(LoadedPlan(plan, self._device.load, len(self._specs) + len(self._cells)))
 
     def try_run(self, *arguments: Any) -> list[Any] | None:
+        if self._latest:
+            with self._device.memory.turn():
+                for shortcut in self._latest:
+                    if (results := shortcut(*arguments)) is not None:
+                        return results
         return None
 
     def refusals(self) -> Iterator[Declined]:
@@ -189,6 +202,8 @@ class GpuRunner:
         device, memory, plan = self._device, self._device.memory, program.plan
         # Everything is allocated before the first launch, so that running out of memory changes nothing.
         route = device.route if program.has_all_reduces else None
+        if self._latest:  # A shortcut uploads parameters of its own.
+            program.uploaded = b""
         call = Call(memory, program, signature, numbers, timings, route)
         for position in program.used_inputs:
             value = inputs[position]
@@ -226,7 +241,47 @@ class GpuRunner:
         for array, output in zip(outputs, plan.outputs, strict=True):
             if output.replaces is not None:
                 self._store(inputs, output.replaces, array)
+        if device.find_shortcut and not shared and len(results) == len(outputs) and not timings:
+            self._offer_shortcut(program, signature, call.key, inputs, outputs)
         return results
+
+    def _offer_shortcut(
+        self,
+        program: LoadedPlan,
+        signature: Signature,
+        key: Hashable,
+        inputs: list[Any],
+        outputs: list[GpuArray],
+    ) -> None:
+        """Let later calls like this one skip Python, if it was a single graph on the device's own arrays."""
+        device, memory, count = self._device, self._device.memory, len(self._specs)
+        graph = memory.recordings.graph_for(key)
+        if graph is None or program.stretches[1:] or max(program.valued_inputs, default=-1) >= count:
+            return
+        if not all(isinstance(array, GpuArray) and array.memory is memory for array in inputs[count:]):
+            return
+        if self._shortcuts.get(key, (None,))[0] is not graph:
+            assert device.find_shortcut
+            arguments, results = ([*map(Transfer.of, arrays)] for arrays in (inputs[:count], outputs))
+            places = [(x.pointer, x.nbytes) for x in arguments + results if x.pointer]
+            repeat = Repeat(
+                *(
+                    memory,
+                    program.plan,
+                    sizes_of(signature, {}),
+                    program.extents,
+                    graph,
+                    device.status.pointer,
+                ),
+                program.parameters.pointer if program.parameters else 0,
+                *(arguments, results, list(zip(self._slots, inputs[count:], strict=True))),
+                functools.partial(_can_repeat, memory, key, graph, places),
+            )
+            if len(self._shortcuts) >= _KEPT_SHORTCUTS:
+                self._shortcuts.clear()
+            self._shortcuts[key] = graph, device.find_shortcut(repeat)
+        if shortcut := self._shortcuts[key][1]:
+            self._latest = [shortcut, *(x for x in self._latest if x is not shortcut)][:_TRIED_SHORTCUTS]
 
     def _store(self, inputs: list[Any], position: int, array: GpuArray) -> None:
         """A cell that was set while the call ran keeps that value."""
@@ -242,6 +297,10 @@ class GpuRunner:
                 continue
             if array.read_only or any(isinstance(it, GpuArray) and _overlap(array, it) for it in others):
                 self._store(inputs, position, private_copy(self._device.memory, array))
+
+
+def _can_repeat(memory: Memory, key: Hashable, graph: Any, places: list[tuple[int, int]]) -> bool:
+    return memory.recordings.graph_for(key) is graph and all(memory.is_idle(*place) for place in places)
 
 
 def _overlap(a: GpuArray, b: GpuArray) -> bool:

@@ -1,6 +1,7 @@
 """A repeated call on a GPU is one graph launch, and `autotune` picks kernels by timing them."""
 
 import gc
+import sys
 
 import backends
 import numpy as np
@@ -127,6 +128,46 @@ def test_a_training_step_is_one_graph_launch_one_wait_and_no_allocation(backend,
         for _ in range(5):
             step()
         assert ([*map(standin.counter, counters)] - before).tolist() == [5, 0, 5, 0]
+
+
+def python_calls(action):
+    """Count the Python functions that run."""
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        action()
+    finally:
+        sys.setprofile(None)
+    return events.count("call") - 1
+
+
+@standin.only
+def test_a_recorded_call_goes_to_the_launch_in_c(backend):
+    x, v = T.fmatrix(), graphc.shared(np.zeros(3, "float32"))
+    step, reference = recurrent(), recurrent(mode="FAST_COMPILE")
+    add, values = graphc.function([x], updates={v: v + x.sum(axis=0)}), np.ones((2, 3), "float32")
+    for index in (0, 1, 2, 3, 4):
+        backends.assert_same(step(index), reference(index), 1e-12)
+        add(values)
+    for index in (9, -5, 0):  # In turns, and with indices that they have not seen.
+        assert python_calls(lambda: step(index)) <= 3 + 40 * (index < 0)  # noqa: B023
+        reference(index)
+        assert python_calls(lambda: add(values)) <= 3 + 40 * (index == 9)
+    backends.assert_same(step(7), reference(7), 1e-12)
+    backends.assert_same(step(11), reference(11), 1e-12)  # This slice is shorter.
+    backends.assert_same(step(7), reference(7), 1e-12)
+    assert v.get_value().tolist() == [16] * 3
+
+
+def test_a_repeated_call_spares_memory_that_has_since_been_taken(backend):
+    x = T.dvector()
+    f, value = graphc.function([x], x.cumsum()[::-1].cumsum()), np.arange(4.0)
+    assert [f(value)[-1] for _ in range(4)] == [10] * 4
+    kept = [graphc.shared(np.full(4, 7.0)) for _ in range(3)]
+    graphc.function([], sum(kept))()  # They move to the places that the argument and the result had.
+    assert [f(value)[-1] for _ in range(4)] == [10] * 4
+    assert all(each.get_value().tolist() == [7] * 4 for each in kept)
+    assert f(np.arange(8.0)[::2])[-1] == 20 and f([0, 1, 2, 3])[-1] == 10
 
 
 @standin.only

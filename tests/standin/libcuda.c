@@ -346,7 +346,8 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
     REQUIRE(graph && graph->context == CURRENT, INVALID_VALUE);
     REQUIRE(is_uncaptured(stream), STREAM_CAPTURE_UNSUPPORTED);
     REQUIRE(!standin_refuses(__func__), OUT_OF_MEMORY);
-    return standin_graph_launches++, copy_work(&stream->queue, graph->queue), 0;
+    if (!standin_skips_work) copy_work(&stream->queue, graph->queue);
+    return standin_graph_launches++, 0;
 }
 
 CUresult cuGraphExecDestroy(CUgraphExec graph) { /* Its shell is kept, so that a later use is refused. */
