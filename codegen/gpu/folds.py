@@ -14,7 +14,7 @@ from ..ir.kernel import Kernel, Store
 from ..ir.splitting import split_reduction
 from ..maths.costs import total_cost
 from .single_precision import narrowed
-from .teams import Team, each_team, part_length, rows_and_length, runs_for
+from .teams import InBlock, Team, each_team, part_length, rows_and_length, runs_for
 from .vectors import load_runs, store_runs
 from .writer import Point, Writer, stored_value
 
@@ -94,6 +94,7 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
     kernel, ready = writer.kernel, writer.kernel.ready_after
     runs = runs_for(kernel, writer.target, sizes)
     unroll = 4 if runs.width * total_cost(kernel.expressions) <= _UNROLLED_COST else 1
+    compensated = kernel.schedule != InBlock(is_product=True)
 
     def pass_of(store: Store) -> int:
         return max(ready[expr] for expr in (store.value, *store.target.operands))
@@ -106,7 +107,10 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
                 if ready[expr] == number and expr.axes.isdisjoint(kernel.inner):
                     team.compute(expr)
             totals = {
-                fold: [Accumulator(writer, fold.op, fold.dtype) for _ in range(runs.width)]
+                fold: [
+                    Accumulator(writer, fold.op, fold.dtype, compensated=compensated)
+                    for _ in range(runs.width)
+                ]
                 for fold in kernel.folds
                 if ready[fold] == number + 1
             }

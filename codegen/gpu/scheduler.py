@@ -22,6 +22,7 @@ from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
 from .folds import fold_stages, write_folds
 from .libraries import Delegation, delegation
+from .loops import Persistent, with_small_loops_fused, write_loop
 from .maps import write_map
 from .packing import Launched, Packer, members_of, packed_kernel
 from .products import Tile, product_stages, tiles_for, write_product
@@ -54,6 +55,14 @@ class GpuScheduler(Guarded):
     def prepare(self, tasks: Sequence[Task], inputs: Collection[Buffer]) -> None:
         """Looks at the whole program, before `stages`."""
         self._inputs, self._can_fail = frozenset(inputs), any(kernel.check for kernel in kernels_in(tasks))
+
+    def with_loops_fused(self, tasks: Sequence[Task]) -> Sequence[Task]:
+        """Before `stages`. On a CPU a launch is cheap, and a barrier is not."""
+        return (
+            tasks
+            if self.target.vector_bytes
+            else with_small_loops_fused(tasks, self.target, self.sizes, self.holds)
+        )
 
     def packed(self, tasks: Sequence[Task], keep_order: bool) -> tuple[Task, ...]:
         """After `stages`."""
@@ -147,9 +156,11 @@ class GpuScheduler(Guarded):
     def _written_nest(self, nest: Nest) -> Writer:
         whole = packed_kernel(list(kernels_in(nest.body)))
         writer = Writer(whole, self.target, self.dialect, 1)
-        parts = Parts.of(nest)
-        with writer.member(parts.sources[0], self._is_guarded(nest)):
-            write_chain(writer, parts, self.sizes)
+        with writer.member(next(kernels_in(nest.body)), self._is_guarded(nest)):
+            if isinstance(nest.schedule, Persistent):
+                write_loop(writer, nest, self.sizes)
+            else:
+                write_chain(writer, Parts.of(nest), self.sizes)
         return writer
 
     def _write(self, writer: Writer, check_number: int) -> None:

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from ...runtime.extents import Extent, Sizes, ceil_div, larger, less, product, select, smaller
+from ...runtime.extents import Extent, Sizes, at_start, ceil_div, larger, less, product, select, smaller
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Expr, Load
 from ..ir.kernel import Kernel
@@ -26,6 +27,17 @@ _SECTOR_COLUMNS = 8  # Neighbouring float32s that memory delivers at once.
 _WIDEST_RUN = 4
 
 
+@dataclass(frozen=True)
+class InBlock:
+    """The schedule of a kernel that one block runs whole. A product's sums are not compensated."""
+
+    is_product: bool
+
+    @property
+    def operands(self) -> list[Expr]:
+        return []
+
+
 def rows_and_length(kernel: Kernel) -> tuple[Extent, Extent]:
     return product(kernel.shape[: kernel.outer]), product(kernel.shape[kernel.outer :])
 
@@ -35,12 +47,17 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
         return 1
     threads = block_threads(target)
     rows, length = rows_and_length(kernel)
+    is_in_block = isinstance(kernel.schedule, InBlock)
+    rows, length = (at_start(rows), at_start(length)) if is_in_block else (rows, length)
     size: Extent = 1
     for half in (1 << power for power in range(threads.bit_length() - 1)):
         grows = less(half * _LANE_POINTS, length)
         teams = threads // (2 * half)
+        if is_in_block:  # A team grows to fill the block, or until its accesses along a row coalesce.
+            is_coalesced = kernel.order != "interleaved" or half >= _SECTOR_COLUMNS * _WIDEST_RUN
+            grows *= less(rows * half, threads * _WIDEST_RUN) if is_coalesced else 1
         # Where rows lie side by side in memory, a block needs many of them for its accesses to coalesce.
-        if kernel.order != "interleaved" and teams < 4 * _SECTOR_COLUMNS:
+        elif kernel.order != "interleaved" and teams < 4 * _SECTOR_COLUMNS:
             grows *= less(rows, busy_threads(target) // half if teams >= _SECTOR_COLUMNS else teams + 1)
         size += half * grows
     return size
@@ -73,7 +90,8 @@ def runs_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
     """Give the widest runs in which the kernel's largest access is a vector. A small kernel needs none."""
     accesses = [*kernel.loads, *(store.target for store in kernel.stores)]
     main = max(accesses, key=lambda access: sizes(product(kernel.shape[a] for a in access.axes)))
-    if target.vector_bytes or sizes(product(kernel.shape)) < 4 * busy_threads(target):
+    threads = block_threads(target) if isinstance(kernel.schedule, InBlock) else busy_threads(target)
+    if target.vector_bytes or sizes(product(kernel.shape)) < 4 * threads:
         return Runs()
     width, last = widest(main.dtype), len(kernel.shape) - 1
     if is_aligned_run(main, last, width):

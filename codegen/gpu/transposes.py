@@ -30,7 +30,7 @@ def crossing_in(writer: Writer, sizes: Sizes) -> Crossing | None:
         is_amended = access.buffer in kernel.reads + kernel.amends and access.buffer in kernel.writes
         if steps.get(last, 0) > 1 and 1 in steps.values() and not access.operands and not is_amended:
             found.setdefault(min(steps, key=steps.__getitem__), []).append(access)
-    if not found or points < _LEAST_POINTS or writer.target.vector_bytes:
+    if not found or points < _LEAST_POINTS or writer.target.vector_bytes or writer.is_within_block:
         return None
     axis = max(found, key=lambda axis: len(found[axis]))
     down, across = (max(sizes(kernel.shape[each]), 1) for each in (axis, last))

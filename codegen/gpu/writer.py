@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from ...runtime.extents import Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
+from ...runtime.extents import Atom, Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
 from ...runtime.plan import GridSchedule
 from ...runtime.target import GpuTarget
 from ..emit.dialect import Helpers, ScalarDialect
@@ -18,6 +18,7 @@ from ..ir.kernel import Kernel, Store
 from .dialect import GpuDialect
 
 _NARROW_LIMIT = 2**30  # Leaves room for counters that overshoot their ends by a grid or a tile.
+_SCALAR_OPS = {"min": "minimum", "max": "maximum", "less": "lt", "equal": "eq"}  # For those of extents.
 
 
 def block_threads(target: GpuTarget) -> int:
@@ -66,6 +67,8 @@ class Writer:
         self.shared_arrays: dict[str, tuple[str, int]] = {}  # A block runs one member, so all can use these.
         self._blocks: Extent = 0
         self._is_guarded = False
+        self.is_within_block = False  # One block is to run all of `kernel`.
+        self._counters: dict[Atom, str] = {}  # Those that the text itself counts.
         self._lines: list[str] = []
         self._depth = 0
         self._serials = itertools.count()
@@ -78,13 +81,40 @@ class Writer:
         yield
         self.kernel = self._whole
 
+    @contextmanager
+    def within_block(self, kernel: Kernel) -> Iterator[None]:
+        """Write a kernel that the present block runs whole, and has finished before it goes on."""
+        self.is_within_block = True
+        with self.member(kernel, False):
+            yield
+        self.barrier()
+
+    def bind(self, counter: Symbol, name: str) -> None:
+        self._counters.update(dict.fromkeys(atoms_in([counter]), name))
+
     def line(self, text: str) -> None:
         self._lines.append("    " * self._depth + text)
 
     def name(self, stem: str) -> str:
         return f"{stem}{next(self._serials)}"
 
+    def _counted(self, extent: Extent) -> str:
+        """Compute in the text an extent that follows its own counters."""
+
+        def factor(atom: Atom) -> str:
+            if atom in self._counters:
+                return self._counters[atom]
+            if self._counters.keys().isdisjoint(atoms_in(atom.args)):
+                return self.extent(Symbol({(atom,): 1}))
+            operands = (f"(int64_t){self.extent(each)}" for each in atom.args)
+            return f"(int64_t){self.apply(_SCALAR_OPS.get(atom.op, atom.op), 'int64', *operands)}"
+
+        terms = terms_of(extent).items()
+        return f"({' + '.join(' * '.join([*map(factor, atoms), self.extent(k)]) for atoms, k in terms)})"
+
     def extent(self, extent: Extent) -> str:
+        if self._counters and not self._counters.keys().isdisjoint(atoms_in([extent])):
+            return self._counted(extent)
         per_call = _per_call_part(extent)
         if per_call == 0:
             return self.arguments.extent(extent)
@@ -164,6 +194,10 @@ class Writer:
     @contextmanager
     def each_block(self, count: Extent) -> Iterator[str]:
         """Adds a member to the grid. Where `count` may exceed its share, a block takes several turns."""
+        if self.is_within_block:
+            with self.loop("0", self.extent(count), unroll=1) as block:
+                yield block
+            return
         first, share = self._blocks, smaller(count, self.target.max_blocks // self._members)
         self._blocks += share
         own, stride, conditions = self.dialect.block, self.dialect.blocks, []

@@ -229,7 +229,7 @@ def build_plan(
         gpu.choose = judge and functools.partial(_timed_choice, judge, gpu, program.sizes)
 
     def staged(tasks: Sequence[Task]) -> tuple[Task, ...]:
-        stages = _staged(tasks, scheduler, None, [])
+        stages = _staged(gpu.with_loops_fused(tasks) if gpu else tasks, scheduler, None, [])
         return gpu.packed(stages, keep_order=program.budget is not None) if gpu else stages
 
     fresh = [result for result in program.results if result.buffer not in in_place]

@@ -17,12 +17,13 @@ from ...codegen.gpu.writer import stored_value
 from ...codegen.ir.dtypes import as_numbers
 from ...codegen.ir.expressions import Buffer, Position
 from ...codegen.ir.kernel import Kernel, Store
+from ...runtime.device import aligned_copy
 from ...runtime.extents import Sizes
 from .folds import COMPENSATED_DEPTH, summed
 from .intervals import Interval, exactly
 from .points import batches, outer_shape, rows_at
 
-_FAR, _FEW = 2.0**-5, 0.02
+_FAR, _FAR_IF_NARROW, _FEW = 2.0**-12, 2.0**-5, 0.02
 
 
 class Elements(NamedTuple):
@@ -57,17 +58,27 @@ def described(wrong: Elements, wanted: np.ndarray, dtype: str) -> str:
     )
 
 
-def far_from(found: Elements, wanted: np.ndarray, dtype: str) -> Elements:
-    """Keep the elements that are off by many steps of bfloat16, unless they are few.
+def far_from(found: Elements, wanted: np.ndarray, dtype: str, is_narrow: bool) -> Elements:
+    """Keep the elements that are off by many steps of their format, unless they are few.
 
     A score that rounds the other way moves a few results of fused attention far, and a fault moves many.
     """
     got, right = as_numbers(found.values, dtype), as_numbers(wanted[found.positions], dtype)
+    got, right, far = got.astype(float), right.astype(float), _FAR_IF_NARROW if is_narrow else _FAR
     is_finite = np.isfinite(right)
     usual = np.abs(right[is_finite]).mean() if is_finite.any() else 0
     with np.errstate(all="ignore"):
-        is_far = is_finite & ~(np.abs(got - right) <= _FAR * (np.abs(right) + usual))
+        is_far = is_finite & ~(np.abs(got - right) <= far * (np.abs(right) + usual))
     return found.where(is_far & (is_far.sum() > _FEW * is_far.size))
+
+
+def shaken(array: np.ndarray) -> np.ndarray:
+    """Give a copy in which each float is moved by a few units in its last place."""
+    if array.dtype not in ("float32", "float64"):
+        return aligned_copy(array)
+    steps = np.random.default_rng(0).integers(-4, 5, array.size).astype(array.dtype)
+    with np.errstate(all="ignore"):
+        return aligned_copy(array * (1 + steps * np.finfo(array.dtype).eps))
 
 
 def unexplained(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...codegen.gpu.loops import passes_of
 from ...codegen.gpu.packing import members_of
 from ...codegen.gpu.substitutes import spelt_out
 from ...codegen.ir.dtypes import itemsize
@@ -29,7 +30,7 @@ from ...runtime.plan import (
     work_in,
 )
 from ...runtime.target import GpuTarget
-from .traffic import footprint
+from .traffic import footprint, operations
 from .units import Recorder
 
 
@@ -94,13 +95,23 @@ class Draft:
             return list(kernels_in(step.kernel.body))
         return [as_kernel(member, sizes) for member in self.written(step).members]
 
+    def passes_of(self, launch: Launch, sizes: Sizes) -> list[int]:
+        """Say how often each of its kernels runs at most, which is once unless the launch is a loop."""
+        tasks = launch.kernel.body if isinstance(launch.kernel, Nest) else self.written(launch).members
+        return [sizes(passes) for _, passes in passes_of(tasks)]
+
+    def operations(self, launch: Launch, sizes: Sizes) -> list[int]:
+        pairs = zip(self.kernels_of(launch, sizes), self.passes_of(launch, sizes), strict=True)
+        return [passes * operations(kernel, sizes) for kernel, passes in pairs]
+
     def moved_bytes(self, step: Launch | LibraryCall, sizes: Sizes) -> int:
         if isinstance(step, LibraryCall):
             left, right, result = map(sizes, step.operation.elements)
             return (left + right) * itemsize(step.formats.operands) + result * itemsize(step.formats.result)
         passed = self.written(step).addresses  # A nest's own buffers are not among these.
-        parts = footprint(self.kernels_of(step, sizes), sizes)
-        return sum(nbytes for part in parts for buffer, nbytes in part.items() if buffer in passed)
+        parts, passes = footprint(self.kernels_of(step, sizes), sizes), max(self.passes_of(step, sizes))
+        met = [(buffer, nbytes) for part in parts for buffer, nbytes in part.items() if buffer in passed]
+        return sum(min(passes * nbytes, sizes(buffer.nbytes)) for buffer, nbytes in met)
 
     def fits(self, sizes: Sizes) -> bool:
         return all(map(sizes, self.plan.guards))

@@ -8,17 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from ...codegen.gpu.chains import Chain
+from ...codegen.gpu.loops import Persistent
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Nest
 from ...runtime.cuda.survey import AccessCounts
 from ...runtime.extents import Sizes
-from ...runtime.plan import Branch, Launch, LibraryCall, Loop, Step
+from ...runtime.plan import Branch, GridSchedule, Launch, LibraryCall, Loop, Step
 from .cards import Card
 from .drafts import Draft, name_of
 from .records import WORK_COLUMNS
-from .traffic import operations
 
-_LAUNCH_SECONDS = 3e-6
+_LAUNCH_SECONDS, _BARRIER_SECONDS = 3e-6, 1e-6
 _WAIT_SECONDS = 20e-6  # For Python to start a call and see it end, or to read a flag in the middle.
 _SHARE_OF_RATE, _SHARE_OF_BANDWIDTH = 0.5, 0.75
 _WASTED_SECTOR = 0.5  # Of a needed one's time, since another warp has often brought it into the cache.
@@ -69,7 +69,7 @@ def _launch_cost(
         amounts, formats = [2 * sizes(step.multiply_adds)], [_library_format(step)]
     else:
         kernels = draft.kernels_of(step, sizes)
-        amounts, formats = [operations(kernel, sizes) for kernel in kernels], [*map(_format, kernels)]
+        amounts, formats = draft.operations(step, sizes), [*map(_format, kernels)]
         if isinstance(step.kernel, Nest) and isinstance(step.kernel.schedule, Chain):
             formats = ["bfloat16" if kernel.dot else "float32" for kernel in kernels]
     moved_bytes = draft.moved_bytes(step, sizes)
@@ -81,7 +81,18 @@ def _launch_cost(
         moved_bytes * (1 + _WASTED_SECTOR * waste) / (1e9 * card.bandwidth * _SHARE_OF_BANDWIDTH),
         (counts.shared_accesses + counts.bank_conflicts) / (_SHARED_PASSES * card.multiprocessors),
     )
-    return _LAUNCH_SECONDS + max(limits), moved_bytes, counts
+    in_turn = _loop_seconds(step, draft, sizes, card) if isinstance(step, Launch) else 0
+    return _LAUNCH_SECONDS + max(*limits, in_turn), moved_bytes, counts
+
+
+def _loop_seconds(launch: Launch, draft: Draft, sizes: Sizes, card: Card) -> float:
+    """A loop that is one kernel waits at a barrier for each of its parts, and has only its blocks' rate."""
+    if not isinstance(launch.kernel, Nest) or not isinstance(launch.kernel.schedule, Persistent):
+        return 0
+    assert isinstance(launch.schedule, GridSchedule)
+    share = min(max(sizes(launch.schedule.blocks), 1) / card.multiprocessors, 1)
+    arithmetic = sum(draft.operations(launch, sizes)) / (card.rate("float32") * _SHARE_OF_RATE * share)
+    return _BARRIER_SECONDS * sum(draft.passes_of(launch, sizes)) + arithmetic
 
 
 def _library_format(call: LibraryCall) -> str:

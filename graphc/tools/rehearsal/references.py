@@ -19,11 +19,11 @@ from ...codegen.gpu.sorting import Merge
 from ...codegen.ir.dtypes import as_held, as_numbers, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Stage
+from ...codegen.ir.tasks import Block, Stage, Task, kernels_in
 from ...runtime import system
 from ...runtime.cache import Cache
 from ...runtime.cpu.loader import Loader
-from ...runtime.extents import Sizes
+from ...runtime.extents import Sizes, atoms_in
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.toolchain import Compiler
 from .points import batches, outer_shape
@@ -92,6 +92,20 @@ class References:
                 self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
             for narrow in twins.keys() & kernel.writes:
                 own[narrow][:] = as_held(own[twins[narrow]], narrow.dtype)
+
+    def run_tasks(self, tasks: Sequence[Task], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
+        """Run a nest's body: kernels, and loops of known length around them."""
+        for is_loop, group in itertools.groupby(tasks, lambda task: isinstance(task, Block)):
+            if not is_loop:
+                self.run(list(kernels_in(list(group))), arrays, sizes)
+                continue
+            for loop in group:
+                assert isinstance(loop, Block)
+                [atom] = atoms_in(loop.counters)
+                for number in range(sizes(loop.count)):
+                    self.run_tasks(
+                        loop.body, arrays, Sizes(sizes.inputs, sizes.counters | {atom.args[0]: number})
+                    )
 
     def _run(self, routine: Routine, arrays: Sequence[np.ndarray], sizes: Sizes) -> None:
         assert isinstance(routine.schedule, PoolSchedule)

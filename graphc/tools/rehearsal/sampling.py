@@ -17,7 +17,6 @@ from ...runtime.plan import GridSchedule, Launch
 from ...runtime.toolchain import Compiler
 from .agreement import Elements
 from .drafts import Draft
-from .traffic import operations
 
 # In operations. Blocks are sampled so that no kernel takes more than the one, nor a call more than the other.
 _KERNEL_WORK, _CALL_WORK = 60_000_000, 600_000_000
@@ -64,7 +63,7 @@ class Sampler:
         return Sample(complaint, by_buffer, visits == blocks)
 
     def _operations(self, launch: Launch, sizes: Sizes) -> int:
-        return sum(operations(kernel, sizes) for kernel in self._draft.kernels_of(launch, sizes))
+        return sum(self._draft.operations(launch, sizes))
 
 
 def undone(array: np.ndarray, journal: Journal) -> Elements:

@@ -16,7 +16,7 @@ from typing import TypeAlias
 import numpy as np
 
 from ...codegen.gpu.products import is_split
-from ...codegen.ir.dtypes import held_as
+from ...codegen.ir.dtypes import held_as, itemsize
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Extern, Nest, Stage, kernels_in
@@ -27,7 +27,7 @@ from ...runtime.device import aligned_copy
 from ...runtime.extents import Sizes, atoms_in, product
 from ...runtime.plan import Address, Branch, Launch, LibraryCall, Loop, Site, Step, work_in
 from ...runtime.toolchain import Compiler
-from .agreement import Elements, described, far_from, unexplained
+from .agreement import Elements, described, far_from, shaken, unexplained
 from .compiling import REPORT_IT
 from .drafts import Draft, as_kernel, first_site
 from .points import batches, rows_at
@@ -140,7 +140,7 @@ class Walk:
         arrays = {b: self._at(address).view(held_as(b.dtype)) for b, address in addresses.items()}
         if isinstance(step, Launch) and isinstance(step.kernel, Nest):
             self._keep_held([arrays[buffer] for buffer in step.kernel.writes if buffer in arrays])
-            return self._chain(step, step.kernel, arrays, sizes)
+            return self._nest(step, step.kernel, arrays, sizes, simulate)
         self._hold_inputs(members, arrays, sizes)
         if (whole := members[0]) in self._draft.definitions:
             self._unfinished.update(() if self._unfinished.isdisjoint(whole.reads) else whole.writes)
@@ -180,21 +180,32 @@ class Walk:
                 if any(np.may_share_memory(array, other) for other in written):
                     inputs[buffer] = aligned_copy(array)
 
-    def _chain(self, launch: Launch, nest: Nest, arrays: Arrays, sizes: Sizes) -> None:
-        """Make the first comparison for fused attention, whose roundings inside have no tight bounds."""
+    def _nest(self, launch: Launch, nest: Nest, arrays: Arrays, sizes: Sizes, simulate: bool) -> None:
+        """Make the first comparison for fused attention or a whole loop, which have no tight bounds."""
         self._unfinished.update(() if self._unfinished.isdisjoint(nest.reads) else nest.writes)
+        if not simulate:
+            return self._references.run_tasks(nest.body, arrays, sizes)
         sample = self._sampler.run(launch, [*map(self._at, launch.buffers)], sizes, False)
         got = {b: undone(arrays[b], journal) for b, journal in sample.journals.items() if b in nest.writes}
-        self._references.run(list(kernels_in(nest.body)), arrays, sizes)
-        site = first_site(launch.sites)
+        before, site = {buffer: arrays[buffer].copy() for buffer in got}, first_site(launch.sites)
+        self._references.run_tasks(nest.body, arrays, sizes)
         if sample.complaint:
             return self._report(launch.sites, site, f"would fail on a GPU: {sample.complaint}")
-        for buffer, found in got.items():
-            if (wrong := far_from(found, arrays[buffer], buffer.dtype)).positions.size:
-                problem = (
-                    f"is off by more than its rounding. {described(wrong, arrays[buffer], buffer.dtype)}"
-                )
-                self._report(launch.sites, site, problem)
+        is_narrow = any(kernel.precision != "float32" for kernel in kernels_in(nest.body))
+
+        def wrong_in(buffer: Buffer, found: Elements) -> Elements:
+            return far_from(found, arrays[buffer], buffer.dtype, is_narrow or itemsize(buffer.dtype) == 2)
+
+        if not (suspects := [b for b, found in got.items() if wrong_in(b, found).positions.size]):
+            return None
+        # A chaotic loop magnifies the last bit. Then so does the CPU's, when its inputs are shaken.
+        again = {buffer: shaken(array) for buffer, array in (arrays | before).items()}
+        self._references.run_tasks(nest.body, again, sizes)
+        for buffer in suspects[:1]:
+            places = got[buffer].positions
+            if not wrong_in(buffer, Elements(places, again[buffer][places])).positions.size:
+                difference = described(wrong_in(buffer, got[buffer]), arrays[buffer], buffer.dtype)
+                self._report(launch.sites, site, f"is off by more than its rounding. {difference}")
 
     def _launch(self, launch: Launch, arrays: Arrays, before: Arrays, sizes: Sizes) -> None:
         """Make the first comparison. The buffers are left with the CPU's values, where it has any."""

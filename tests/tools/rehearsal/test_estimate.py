@@ -99,7 +99,7 @@ def test_an_update_is_read_and_written_and_a_loop_counts_by_its_steps():
 
 
 def test_wasted_sectors_and_bank_conflicts_cost_time():
-    draft, sizes = walked(lambda x: (x.T + 1, []), (1024, 1024))
+    draft, sizes = walked(lambda x: (x[:, ::8] + 1, []), (1024, 8192))
     [launch] = draft.launches
     assert total("sectors", draft, sizes) > 2 * total("least_sectors", draft, sizes)
     assert total("least_sectors", draft, sizes) == pytest.approx(total("moved_bytes", draft, sizes) / 32)
