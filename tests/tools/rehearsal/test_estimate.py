@@ -95,7 +95,7 @@ def test_an_update_is_read_and_written_and_a_loop_counts_by_its_steps():
         return graphc.scan(lambda row, state: T.tanh(state + row), x, x[0])[0][-1], []
 
     short, long = (total("moved_bytes", *walked(loop, (steps, 64))) for steps in (10, 30))
-    assert long - short == 20 * 3 * 64 * 4
+    assert long - short == 20 * 64 * 4  # The loop is one launch, which meets its carry once.
 
 
 def test_wasted_sectors_and_bank_conflicts_cost_time():
