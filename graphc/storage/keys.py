@@ -13,7 +13,7 @@ from ..nn.module import Module
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
 from . import matrices
-from .tensor_files import METADATA
+from .tensor_files import METADATA, storable
 
 
 class Keyed(NamedTuple):
@@ -25,7 +25,7 @@ class Keyed(NamedTuple):
 def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
     """Read the arguments of `save` or `load`."""
     left_out = {variable.cell for item in _as_list(exclude) for variable in _shared_in(item)}
-    groups = _groups(state, left_out)
+    groups = [{storable(key): x for key, x in group.items()} for group in _groups(state, left_out)]
     if not groups:
         cause = "there is no shared variable to save or load"
         raise ValueError(blame(cause, "give the training function, or the model's variables"))
@@ -33,9 +33,6 @@ def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
     parts = [part for key, variable in pairs if is_sparse(variable) for part in matrices.keys(key, variable)]
     require_distinct([*(key for key, _ in pairs), *parts])
     variables = dict(pairs)
-    for key in variables:
-        if key.encode(errors="replace").decode() != key:  # The format is UTF-8, so the file would not open.
-            raise ValueError(blame(f"the key {key!r} is not valid Unicode", "rename it"))
     made = [sorted(group, key=lambda key: variables[key].cell.serial) for group in groups if len(group) > 1]
     return Keyed(variables, made)
 

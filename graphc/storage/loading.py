@@ -19,7 +19,7 @@ from ..runtime.turns import InsideCall, between_calls
 from ..sparse.types import is_sparse
 from . import matrices, tensor_files
 from .keys import by_order_of_making, keyed
-from .tensor_files import Layout, Unreadable
+from .tensor_files import Layout, Unreadable, storable
 
 _LISTED_FAULTS = 8
 
@@ -45,7 +45,7 @@ def _opened(path: Place | Mapping[str, Any]) -> Iterator[_Source]:
     title = "the dict of arrays" if isinstance(path, Mapping) else path
     try:
         if isinstance(path, Mapping):
-            arrays = {key: as_numbers(value, f"the array {key!r}") for key, value in path.items()}
+            arrays = {storable(str(key)): as_numbers(x, f"the array {key!r}") for key, x in path.items()}
             layouts = {key: Layout(array.dtype.name, array.shape) for key, array in arrays.items()}
             yield _Source(
                 layouts, lambda key: aligned_copy(np.asarray(arrays[key], layouts[key].dtype)), [], False

@@ -11,9 +11,11 @@ import functools
 import json
 import math
 import os
+import shutil
+import tempfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -36,7 +38,7 @@ _DTYPES = {code: dtype for dtype, code in _CODES.items()} | {"BF16": "float32"}
 
 
 class Unreadable(Exception):
-    """The text completes a sentence about the file."""
+    """A file cannot be loaded. The text completes a sentence about it."""
 
     def __init__(self, fault: str, fix: str = "copy the file again, or use an earlier checkpoint") -> None:
         super().__init__(fault)
@@ -59,12 +61,23 @@ def name_on_rank(name: str, rank: int) -> str:
     return f"{name}@rank{rank}"
 
 
+def storable(key: str) -> str:
+    """Spell out each lone surrogate, such as a file's name may hold, since the format is UTF-8."""
+    return key.encode(errors="backslashreplace").decode()
+
+
 def checksum(array: np.ndarray) -> str:
     return f"{zlib.crc32(_bytes_of(array)):08x}"
 
 
 def _bytes_of(array: np.ndarray) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def _encoded(header: Mapping[str, Any]) -> bytes:
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def write(
@@ -87,9 +100,7 @@ def write(
         metadata = {_VERSION_KEY: "2" if any(apart) else "1", _CHECKSUMS_KEY: json.dumps(checksums)}
         lists = {_NAMESAKES_KEY: namesakes, _RANKS_KEY: apart}
         metadata |= {key: json.dumps(groups) for key, groups in lists.items() if any(groups)}
-        text = json.dumps({METADATA: metadata, **entries}).encode()
-        text += b" " * (-len(text) % 8)
-        return len(text).to_bytes(8, "little") + text
+        return _encoded({METADATA: metadata, **entries})
 
     file.write(header())
     for name in names:
@@ -107,16 +118,42 @@ def reading(path: str | os.PathLike[str], rank: int) -> Iterator[Reader]:
     except ImportError:
         cause = "graphc.load needs the package safetensors, which is not installed"
         raise ImportError(f"{cause}.\nFix: pip install safetensors.") from None
-    with open(path, "rb") as file:  # The package's own errors have no number, and some no cause.
+    with _opened(path) as file:  # The package's own errors have no number, and some no cause.
         try:
             # Not mapped: a file that is copied over meanwhile would kill the process with SIGBUS.
-            with safetensors.safe_open(os.fsdecode(path), "np", backend="pread") as opened:
+            with safetensors.safe_open(os.fsdecode(file.name), "np", backend="pread") as opened:
                 yield Reader(opened, file, rank)
         except safetensors.SafetensorError as error:
             raise _diagnosis(file, error) from None
 
 
-def _diagnosis(file: BinaryIO, error: Exception) -> Unreadable:
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
+    """Open a file, or a mended copy of one in which release 0.1.0 wrote keys that are not `storable`."""
+    with contextlib.ExitStack() as stack:
+        file: IO[bytes] = stack.enter_context(open(os.fspath(path), "rb"))
+        if header := _mended_header(file):
+            original, file = file, stack.enter_context(tempfile.NamedTemporaryFile(prefix="graphc-"))
+            file.write(header)
+            shutil.copyfileobj(original, file)
+        file.seek(0)
+        yield file
+
+
+def _mended_header(file: IO[bytes]) -> bytes | None:
+    """Read past the header, and give another if its keys need one. The package finds any other fault."""
+    length = int.from_bytes(file.read(8), "little")
+    if length <= min(_LONGEST_HEADER, os.fstat(file.fileno()).st_size):
+        with contextlib.suppress(*_HEADER_ERRORS):
+            header = json.loads(file.read(length))
+            if any(key != storable(key) for key in header):
+                checksums = json.loads(header[METADATA][_CHECKSUMS_KEY])
+                header[METADATA][_CHECKSUMS_KEY] = json.dumps({storable(k): v for k, v in checksums.items()})
+                return _encoded({storable(key): entry for key, entry in header.items()})
+    return None
+
+
+def _diagnosis(file: IO[bytes], error: Exception) -> Unreadable:
     """Say why the package has refused a file. Its words do not tell one that is cut short from a pickle."""
     size, opening = os.fstat(file.fileno()).st_size, file.read(9)
     length = int.from_bytes(opening[:8], "little")
@@ -139,7 +176,7 @@ def _diagnosis(file: BinaryIO, error: Exception) -> Unreadable:
 class Reader:
     """The tensors of a file as one rank is to see them. A rank that it lacks takes another's in rotation."""
 
-    def __init__(self, opened: Any, file: BinaryIO, rank: int) -> None:
+    def __init__(self, opened: Any, file: IO[bytes], rank: int) -> None:
         self._file = file
         self._opened, metadata, names = opened, opened.metadata() or {}, opened.offset_keys()
         self.is_checkpoint = _VERSION_KEY in metadata
@@ -177,7 +214,7 @@ class Reader:
 
     @functools.cached_property
     def _header(self) -> tuple[int, dict[str, Any]]:
-        """Where the tensors start, and their entries."""
+        """Give the place where the tensors start, and their entries."""
         self._file.seek(0)
         length = int.from_bytes(self._file.read(8), "little")
         return 8 + length, json.loads(self._file.read(min(length, _LONGEST_HEADER)))

@@ -173,13 +173,43 @@ def test_lists_dicts_and_exclusions(path):
     }
 
 
+@pytest.mark.parametrize("source", ["release 0.1.0", "save", "arrays"])
+def test_keys_need_not_be_valid_unicode(path, source):
+    def state(scale):
+        unnamed = graphc.shared(np.arange(3.0) * scale)
+        return {
+            "caf\udce9": unnamed,
+            "b": [graphc.shared(np.int8(7 * scale), "\ud800")],
+            "é": graphc.shared(1.5),
+        }
+
+    if source == "save":
+        graphc.save(path, state(1))
+        assert set(safetensors.numpy.load_file(path)) == {r"caf\udce9", r"b/\ud800", "é"}
+    sources = {
+        "release 0.1.0": SAMPLES / "checkpoint_1_surrogates.safetensors",
+        "arrays": {"caf\udce9": np.arange(3.0), "b/\ud800": np.int8(7), "é": 1.5},
+    }
+    graphc.load(sources.get(source, path), loaded := state(0))
+    assert loaded["caf\udce9"].get_value().tolist() == [0, 1, 2]
+    assert loaded["b"][0].get_value() == 7
+
+
+def test_damage_is_found_beside_keys_that_are_not_valid_unicode(path):
+    whole = (SAMPLES / "checkpoint_1_surrogates.safetensors").read_bytes()
+    for data, message in (whole[:-1], "is cut short"), (whole[:-1] + b"\0", "do not match their checksum"):
+        path.write_bytes(data)
+        with pytest.raises(CheckpointError, match=message):
+            graphc.load(path)
+
+
 @pytest.mark.parametrize(
     "state",
     [
         np.zeros(3),
         [1.0],
         {1: graphc.shared(0)},
-        graphc.shared(0, "\udcff"),
+        {"\udcff": graphc.shared(0), "\\udcff": graphc.shared(0)},
         "W",
         None,
         [],
