@@ -81,7 +81,7 @@ def _largest_first(sizes: Mapping[Buffer, int], lives: Mapping[Buffer, Life]) ->
 
 
 def _recycled(sizes: Mapping[Buffer, int], lives: Mapping[Buffer, Life]) -> dict[Buffer, int]:
-    """In order of time, each buffer takes the place of a dead one of its own size."""
+    """Give each buffer, in order of time, the place of a dead one of its own size."""
     offsets: dict[Buffer, int] = {}
     free: dict[int, list[int]] = defaultdict(list)
     top = 0
@@ -97,7 +97,7 @@ def _recycled(sizes: Mapping[Buffer, int], lives: Mapping[Buffer, Life]) -> dict
 
 
 def _in_units(nbytes: Extent) -> tuple[Extent, int]:
-    """A unit and a count whose product is aligned and holds `nbytes`. The unit has all the symbols."""
+    """Give a unit and a count whose product is aligned and holds `nbytes`. The unit has all the symbols."""
     count = math.gcd(*terms_of(nbytes).values())
     unit = exact_quotient(nbytes, count)
     if isinstance(nbytes, int) or unit is None:
@@ -108,7 +108,7 @@ def _in_units(nbytes: Extent) -> tuple[Extent, int]:
 
 
 def plan_arena(lives: Mapping[Buffer, Life]) -> tuple[dict[Buffer, Extent], Extent]:
-    """Each buffer's offset, and the arena's size.
+    """Give each buffer's offset, and the arena's size.
 
     Buffers whose sizes are multiples of one symbolic unit share a region, laid out once for every call.
     """

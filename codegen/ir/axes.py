@@ -16,12 +16,12 @@ def indices_in(roots: Iterable[Expr]) -> set[Index]:
 
 
 def nests(indices: Iterable[Index], outer: int, inner: int, shape: Shape) -> bool:
-    """Whether a step on one axis is a whole run of another for every index, so that they can be one axis."""
+    """Say whether two axes can be one: in every index, a step on one is a whole run of the other."""
     return all(index.stride(outer) == index.stride(inner) * shape[inner] for index in indices)
 
 
 def dense_index(axes: Sequence[int], shape: Shape) -> Index:
-    """Counts the points of some axes of a shape, the last of them fastest."""
+    """Give the index that counts the points of some axes of a shape, the last of them fastest."""
     index = Index()
     for axis in axes:
         if shape[axis] != 1:
@@ -32,7 +32,7 @@ def dense_index(axes: Sequence[int], shape: Shape) -> Index:
 def regroup(
     indices: set[Index], old: Sequence[int], old_shape: Shape, new: Sequence[int], new_shape: Shape
 ) -> dict[int, Index] | None:
-    """A reshape from the `old` axes to the `new` ones, or None if the indices would not stay linear."""
+    """Map the `old` axes to the `new` ones, as a reshape. Give None if an index would not stay linear."""
     mapping = dict.fromkeys(old, Index())
     old = [axis for axis in old if old_shape[axis] != 1]
     new = [axis for axis in new if new_shape[axis] != 1]
@@ -49,7 +49,7 @@ def regroup(
 
 
 def by_stride(index: Index, sizes: Sizes) -> list[int]:
-    """The axes that an index strides along, in the order of memory: the longest stride first."""
+    """List the axes that an index strides along, in the order of memory: the longest stride first."""
     return [axis for axis, _ in sorted(index.strides, key=lambda pair: -abs(sizes(pair[1])))]
 
 
@@ -59,7 +59,7 @@ def with_axes(kernel: Kernel, mapping: Mapping[int, Index], shape: Sequence[Exte
 
 
 def arranged(kernel: Kernel, groups: Sequence[Sequence[int]]) -> Kernel:
-    """With one axis for each group of nested axes, outer ones first. Axes in no group are held at 0."""
+    """Merge each group of nested axes into one, outer ones first. Axes in no group are held at 0."""
     if [list(group) for group in groups] == [[axis] for axis in range(len(kernel.shape))]:
         return kernel
     mapping = dict.fromkeys(range(len(kernel.shape)), Index())
@@ -69,7 +69,7 @@ def arranged(kernel: Kernel, groups: Sequence[Sequence[int]]) -> Kernel:
 
 
 def simplified(kernel: Kernel, sizes: Sizes) -> Kernel:
-    """With the outer axes in the order of memory, and as few axes as the order of summation allows."""
+    """Put the outer axes in the order of memory, and merge axes as far as the order of summation allows."""
     targets = [store.target for store in kernel.stores]
     widest = max(targets + kernel.loads, key=lambda access: len(access.index.strides), default=None)
     layout = widest.index if widest else Index()

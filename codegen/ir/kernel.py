@@ -126,7 +126,7 @@ class Kernel:
 
     @cached_property
     def ready_after(self) -> dict[Expr, int]:
-        """How many whole passes over the inner axes must end before each expression can be computed."""
+        """Count the whole passes over the inner axes that must end before each expression is computed."""
         passes: dict[Expr, int] = {}
         for expr in self.expressions:
             needed = max((passes[operand] for operand in expr.operands), default=0)
@@ -138,7 +138,7 @@ class Kernel:
 
     @cached_property
     def passes(self) -> int:
-        """Over the inner axes."""
+        """Count the passes that the kernel makes over its inner axes."""
         pointwise = [store.value for store in self.stores if self.at_each_point(store)]
         ends = [self.ready_after[value] + 1 for value in pointwise] + [
             self.ready_after[f] for f in self.folds
@@ -168,7 +168,7 @@ class Kernel:
         return (self.shape, self.outer, self.order, self.divisible, self.limit, *parts), list(buffers)
 
     def rewritten(self, new: Mapping[Expr, Expr]) -> Kernel:
-        """With each of `all_roots` replaced as `new` says."""
+        """Give the kernel with each of `all_roots` replaced as `new` says."""
         stores = []
         for store in self.stores:
             target = new[store.target]

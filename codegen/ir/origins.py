@@ -1,4 +1,4 @@
-"""Which nodes of the graph went into each kernel. `graphc.explain` and the pictures read this."""
+"""Records which nodes of the graph went into each kernel. `graphc.explain` and the pictures read this."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def nodes_at(site: Site | None) -> Mapping[Any, Shape]:
 
 
 def join_sites(*groups: Sequence[Site | None]) -> tuple[Site, ...]:
-    """Each line once, with the nodes that it has in any of the groups."""
+    """List each line once, with the nodes that it has in any of the groups."""
     joined: dict[Site, Site] = {}
     for group in groups:
         for site in filter(None, group):

@@ -22,7 +22,7 @@ def is_long_product(kernel: Kernel) -> Extent:
 
 
 def may_pile_up(kernel: Kernel) -> bool:
-    """Whether it is a float32 scatter-add in which any number of points may meet in one element.
+    """Say whether it is a float32 scatter-add in which any number of points may meet in one element.
 
     Overlapping windows are a scatter too, but put only a window's worth in each.
     """
@@ -34,7 +34,7 @@ def may_pile_up(kernel: Kernel) -> bool:
 
 
 def part_length(kernel: Kernel) -> Extent:
-    """Depends on the sizes alone, by one formula whether they are known now or at the call."""
+    """Give a part's length, by one formula of the sizes whether they are known now or at the call."""
     length, results = kernel.shape[kernel.outer], product(kernel.shape[: kernel.outer])
     points = larger(product(kernel.shape[kernel.outer + 1 :]), 1)
     # A part must outweigh both its launch and its partial results.
@@ -43,7 +43,7 @@ def part_length(kernel: Kernel) -> Extent:
 
 
 def split_reduction(kernel: Kernel, step: Extent) -> list[Kernel]:
-    """For a divisible kernel, with `step` points of its first inner axis in each part."""
+    """Cut a divisible kernel into parts of `step` points of its first inner axis, and combine those."""
     outer, length = kernel.outer, kernel.shape[kernel.outer]
     parts = larger(ceil_div(length, step), 1)
     if parts == 1:
