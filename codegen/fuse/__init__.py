@@ -1,4 +1,4 @@
-"""Turns the kernels that lowering wrote into fewer, which move less memory. No result changes."""
+"""Turns the kernels that lowering wrote into fewer, which move less memory and round as they did."""
 
 from __future__ import annotations
 

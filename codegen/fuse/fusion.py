@@ -151,7 +151,7 @@ def _is_map(task: Task) -> bool:
 
 
 def with_siblings_joined(tasks: Sequence[Task]) -> list[Task]:
-    """Independent maps of one shape as one kernel, since a loop pays for every launch at every step."""
+    """Join independent maps of one shape, since a loop pays for every launch at every step."""
     joined: list[Task] = []
     places: list[int] = []
     for task, needs in zip(tasks, dependencies(tasks), strict=True):

@@ -22,7 +22,7 @@ def can_merge(kernel: Kernel) -> bool:
 
 
 def _placed(guest: Kernel, own: Index, host: Kernel, hosts: Index, sizes: Sizes) -> Kernel | None:
-    """The guest over the host's axes, in such a way that its index `own` becomes the host's `hosts`."""
+    """Move the guest onto the host's axes, so that its index `own` becomes the host's `hosts`."""
     linked, links = by_stride(own, sizes), by_stride(hosts, sizes)
     mapping = regroup(guest.indices, linked, guest.shape, links, host.shape)
     if mapping is None:
@@ -43,7 +43,7 @@ def _placed(guest: Kernel, own: Index, host: Kernel, hosts: Index, sizes: Sizes)
 
 
 def _alignments(producer: Kernel, consumer: Kernel, sizes: Sizes) -> Iterator[tuple[Kernel, Kernel]]:
-    """The two kernels over the same axes, in each way worth trying. One with inner axes keeps its own."""
+    """Yield both kernels on the same axes, in each way worth trying. One with inner axes keeps its own."""
     links = ((s.target, load) for s in producer.stores for load in consumer.loads if load.buffer is s.buffer)
     stored, loaded = max(links, key=lambda link: len(link[1].index.strides))
     if stored.index.lookups or (loaded.index.lookups and (consumer.inner or len(producer.inner) != 1)):
@@ -78,7 +78,7 @@ def _stored_value(kernel: Kernel, values: Mapping[Expr, Expr], expr: Expr) -> Ex
 
 
 def merged(producer: Kernel, consumer: Kernel, pieced: Container[Buffer], sizes: Sizes) -> Kernel | None:
-    """One kernel that makes the stores of both, if there is one. `pieced` buffers have several writers."""
+    """Give a kernel that makes the stores of both, or None. `pieced` buffers have several writers."""
     if len(producer.expressions) + len(consumer.expressions) > MAX_EXPRESSIONS:
         return None
     passed = set(producer.writes) & set(consumer.reads)

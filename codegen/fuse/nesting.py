@@ -142,7 +142,7 @@ class _Nester:
         return any(self._bytes(b) > self._bytes(buffer) for b in written)
 
     def _improves(self, new: _Group, old: _Group, buffer: Buffer) -> bool:
-        """A tile must not grow much, unless that is the price of being rid of a huge buffer."""
+        """Say whether the new group is better. Its tile may grow much only to be rid of a huge buffer."""
         room = max(self.target.l2_bytes * 5 // 4, old.tiling.tile_bytes * 9 // 4)
         is_huge = self._bytes(buffer) >= _HUGE_CACHES * self.target.l2_bytes
         fits = new.tiling.tile_bytes <= room or (is_huge and new.tiling.tile_bytes <= self._bytes(buffer))

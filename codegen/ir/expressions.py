@@ -83,7 +83,7 @@ class Index(NamedTuple):
         return Index(self.offset, self.strides, lookups)
 
     def moved(self, axes: Mapping[int, Index]) -> Index:
-        """With each axis replaced by an index. Lookups are left as they are."""
+        """Replace each axis by an index. Lookups are left as they are."""
         offset, lookups = self.offset, self.lookups
         strides: dict[int, Extent] = {}
         for axis, factor in self.strides:
@@ -230,7 +230,7 @@ def load(buffer: Buffer, index: Index) -> Load:
 
 
 def call(op: str, *args: Expr) -> Call:
-    """For an operation whose result has the dtype of its last operand."""
+    """Apply a scalar operation whose result has the dtype of its last operand."""
     return Call(args[-1].dtype, op, args)
 
 
@@ -264,7 +264,7 @@ def length_of(lookup: Expr) -> Extent | None:
 
 
 def identity_of(op: str, dtype: str) -> Const:
-    """What a reduction of nothing gives."""
+    """Give the result of a reduction of no elements."""
     if op in ("add", "mul"):
         return const(op == "mul", dtype)
     if dtype == "bool":
@@ -275,7 +275,7 @@ def identity_of(op: str, dtype: str) -> Const:
 
 
 def in_order(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) -> list[Expr]:
-    """Each expression under the roots once, after its operands. Those of a `stop` are not visited."""
+    """List each expression under the roots once, after its operands. Those of a `stop` are not visited."""
     order: dict[Expr, None] = {}
     parents: list[Expr] = []
     pending = [iter(roots)]
@@ -295,7 +295,7 @@ def in_order(roots: Iterable[Expr], stop: Callable[[Expr], bool] | None = None) 
 
 
 def rebuild(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr, Expr]:
-    """What each expression becomes when `change` is applied to all, from the leaves up."""
+    """Apply `change` to every expression, from the leaves up, and give what each has become."""
     new: dict[Expr, Expr] = {}
     for expr in in_order(roots):
         operands = tuple(map(new.__getitem__, expr.operands))

@@ -164,7 +164,7 @@ def kernels_in(tasks: Sequence[Task]) -> Iterator[Kernel]:
 
 
 def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
-    """With each of some buffers kept inside another, at an offset."""
+    """Rewrite a task so that each buffer in `homes` is kept inside another, at an offset."""
     if not any(buffer in homes for buffer in task.reads + task.writes):
         return task
     if isinstance(task, Block):
@@ -193,7 +193,7 @@ def copy_kernel(source: Buffer, target: Buffer, sites: tuple[Site, ...] = ()) ->
 
 
 def _relocated_call(call: Extern, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
-    """A routine takes no offsets. So it gets copies of what lies at one, in a loop of a single pass."""
+    """Give a routine, which takes no offsets, copies of what lies at one, in a loop of a single pass."""
     own = {b: replace(b) for b in call.operands + call.results if b in homes and homes[b][1] != 0}
     names = {b: home for b, (home, _) in homes.items()} | own
     operands, results = (tuple(names.get(b, b) for b in part) for part in (call.operands, call.results))
@@ -206,7 +206,7 @@ def _relocated_call(call: Extern, homes: Mapping[Buffer, tuple[Buffer, Extent]])
 
 
 def dependencies(tasks: Sequence[Task]) -> list[set[int]]:
-    """For each task, the earlier ones that it must follow. A buffer is read only once it is complete."""
+    """List for each task the earlier ones that it must follow. A buffer is read only once it is complete."""
     writers: dict[Buffer, list[int]] = defaultdict(list)
     last_transfer: list[int] = []
     result = []
