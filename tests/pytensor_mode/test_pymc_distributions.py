@@ -17,7 +17,7 @@ import graphc.pytensor  # noqa: E402
 
 ABSTRACT = {"Continuous", "Discrete", "Distribution", "SymbolicRandomVariable"}
 NO_DENSITY = {"Simulator", "WishartBartlett"}  # One is random, and the other is a recipe for a model.
-RUN_IN_PYTHON = {"CAR", "Interpolated", "KroneckerNormal"}
+RUN_IN_PYTHON = {"Interpolated", "KroneckerNormal"}
 RING = np.roll(np.eye(4), 1, 0) + np.roll(np.eye(4), -1, 0)
 # Every parameter is a multiple of one scalar, so that the gradient for that covers them all.
 NUMBERS = {"p": 0.3, "psi": 0.6, "q": 0.4, "lower": -1.5, "upper": 3.0, "c": 0.5, "nu": 4.5, "alpha": 2.5}
@@ -91,10 +91,11 @@ ARGUMENTS = {
     "Wald": "mu lam",
     "Wishart": lambda s: {"nu": 5, "V": covariance(s)},
     "ZeroInflatedNegativeBinomial": "psi mu alpha",
-    "ZeroSumNormal": lambda s: {"sigma": s, "support_shape": 4},
+    "ZeroSumNormal": lambda s: {"sigma": s, "support_shape": [4]},
 }
 ARGUMENTS |= {"DensityDist": ARGUMENTS["CustomDist"], "OrderedProbit": ARGUMENTS["OrderedLogistic"]}
 WITHOUT_DRAWS = {"Flat": 0.5, "HalfFlat": 0.5, "ICAR": [0.1, -0.3, 0.2, 0.001]}
+SINGLE = {*WITHOUT_DRAWS, "BetaBinomial", "HyperGeometric", "Interpolated", "LKJCholeskyCov"}  # Take no batch.
 
 
 def arguments_for(name, s):
@@ -114,7 +115,7 @@ def arguments_for(name, s):
 def graph_of(name):
     """Give the scalar, a variable for the value, the outputs and a value."""
     s, kind = pt.scalar("s"), getattr(pm, name)
-    variable = kind.dist(**arguments_for(name, s), **({} if name in WITHOUT_DRAWS else {"size": 3}))
+    variable = kind.dist(**arguments_for(name, s), **({} if name in SINGLE else {"size": 3}))
     if name in WITHOUT_DRAWS:
         drawn = np.array(WITHOUT_DRAWS[name])
     else:
@@ -134,7 +135,7 @@ def graph_of(name):
 @pytest.mark.parametrize("name", sorted(set(pm.distributions.__all__) - ABSTRACT - NO_DENSITY))
 @pytest.mark.parametrize(
     ("ours", "theirs"),
-    [("FAST_COMPILE", Mode("py", "fast_run")), pytest.param("FAST_RUN", None, marks=pytest.mark.long)],
+    [("FAST_COMPILE", Mode("py", "fast_compile")), pytest.param("FAST_RUN", None, marks=pytest.mark.long)],
     ids=["interpreter-python", "compiled-default"],
 )
 def test_a_distribution_agrees(name, ours, theirs, recwarn):
