@@ -13,7 +13,7 @@ from ..core.op import Op, ShapeGuards
 from ..core.ops import contraction, elemwise, gathering, joining, markers, reduction, slicing, views
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.convolution import Convolution
-from ..core.ops.linalg import Determinant, Factor, Solution
+from ..core.ops.linalg import Determinant, Factor, SignedMinors, Solution
 from ..core.ops.random import RandomBits
 from ..core.ops.searching import SearchSorted
 from ..core.ops.windows import OverlapAdd, Pad, Windows
@@ -64,6 +64,7 @@ RULES: dict[type[Op], Rule] = {
     Factor: linalg.factor,
     Solution: linalg.solution,
     Determinant: linalg.determinant,
+    SignedMinors: linalg.cofactors,
     Windows: windows.windows,
     OverlapAdd: windows.overlap_add,
     Pad: windows.pad,

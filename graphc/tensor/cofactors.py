@@ -15,32 +15,23 @@ import numpy as np
 
 from .. import tensor
 from ..core import Apply, Grads, Variable, as_variable
+from ..core.ops.linalg import SignedMinors
 from ..loops.interface import map as mapped
-from .lapack import LapackOp, require_square
+from .lapack import LapackOp, MatrixOp, require_square
 from .products import dot
 
 _LARGEST_SAFE_INVERSE = 1e4  # Of a balanced matrix. Beyond it, the determinant and the inverse lose digits.
 
 
 @dataclass(frozen=True)
-class Cofactors(LapackOp):
-    """The matrix of cofactors, which is the gradient of the determinant."""
+class Cofactors(MatrixOp, SignedMinors):
+    """The matrix of cofactors. It is compiled, and the singular values serve as its reference."""
 
-    def call(self, node: Apply, *values: Any) -> Sequence[Any]:
-        require_square(*values)
-        if not values[0].size or not np.isfinite(values[0]).all():
-            return [np.full_like(values[0], np.nan)]
-        a, exponents, total = _balanced(values[0])
-        sign, log = np.linalg.slogdet(a)
-        with contextlib.suppress(np.linalg.LinAlgError):
-            if abs(inverse := np.linalg.inv(a)).max() < _LARGEST_SAFE_INVERSE:  # Several times quicker.
-                return [_scaled(sign * inverse.T, log, total - exponents, node)]
-        u, s, vt = np.linalg.svd(a)
-        cofactors = _orientation(u, vt) * (u * _ratios(s, -1)) @ vt
-        return [_scaled(cofactors, _log_product(s[:-1]), total - exponents, node)]
+    def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
+        return self._for_each(node, lambda a: _cofactors(a, node), *values)
 
     def terms(self, node: Apply, grads: Grads) -> Grads:
-        return [CofactorChange()(node.inputs[0], grads[0])]
+        return [_change(node.inputs[0], as_variable(grads[0]))]
 
 
 @dataclass(frozen=True)
@@ -75,9 +66,24 @@ class CofactorChange(LapackOp):
         return [third, self(a, g)]
 
 
-def cofactors(a: Variable) -> Variable:
-    """Give the cofactors of each matrix of a batch."""
-    return as_variable(Cofactors()(a) if a.ndim == 2 else mapped(cofactors, a)[0])
+cofactors = Cofactors()
+
+
+def _change(a: Variable, direction: Variable) -> Variable:
+    """Give the change of the cofactors of each matrix of a batch."""
+    return as_variable(CofactorChange()(a, direction) if a.ndim == 2 else mapped(_change, [a, direction])[0])
+
+
+def _cofactors(matrix: np.ndarray, node: Apply) -> Any:
+    if not matrix.size or not np.isfinite(matrix).all():
+        return np.full_like(matrix, np.nan)
+    a, exponents, total = _balanced(matrix)
+    sign, log = np.linalg.slogdet(a)
+    with contextlib.suppress(np.linalg.LinAlgError):
+        if abs(inverse := np.linalg.inv(a)).max() < _LARGEST_SAFE_INVERSE:  # Several times quicker.
+            return _scaled(sign * inverse.T, log, total - exponents, node)
+    u, s, vt = np.linalg.svd(a)
+    return _scaled(_orientation(u, vt) * (u * _ratios(s, -1)) @ vt, _log_product(s[:-1]), total - exponents, node)
 
 
 def _balanced(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

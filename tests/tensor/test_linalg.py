@@ -195,6 +195,21 @@ def test_cofactors_are_found_where_the_determinant_is_out_of_range(scales):
         np.testing.assert_allclose(f(value), want, rtol=1e-11, atol=1e-14 * abs(want).max() * (0 in scales))
 
 
+@pytest.mark.parametrize("size", [1, 4])
+def test_the_gradient_of_det_is_compiled_at_every_rank(backend, size):
+    rng, a = np.random.default_rng(0), T.dtensor3()
+    f = graphc.function([a], T.grad(N.det(a).sum(), a))
+    sparse = rng.integers(-2, 3, (200, size, size)) * (rng.random((200, size, size)) < 0.6)
+    low_rank = rng.normal(size=(20, size, size - 1)) @ rng.normal(size=(20, size - 1, size))
+    values = np.concatenate([sparse, np.triu(sparse, 1), low_rank, 0 * sparse[:1]])
+    np.testing.assert_allclose(f(values), list(map(minors, values)), rtol=1e-11, atol=1e-12)
+    scales = np.array([[1e-100] * 4, [1e100] * 4, [1, 1e-20, 1e-40, 1e9]])[:, None, :size]
+    scaled = rng.normal(size=(size, size)) * scales
+    values[:6] = [*scaled, *scaled.transpose(0, 2, 1)]
+    np.testing.assert_allclose(f(values)[:6], list(map(minors, values[:6])), rtol=1e-10)
+    assert backend == "interpreter" or len(f.program.stages) == 1
+
+
 def projector(v):
     return T.dot(v, v.T)
 

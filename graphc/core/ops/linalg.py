@@ -102,3 +102,7 @@ class Determinant(OnSquareMatrices):
 
     def compute(self, node: Apply, *values: np.ndarray) -> list[Any]:
         return list(np.linalg.slogdet(*values)) if node.outputs[1:] else [np.linalg.det(*values)]
+
+
+class SignedMinors(OnSquareMatrices):
+    """The matrix of cofactors, which is the gradient of the determinant. A singular matrix has one too."""

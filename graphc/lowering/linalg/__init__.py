@@ -1,5 +1,5 @@
 """Lowers Cholesky factors, linear systems and determinants to loops of kernels, for every device."""
 
-from .rules import determinant, factor, solution
+from .rules import cofactors, determinant, factor, solution
 
-__all__ = ["determinant", "factor", "solution"]
+__all__ = ["cofactors", "determinant", "factor", "solution"]

@@ -55,6 +55,11 @@ def _if_fit(low: Lowering, node: Apply, result: Formula, is_fit: Formula) -> For
     return result
 
 
+def _identity_like(x: Formula) -> Formula:
+    row, column = (Position("int64", Index.along(len(x.shape) - k)) for k in (2, 1))
+    return Formula(x.shape, cast(compare("eq", row, column), x.dtype)).placed(x.shape, range(len(x.shape)))
+
+
 def _reversed(x: Formula, *axes: int) -> Formula:
     for axis in axes:
         x = x.along(axis % len(x.shape), x.shape[axis] - 1, x.shape[axis], -1)
@@ -77,8 +82,7 @@ def solution(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Solution)
     a, b, rank = _matrices(low, node), low[node.inputs[-1]], node.inputs[0].ndim
     if not node.inputs[1:]:
-        row, column = (Position("int64", Index.along(rank - k)) for k in (2, 1))
-        b = Formula(b.shape, cast(compare("eq", row, column), b.dtype)).placed(b.shape, range(rank))
+        b = _identity_like(b)
     is_vector = len(b.shape) < rank or low.facts.same(b.shape[-1], 1)
     b = b.placed((*b.shape[: rank - 1], 1), range(len(b.shape))) if is_vector else b
     if node.op.structure == "general":
@@ -93,8 +97,8 @@ def solution(low: Lowering, node: Apply) -> Formula:
     return Formula(low.shape(node.output), x.expr)
 
 
-def determinant(low: Lowering, node: Apply) -> list[Formula]:
-    _, upper, order = _factors(low, node)
+def _sign_and_log(low: Lowering, upper: Formula, order: Formula) -> tuple[Expr, Expr]:
+    """Give the sign of a factored matrix's determinant, and the logarithm of its absolute value."""
     shape, dtype, rank = upper.shape, upper.dtype, len(upper.shape)
     i, j = (Index() if shape[-1] == 1 else Index.along(rank - k) for k in (2, 1))
     is_before = compare("lt", Position("int64", i), Position("int64", j))
@@ -111,6 +115,49 @@ def determinant(low: Lowering, node: Apply) -> list[Formula]:
     is_odd = cast(call("and", inversions, const(1, "int64")), "bool")
     sign = _over_diagonal(low, "mul", upper, lambda d: call("sign", d)).expr
     sign = call("select", is_odd, call("sub", const(0, dtype), sign), sign)
-    log = _over_diagonal(low, "add", upper, lambda d: call("log", call("abs", d))).expr
+    return sign, _over_diagonal(low, "add", upper, lambda d: call("log", call("abs", d))).expr
+
+
+def determinant(low: Lowering, node: Apply) -> list[Formula]:
+    sign, log = _sign_and_log(low, *_factors(low, node)[1:])
     results = [sign, log] if node.outputs[1:] else [call("mul", sign, call("exp", log))]
     return [Formula(low.shape(y), cast(x, y.dtype)) for x, y in zip(results, node.outputs, strict=True)]
+
+
+def cofactors(low: Lowering, node: Apply) -> Formula:
+    """Give det(a) times the transposed inverse, from the same factors, and with 1 for each pivot that is 0.
+
+    If there are such pivots, let y be the inverse of the mended upper factor. The adjugate then has rank 1 at
+    most. It is y's column at the first such pivot, times the inverse's row at the last, times the elements of
+    y that link each to the next.
+    """
+    lower, upper, order = _factors(low, node)
+    shape, last, identity = upper.shape, len(upper.shape) - 1, _identity_like(upper)
+    batch, zero, one = range(last - 1), const(0, upper.dtype), const(1, upper.dtype)
+
+    def over(op: Combiner, value: Expr, *axes: int) -> Expr:
+        folded = low.fold(op, Formula(shape, value), axes, interleaved=False, divisible=False)
+        return folded.placed(shape, [axis for axis in range(last + 1) if axis not in axes]).expr
+
+    is_missing = call("and", cast(identity.expr, "bool"), compare("eq", upper.expr, zero))
+    mended = low.copy(Formula(shape, call("select", is_missing, one, upper.expr)))
+    permuted = swapped(picked_columns(swapped(low.copy(identity)), order))
+    inverse = _solved_upwards(low, mended, solved(low, lower, permuted, is_unit=True)).expr
+    y = _solved_upwards(low, mended, identity).expr
+
+    # Each missing pivot has its number among them, from 1. The others have 0.
+    missing = low.fold("add", Formula(shape, cast(is_missing, "int64")), [last], interleaved=False, divisible=False)
+    numbers = Formula(missing.shape, call("mul", missing.expr, low.running("add", missing, last - 1, "int64").expr))
+    of_row, of_column = (numbers.placed(shape, [*batch, axis]).expr for axis in (last - 1, last))
+    count, none, first = over("maximum", of_row, last - 1, last), const(0, "int64"), const(1, "int64")
+    is_link = call("and", compare("gt", of_row, none), compare("eq", of_column, call("add", of_row, first)))
+    links = over("mul", call("select", is_link, y, one), last - 1, last)
+    column = over("add", call("select", compare("eq", of_column, first), y, zero), last)
+    row = over("add", call("select", compare("eq", of_row, count), inverse, zero), last - 1)
+    value = call("select", compare("eq", count, none), inverse, call("mul", call("mul", column, links), row))
+
+    sign, log = _sign_and_log(low, mended, order)
+    half = call("exp", call("mul", log, const(0.5, upper.dtype)))  # The whole may be out of range.
+    value = call("select", compare("eq", value, zero), zero, call("mul", call("mul", value, half), half))
+    adjugate = Formula(shape, cast(call("mul", sign, value), node.output.dtype))
+    return Formula(low.shape(node.output), swapped(adjugate).expr)
