@@ -18,10 +18,12 @@ from ..core.control.loops import Carry, Loop
 from ..core.ops import scalar, special
 from ..core.ops.elemwise import cast
 from ..core.ops.scalar import SELECT, like
-from ..core.ops.views import as_size, dimshuffle, rebroadcast
+from ..core.ops.views import as_size, rebroadcast
 from ..runtime.cpu.scipy_functions import address_of
 from .layouts import long_axis_last, restored, transposed
 from .translation import NoRow, Row, Use
+
+_ENDLESS = 2**40
 
 
 def _in_result_dtype(function: Callable[..., Any]) -> Row:
@@ -99,9 +101,8 @@ def _scalar_loop(use: Use, steps: Variable, *inputs: Variable) -> list[Variable]
         for old, start, new in zip(state, starts, results, strict=False)
     ]
     carries += [Carry(has_ended, never, ends), Carry(counter, first_count, counter + 1)]
-    most = dimshuffle(steps, []) if all(steps.broadcastable) else steps.max()
-    stop = (ends | (counter + 1 >= limit)).all() if op.is_while else None
-    loop = Loop(as_size(scalar.MAXIMUM(most, 0)), carries, {}, fixed, [], stop)
+    # Each element has its own limit. As a size, the largest of those would cut the function into stages.
+    loop = Loop(as_size(_ENDLESS), carries, {}, fixed, [], (ends | (counter + 1 >= limit)).all())
     return loop.build().all[: count + op.is_while]
 
 

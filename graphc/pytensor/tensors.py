@@ -13,15 +13,17 @@ from pytensor.compile.ops import DeepCopyOp, TypeCastingOp
 from pytensor.tensor import basic, extra_ops, subtensor
 from pytensor.tensor.blas.batched import BatchedDot
 from pytensor.tensor.elemwise import CAReduce, DimShuffle
+from pytensor.tensor.linalg.constructors import BlockDiagonal
 from pytensor.tensor.math import Argmax, Dot, MulWithoutZeros
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.signal.conv import Convolve1d
 from pytensor.tensor.sort import ArgSortOp, SortOp
 from pytensor.tensor.type_other import NoneTypeT
 
 from .. import tensor as T
 from ..core import FLOATS, Constant, Variable
-from ..core.ops import scalar
+from ..core.ops import scalar, windows
 from ..core.ops.contraction import contract
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import Kind, reduce
@@ -137,6 +139,23 @@ def _dot(use: Use, a: Variable, b: Variable) -> Variable:
     return T.matmul(cast(a, use.dtype), cast(b, use.dtype))
 
 
+def _convolve(use: Use, x: Variable, kernel: Variable, is_full: Variable) -> Variable:
+    """Convolve as NumPy does, for which either operand may be the longer."""
+    n, m = Dim(0)(x), Dim(0)(kernel)
+    margin = as_size(scalar.SELECT(is_full, m - 1, scalar.MAXIMUM(m - n, 0)))
+    padded = windows.pad(x, 0, [windows.Placing(before=margin, step=1, total=n + 2 * margin)])
+    sliding = windows.Sliding(positions=n + 2 * margin - m + 1, stride=1, length=m, dilation=1)
+    return contract(windows.windows(padded, 0, [sliding]), [0, 1], kernel[::-1], [1], [0])
+
+
+def _block_diagonal(use: Use, *blocks: Variable) -> Variable:
+    tops, lefts = ([as_size(0), *itertools.accumulate(map(Dim(axis), blocks))] for axis in (0, 1))
+    whole = T.zeros([tops[-1], lefts[-1]], use.dtype)
+    for k, block in enumerate(blocks):
+        whole = T.set_subtensor(whole[tops[k] : tops[k + 1], lefts[k] : lefts[k + 1]], block)
+    return whole
+
+
 def _argmax(use: Use, x: Variable) -> Variable:
     return T.zeros_like(x, "int64") if use.op.axis == () or not x.ndim else T.argmax(x, use.op.axis)
 
@@ -175,6 +194,8 @@ ROWS: dict[type, Row] = {
     Argmax: _argmax,
     Dot: _dot,
     BatchedDot: _dot,
+    Convolve1d: _convolve,
+    BlockDiagonal: _block_diagonal,
     SortOp: lambda use, x: T.sort(x, use.op.axis),
     ArgSortOp: lambda use, x: T.argsort(x, use.op.axis),
     extra_ops.CumOp: lambda use, x: (T.cumsum if use.op.mode == "add" else T.cumprod)(x, use.op.axis),

@@ -83,7 +83,9 @@ def _cofactors(matrix: np.ndarray, node: Apply) -> Any:
         if abs(inverse := np.linalg.inv(a)).max() < _LARGEST_SAFE_INVERSE:  # Several times quicker.
             return _scaled(sign * inverse.T, log, total - exponents, node)
     u, s, vt = np.linalg.svd(a)
-    return _scaled(_orientation(u, vt) * (u * _ratios(s, -1)) @ vt, _log_product(s[:-1]), total - exponents, node)
+    return _scaled(
+        _orientation(u, vt) * (u * _ratios(s, -1)) @ vt, _log_product(s[:-1]), total - exponents, node
+    )
 
 
 def _balanced(a: np.ndarray) -> tuple[np.ndarray, np.ndarray, int]:

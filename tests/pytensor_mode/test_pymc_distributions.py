@@ -95,7 +95,13 @@ ARGUMENTS = {
 }
 ARGUMENTS |= {"DensityDist": ARGUMENTS["CustomDist"], "OrderedProbit": ARGUMENTS["OrderedLogistic"]}
 WITHOUT_DRAWS = {"Flat": 0.5, "HalfFlat": 0.5, "ICAR": [0.1, -0.3, 0.2, 0.001]}
-SINGLE = {*WITHOUT_DRAWS, "BetaBinomial", "HyperGeometric", "Interpolated", "LKJCholeskyCov"}  # Take no batch.
+SINGLE = {
+    *WITHOUT_DRAWS,
+    "BetaBinomial",
+    "HyperGeometric",
+    "Interpolated",
+    "LKJCholeskyCov",
+}  # Take no batch.
 
 
 def arguments_for(name, s):

@@ -94,7 +94,15 @@ def test_special_functions_and_the_loops_of_their_gradients(backend):
     ]
     outputs += [pt.owens_t(a, x), pt.polygamma(2, a + x)]
     outputs += [g for y in outputs for g in pt.grad(y.sum(), [a, x])] + [pt.ive(a, x), pt.kve(a, x)]
-    agree([a, x], outputs, ([0.4, 3, 1.7], [0.2, 0.9, 0.5]), rtol=1e-9)
+    f = agree([a, x], outputs, ([0.4, 3, 1.7], [0.2, 0.9, 0.5]), rtol=1e-9)
+    assert backend != "cpu" or len(f.program.stages) == 1
+
+
+def test_convolutions_with_batches_and_either_operand_the_longer(backend):
+    x, kernel = pt.matrix("x"), pt.vector("kernel")
+    outputs = [pt.signal.convolve1d(x, kernel, mode) for mode in ("full", "valid")]
+    outputs += [*pt.grad((outputs[0] ** 2).sum(), [x, kernel]), pt.linalg.block_diag(x, kernel[None], x.T)]
+    agree([x, kernel], outputs, *((rng.normal(size=(2, n)), rng.normal(size=4)) for n in (9, 2)))
 
 
 class Refusal(Exception):

@@ -146,8 +146,12 @@ def cofactors(low: Lowering, node: Apply) -> Formula:
     y = _solved_upwards(low, mended, identity).expr
 
     # Each missing pivot has its number among them, from 1. The others have 0.
-    missing = low.fold("add", Formula(shape, cast(is_missing, "int64")), [last], interleaved=False, divisible=False)
-    numbers = Formula(missing.shape, call("mul", missing.expr, low.running("add", missing, last - 1, "int64").expr))
+    missing = low.fold(
+        "add", Formula(shape, cast(is_missing, "int64")), [last], interleaved=False, divisible=False
+    )
+    numbers = Formula(
+        missing.shape, call("mul", missing.expr, low.running("add", missing, last - 1, "int64").expr)
+    )
     of_row, of_column = (numbers.placed(shape, [*batch, axis]).expr for axis in (last - 1, last))
     count, none, first = over("maximum", of_row, last - 1, last), const(0, "int64"), const(1, "int64")
     is_link = call("and", compare("gt", of_row, none), compare("eq", of_column, call("add", of_row, first)))
