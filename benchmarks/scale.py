@@ -1,6 +1,9 @@
-"""Whether time and memory grow in proportion to the graph.
+"""Whether time and memory grow in proportion to the job.
 
     python benchmarks/scale.py [--sizes 1000 10000 100000] [--device cpu] [graph ...]
+    python benchmarks/scale.py --functions [name ...]      # only the sweep of each function: see sweep.py
+
+With no graph named, the sweep follows all the graphs.
 
 Each graph is built at each size in a process of its own, with an empty cache. A size counts the operations of
 a training step: cost, gradients and updates. Times are processor seconds, the C compiler's included.
@@ -17,6 +20,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -143,13 +147,21 @@ def measure_apart(name, operations, device):
         return json.loads(subprocess.check_output(command, env=os.environ | flags))
 
 
+def sweep(names):
+    """Run the sweep in a process of its own, in which NumPy has one thread."""
+    return subprocess.call([sys.executable, Path(__file__).with_name("sweep.py"), *names])
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("graphs", nargs="*", metavar="graph", help=", ".join(GRAPHS))
     parser.add_argument("--sizes", nargs="+", type=int, default=[1_000, 10_000, 100_000])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--child", type=int, help=argparse.SUPPRESS)
+    parser.add_argument("--functions", nargs="*", metavar="name", help="run only the sweep, or a part of it")
     options = parser.parse_args()
+    if options.functions is not None:
+        return sweep(options.functions)
     if options.child:
         print(json.dumps(measure(GRAPHS[options.graphs[0]], options.child)))
         return 0
@@ -171,7 +183,7 @@ def main():
             too_steep += [f"{name} {phase}" for phase, figure in growth.items() if figure > MOST_GROWTH]
     if too_steep:
         print(f"Growth over {MOST_GROWTH}: {', '.join(too_steep)}")
-    return bool(too_steep)
+    return (not options.graphs and sweep([])) or bool(too_steep)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,18 @@ import numpy as np
 
 from ..ir.dtypes import held_as
 from ..ir.expressions import Expr, Parameter
-from . import error_function, exact, exponentials, gamma, logarithms, philox, powers, special, trigonometry
+from . import (
+    error_function,
+    exact,
+    exponentials,
+    gamma,
+    inverses,
+    logarithms,
+    philox,
+    powers,
+    special,
+    trigonometry,
+)
 from .values import Guarded, Value
 
 PARAMETER_NAMES = "abcd"
@@ -42,6 +53,7 @@ _BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | Guarded]]] = {
 
 # libm takes one element at a time, which matters only where there are vectors. It also misses factorials.
 _FOR_CPUS: Mapping[str, Callable[..., Value | Guarded]] = {
+    **inverses.FLOAT,
     "erfc": special.erfc,
     "gammaln": gamma.gammaln,
     "gamma": powers.gamma,

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from ..core import FLOATS, Variable, as_variable, blame
+from ..core import FLOATS, Constant, Variable, as_variable, blame
 from ..core.ops.composite import LogSumExp
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import restore_axes, without
 from ..core.ops.scalar import EQ, FLOOR, ISNAN, MINIMUM, SELECT
 from ..core.ops.views import Dim, dims, dimshuffle, reshape, with_rank
+from ..core.types import INTEGERS, upcast
 from .arguments import as_axes, describe, require
 from .creation import fill
 from .elementwise import as_float, in_dtype
 from .indexing import take
-from .ordering import Unique
+from .ordering import Unique, searchsorted
 from .padding import pad
 from .reductions import cumprod, cumsum, mean, sort, widened
 from .shapes import flatten, shape_padright
@@ -23,6 +24,8 @@ __all__ = [
     "logsumexp", "count_nonzero", "average", "median", "quantile", "cumulative_sum", "cumulative_prod",
     "isin", "unique", "unique_values", "unique_counts", "unique_inverse", "unique_all",
 ]  # fmt: skip
+
+_FEW = 32  # Comparing with so many costs less than a search.
 
 
 def logsumexp(a: Any, axis: Any = None, keepdims: bool = False) -> Variable:
@@ -107,9 +110,15 @@ def cumulative_prod(
 
 
 def isin(element: Any, test_elements: Any, *, invert: bool = False) -> Variable:
-    """Return whether each element is among `test_elements`. It compares all pairs, so keep those few."""
-    x = shape_padright(element)
-    found = EQ(x, with_rank(flatten(test_elements), x.ndim)).any(-1)
+    """Return whether each element is among `test_elements`."""
+    x, known = as_variable(element), as_variable(test_elements)
+    is_few = isinstance(known, Constant) and known.data.size <= _FEW
+    # No dtype holds both a uint64 and a signed integer, so only `EQ` compares those exactly.
+    if is_few or ({x.dtype, known.dtype} <= {*INTEGERS} and upcast(x.dtype, known.dtype) in FLOATS):
+        found = EQ(shape_padright(x), with_rank(flatten(known), x.ndim + 1)).any(-1)
+    else:
+        ordered = sort(flatten(known))
+        found = (searchsorted(ordered, x) < searchsorted(ordered, x, "right")) & EQ(x, x)
     return ~found if invert else found
 
 

@@ -35,6 +35,8 @@ FUNCTIONS = {
     "cos": (np.cos, 3),
     "sinh": (np.sinh, 3),
     "cosh": (np.cosh, 2.5),
+    **{name: (getattr(np, name), 2.5) for name in ["arcsinh", "arccosh", "arctanh"]},
+    **{name: (getattr(np, name), 4) for name in ["tan", "arcsin", "arccos", "arctan"]},
 }
 # Likewise, with the range in which each bends.
 BY_MPMATH = {"erfc": (mpmath.erfc, (-6, 28), 6), "gammaln": (mpmath.loggamma, (0, 30), 8)}

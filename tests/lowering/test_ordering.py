@@ -87,6 +87,14 @@ def test_binary_search_finds_numpys_places(backend, dtype):
         )
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bool"])
+def test_membership_by_search(backend, dtype):
+    x, known = T.matrix(dtype=dtype), T.vector(dtype=dtype)
+    f, value = graphc.function([x, known], T.isin(x, known)), awkward(dtype, 5, 20)
+    for among in (value[:2].ravel(), value[0, :0]):
+        assert_array_equal(f(value, among), (value[..., None] == among).any(-1))
+
+
 def test_a_search_can_be_mapped(backend):
     x, v = T.dmatrix(), T.dvector()
     rows, wanted = np.sort(awkward("float64", 3, 9)), np.array([-1, 0, 1e9])
@@ -99,6 +107,7 @@ def test_searches_and_draws_do_not_grow_with_what_they_choose_among(backend):
     x, n, rng = T.dvector(), T.lscalar(), RandomStreams(1)
     for result, most in [
         (searchsorted(x, x[:100]), 1000),
+        (T.isin(x, x[:1000]), 10 * 10**6),
         (rng.choice((1000,), x.shape[0], p=x), 10 * 10**6),
         (rng.multinomial((), 1000, x), 10 * 10**6),
         (rng.binomial((100,), n, 0.3), 10**5),
