@@ -63,6 +63,7 @@ gpu-headers:
 
 gpu-compile:
 	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_compile.py $(GPU_ARGS)
+	PYTHONPATH="$(CURDIR)$${PYTHONPATH:+:$$PYTHONPATH}" $(PYTHON) benchmarks/gpu_compile.py --precision bfloat16 resnet18 gpt2
 
 # What `make test` only samples: every back-end test on an OpenCL device, and Oclgrind's slow cases.
 opencl-check: .venv-test/ready
