@@ -11,7 +11,7 @@ from .. import tensor as T
 from ..core import FLOATS, Variable, as_variable, blame
 from ..core.ops.scalar import like
 from ..core.ops.views import dims, iota
-from ..tensor.arguments import describe
+from ..tensor.arguments import describe, require
 from ..tensor.elementwise import in_dtype
 from . import layers, randomness
 from .arguments import as_chance, as_count, as_input
@@ -31,8 +31,8 @@ def attention(
     """Return `softmax(query @ key.mT * scale) @ value`, for tensors of (..., positions, features).
 
     Args:
-        mask: It broadcasts to (..., queries, keys). Booleans or integers are true where a query may attend,
-            and a query that may attend nowhere gives zeros. Floats are added to the scores.
+        mask: It broadcasts to (..., queries, keys). Booleans or integers are true where a query may attend.
+            Floats are added to the scores. A query that may attend nowhere gives zeros.
         causal: A query attends to no later position. If there are more keys than queries, as with a
             key-value cache, the queries are the last positions.
         dropout: The probability of dropping each weight.
@@ -48,11 +48,13 @@ def attention(
             cause = f"attention: the mask is {describe(mask)}, and the scores are {scores.ndim}-d"
             raise ValueError(blame(cause, "give a mask that broadcasts to (..., queries, keys)"))
         if mask.dtype in FLOATS:
-            scores = scores + T.cast(mask, scores.dtype)
+            scores, allowed = scores + T.cast(mask, scores.dtype), T.neq(mask, -math.inf)
         else:
             allowed = T.cast(mask, "bool")
     if causal:
         queries, keys = dims(q)[-2], dims(k)[-2]
+        cause = "attention is causal, but has more queries than keys, so the first could attend to nothing"
+        scores = require(scores, [queries <= keys], cause, "give a mask in place of causal=True")
         is_earlier = iota(keys)[None, :] <= iota(queries)[:, None] + (keys - queries)
         if allowed is None:
             scores = T.switch(is_earlier, scores, like(scores, -math.inf))

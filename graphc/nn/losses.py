@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import tensor as T
 from ..core import FLOATS, Variable, as_variable, refuse
-from ..core.ops.scalar import like
+from ..core.ops.scalar import chain, like
 from ..core.ops.views import dims, iota
 from ..core.types import INTEGERS
 from ..core.values import require_choice
@@ -57,7 +57,7 @@ def cross_entropy(
         losses = -log_p[iota(rows), ensure(y, (y >= 0) & (y < classes), [y, classes], cause, fix, "index")]
     else:
         weights = T.cast(T.reshape(y, [rows, classes]), x.dtype)
-        losses, counts = -(weights * log_p).sum(1), T.ones([rows], "bool")
+        losses, counts = -chain(weights, log_p).sum(1), T.ones([rows], "bool")
     if smoothing:
         losses = losses * like(x, 1 - smoothing) - log_p.mean(1) * like(x, smoothing)
     losses = T.switch(counts, losses, 0)

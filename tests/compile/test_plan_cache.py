@@ -11,7 +11,7 @@ import pytest
 import graphc
 import graphc.tensor as T
 from graphc.compile import progress
-from graphc.compile.native import stage
+from graphc.compile.native import plan_cache, stage
 from graphc.compile.options import Options
 
 
@@ -28,6 +28,7 @@ def model(salt, scale=0.5, axis=0, activation=T.tanh, dtype="float64", mode=None
     h = x[rows] + salt
     for _ in range(20):
         h = h - h.mean(axis, keepdims=True) / 2
+    h = graphc.ifelse.ifelse(h[0, 0] > 0, h * 2, T.cos(h))
     states = graphc.scan(lambda row, state: activation(row + state * scale), [h], [h[0]])[0]
     return graphc.function([x, rows], states + total, updates={total: total + states[-1]}, mode=mode)
 
@@ -78,6 +79,12 @@ def test_errors_and_explanations_still_name_lines(salt, lowered, capsys):
         f(arguments(4)[0], [0, 1, 9, 2])
     graphc.explain(f)
     assert "test_plan_cache.py" in capsys.readouterr().out
+
+
+def test_nothing_is_stored_once_graphc_has_changed_under_a_process(monkeypatch):
+    assert plan_cache._compiler_identity.__wrapped__()
+    monkeypatch.setattr(plan_cache, "_IMPORTED_AT", 0)
+    assert plan_cache._compiler_identity.__wrapped__() is None
 
 
 def test_another_process_finds_the_plans():

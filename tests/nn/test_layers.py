@@ -148,3 +148,14 @@ def test_cross_entropy_of_any_rank_with_ignored_labels_and_with_probabilities(in
 def test_mistakes_name_the_line_and_the_fix(interpreted, error, mistake):
     with pytest.raises(error, match=AT_THIS_FILE):
         mistake()
+
+
+def test_what_is_masked_by_minus_infinity_makes_no_nan():
+    x, mask = T.dmatrix(), np.array([[0, -np.inf], [-np.inf, -np.inf]])
+    mixed = nn.attention(x, x, x, mask)
+    loss = nn.cross_entropy(x[:1] + mask[:1], np.array([[1.0, 0.0]]))
+    f = graphc.function([x], [mixed, loss, graphc.grad(mixed.sum() + loss, x)], mode="FAST_COMPILE")
+    for got, want in zip(f([[1, 2], [3, 4]]), [[[1, 2], [0, 0]], 0, [[1, 1], [0, 0]]], strict=True):
+        np.testing.assert_allclose(got, want, atol=1e-12)
+    with pytest.raises(ValueError, match="more queries than keys"):
+        nn.attention(x, x[:1], x[:1], causal=True).eval({x: np.ones((2, 2))})

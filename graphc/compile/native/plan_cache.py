@@ -12,6 +12,7 @@ import hashlib
 import io
 import pickle
 import sys
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ from ...runtime.plan import Launch, Plan
 _FEWEST_VARIABLES = 100  # A smaller graph is planned about as soon as a plan is read.
 _MOST_CONSTANT_BYTES = 32 << 20
 _PACKAGE = __name__.partition(".")[0]
+_IMPORTED_AT = time.time_ns()
 
 
 class _Opaque(Exception):
@@ -58,6 +60,8 @@ class _GraphDigest:
             return repr(value)
         if isinstance(value, tuple | list):
             return f"({','.join(map(self.spelled, value))})"
+        if isinstance(value, frozenset) and all(isinstance(member, int) for member in value):
+            return repr(sorted(value))
         if isinstance(value, Variable):
             self._define([value])
             return f"#{self._number(value)}"
@@ -77,15 +81,18 @@ def graph_key(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str | 
         digest.hash.update(digest.spelled([inputs, outputs]).encode())
     except _Opaque:
         return None
-    if len(digest.numbers) < _FEWEST_VARIABLES:
+    if len(digest.numbers) < _FEWEST_VARIABLES or not (compiler := _compiler_identity()):
         return None
-    return f"plan {_compiler_identity()} {digest.hash.hexdigest()}"
+    return f"plan {compiler} {digest.hash.hexdigest()}"
 
 
 @functools.cache
-def _compiler_identity() -> str:
+def _compiler_identity() -> str | None:
+    """Give a digest of graphc's files, or None if they have changed since this process read them."""
     folders = [Path(__file__).parents[2], *(Path(package.__path__[0]) for package in (codegen, runtime))]
     files = {path: path.stat() for folder in folders for path in folder.rglob("*.py")}
+    if any(status.st_ctime_ns > _IMPORTED_AT for status in files.values()):
+        return None
     stamps = sorted((str(path), status.st_size, status.st_mtime_ns) for path, status in files.items())
     return hashlib.sha256(repr((__version__, np.__version__, sys.version, stamps)).encode()).hexdigest()
 
