@@ -4,7 +4,7 @@ import gzip
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,21 @@ ROOT = Path(__file__).resolve().parent.parent
 PROGRAMS = ROOT / "suites" / "programs"
 
 
-def graphc_run(*arguments: object, cwd: Path, env: Mapping[str, object] | None = None) -> int:
+def graphc_run(
+    *arguments: object,
+    cwd: Path,
+    env: Mapping[str, object] | None = None,
+    quiet: bool = False,
+    tool: Sequence[str] = ("run",),
+) -> int:
     """The exit status of `graphc run`, from this checkout. A PYTHONPATH in `env` goes before the user's."""
     given = {name: str(value) for name, value in (env or {}).items()}
     paths = filter(None, [str(ROOT), given.get("PYTHONPATH"), os.environ.get("PYTHONPATH")])
     given |= {"PYTHONPATH": os.pathsep.join(paths), "PYTHONDONTWRITEBYTECODE": "1"}
-    command = [sys.executable, "-m", "graphc", "run", *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=os.environ | given).returncode
+    command = [sys.executable, "-m", "graphc", *tool, *map(str, arguments)]
+    return subprocess.run(
+        command, cwd=cwd, env=os.environ | given, stdout=subprocess.DEVNULL if quiet else None
+    ).returncode
 
 
 def require(folder: Path, file: str, what: str) -> None:

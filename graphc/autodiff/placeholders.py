@@ -13,7 +13,7 @@ from ..errors import NullTypeGradError, report
 @dataclass(frozen=True)
 class _Placeholder(metaclass=Public):
     def __call__(self, name: str | None = None) -> Variable:
-        return Variable(cast(TensorType, self), name)
+        return Variable(cast(TensorType, self), name=name)
 
     def __repr__(self) -> str:
         return type(self).__name__

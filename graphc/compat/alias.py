@@ -13,9 +13,12 @@ from typing import Any
 
 from ..core import blame
 from ..storage.names import public_modules, publish_member
-from .paths import API_VERSION, HIDDEN, NAMES, SHARED
+from .advice import THEANOS_PICKLE
+from .paths import API_VERSION, HIDDEN, NAMES, ONLY_IN_PICKLES, SHARED
 
 Origins = dict[str, tuple[str, str]]  # For each name, the module that has it, and its name there.
+# Pickle replaces the error for a missing class with its own, which shows the module and so its origin.
+_ORIGIN = "graphc; theano.misc.pkl_utils.CompatUnpickler opens a pickle without what it lacks"
 
 
 def install_as_theano() -> None:
@@ -30,9 +33,11 @@ def install_as_theano() -> None:
         fix = "call graphc.install_as_theano() before anything imports theano, or start with `graphc run`"
         raise RuntimeError(blame(cause, fix))
     _publish_own_names()
+    import_module(".dialect", __package__).adopt()
     importer = _Importer()
     sys.meta_path.insert(0, importer)
-    importer.load("theano").__dict__["__version__"] = API_VERSION
+    root = importer.load("theano")
+    vars(root).update(__version__=API_VERSION, theano=root)
     for path in importer.shared:  # They can be reached as attributes, with no import to prepare them.
         import_module(path)
     for path in HIDDEN:  # An import would put the module in the function's place.
@@ -53,7 +58,7 @@ class _Importer:
         }
 
     def spec(self, path: str) -> ModuleSpec:
-        return ModuleSpec(path, self, origin="graphc", is_package=True)  # type: ignore[arg-type]
+        return ModuleSpec(path, self, origin=_ORIGIN, is_package=True)  # type: ignore[arg-type]
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if not name.startswith("theano."):
@@ -90,7 +95,9 @@ class _Importer:
         """
         if name in origins:
             source, member = origins[name]
-            return vars(sys.modules[path]).setdefault(name, getattr(import_module(source), member))
+            value = getattr(import_module(source), member)
+            is_fixed = member in vars(sys.modules[source])  # Else it is a probe, whose answer may change.
+            return vars(sys.modules[path]).setdefault(name, value) if is_fixed else value
         if f"{path}.{name}" in self._paths:
             return import_module(f"{path}.{name}")
         if original and name in sys.modules[path].__all__:
@@ -101,7 +108,10 @@ class _Importer:
 def _origins(row: Mapping[str, str]) -> Origins:
     origins = {}
     for source, names in row.items():
-        for name in _exported(import_module(source)) if names == "*" else names.split():
+        for name in [
+            *(_exported(import_module(source)) if "*" in names else ()),
+            *names.replace("*", "").split(),
+        ]:
             origins[name.partition("=")[0]] = source, name.rpartition("=")[2]
     return origins
 
@@ -118,7 +128,7 @@ def own_names() -> dict[str, str]:
     public = {__package__, *(module.__name__ for module in public_modules(import_module("graphc")))}
     private = [
         {source: row[source] for source in row.keys() - public if source.startswith("graphc.")}
-        for row in NAMES.values()
+        for row in (*NAMES.values(), ONLY_IN_PICKLES)
     ]
     return {member: source for row in private for source, member in _origins(row).values()}
 
@@ -133,5 +143,6 @@ def _publish_own_names() -> None:
 def _lacks(name: str) -> str:
     return (
         f"graphc, which stands in for Theano here, lacks {name}.\n"
-        "Fix: check the spelling. graphc's docs/theano.md says what is missing, and what to do."
+        "Fix: check the spelling. graphc's docs/theano.md says what is missing, and what to do. "
+        + THEANOS_PICKLE
     )

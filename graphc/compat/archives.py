@@ -57,4 +57,4 @@ def load(f: Any) -> Any:
                         arrays[name] = np.lib.format.read_array(member)
                 return arrays[name]
 
-        return Unpickler(io.BytesIO(archive.read("pkl"))).load()
+        return Unpickler(io.BytesIO(archive.read("pkl")), encoding="latin1").load()

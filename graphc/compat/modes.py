@@ -55,3 +55,10 @@ def get_mode(orig_string: Any) -> Any:
 
 def get_default_mode() -> Any:
     return get_mode(None)
+
+
+class DebugMode(metaclass=Public):
+    """No mode is one. It is here for `isinstance`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        get_mode("DebugMode")

@@ -1,7 +1,4 @@
-"""Theano's classes of operations, for `isinstance(variable.owner.op, ...)`.
-
-There is one only where graphc's node has the inputs that Theano's has, since that is what programs read next.
-"""
+"""`Elemwise` and the other classes of operations that programs both test for and subclass."""
 
 from __future__ import annotations
 
@@ -20,28 +17,21 @@ from ..core.public import Public
 from ..gradient import DisconnectedType
 from ..runtime.extents import Shape
 from ..tensor import nnet
+from .classes import Recognises
 from .scalars import ScalarOp
 
 
-class _Recognises(Public):
-    """A class whose own `recognises` says which of graphc's operations are its instances."""
-
-    def __instancecheck__(cls, op: Any) -> bool:
-        recognises = vars(cls).get("recognises")
-        return super().__instancecheck__(op) or bool(recognises and recognises(op))
-
-
-class Softmax(metaclass=_Recognises):
+class Softmax(metaclass=Recognises):
     recognises = staticmethod(lambda op: type(op) is composite.Softmax)
     __call__ = staticmethod(nnet.softmax)
 
 
-class LogSoftmax(metaclass=_Recognises):
+class LogSoftmax(metaclass=Recognises):
     recognises = staticmethod(lambda op: type(op) is composite.LogSoftmax)
     __call__ = staticmethod(nnet.logsoftmax)
 
 
-class DimShuffle(metaclass=_Recognises):
+class DimShuffle(metaclass=Recognises):
     recognises = staticmethod(lambda op: isinstance(op, views.DimShuffle))
 
     def __init__(self, input_broadcastable: Sequence[bool], new_order: Sequence[Any], inplace: bool = True):
@@ -51,22 +41,29 @@ class DimShuffle(metaclass=_Recognises):
         return as_variable(x).dimshuffle(self.new_order)
 
 
-class Elemwise(composite.Composite, metaclass=_Recognises):
+class Elemwise(composite.Composite, metaclass=Recognises):
     """An operation of `theano.scalar`, on tensors. A subclass may define its gradient, as an `Op` does."""
 
     recognises = staticmethod(lambda op: isinstance(op, Op) and hasattr(op, "scalar_op"))
 
-    def __init__(self, scalar_op: ScalarOp, inplace_pattern: Any = None, name: str | None = None) -> None:
-        if not isinstance(scalar_op, ScalarOp) or not hasattr(scalar_op, "primitive") or inplace_pattern:
-            cause = "Elemwise takes only the operations of theano.scalar, and none in place"
+    def __init__(
+        self,
+        scalar_op: ScalarOp,
+        inplace_pattern: Any = None,
+        name: str | None = None,
+        nfunc_spec: Any = None,
+        openmp: Any = None,
+    ) -> None:
+        if not isinstance(scalar_op, ScalarOp) or inplace_pattern:
+            cause = "Elemwise takes only a ScalarOp, and none in place"
             raise NotImplementedError(blame(cause, "write it with T's functions, or as an Op"))
         self.scalar_op = scalar_op
 
     def __call__(self, *inputs: Any) -> Variable:
-        result = self.scalar_op.primitive(*inputs)
+        result: Variable = self.scalar_op(*inputs)
         if type(self) is Elemwise:
             return result
-        if not result.owner or result.owner.op != self.scalar_op.primitive:
+        if not result.owner or result.owner.op != getattr(self.scalar_op, "primitive", None):
             cause = f"{self.scalar_op} is not one operation in graphc, so Elemwise of it has no subclasses"
             raise NotImplementedError(blame(cause, "write it as an Op or an OpFromGraph"))
         return self.make_node(*result.owner.inputs).output

@@ -15,7 +15,11 @@ import numpy as np
 from ..compile import SharedVariable, shared
 from ..core import Constant, TensorType, Variable, blame
 from ..core.public import Public
+from ..core.walk import variables_under
 from ..random import MRG_RandomStreams, RandomStreams
+from ..sparse import SparseType
+from .classes import Recognises
+from .dialect import TensorVariable
 from .operations import Elemwise
 from .scalars import ScalarOp
 
@@ -31,13 +35,21 @@ class scratchpad(SimpleNamespace, metaclass=Public):
 
 
 class GpuArrayType(metaclass=Public):
-    """The type of a variable on a GPU. None of graphc's has it, since they all move by themselves."""
+    """The type of a variable on a GPU. Making one gives a `TensorType`: variables move by themselves."""
+
+    def __new__(
+        cls, dtype: Any = None, broadcastable: Any = None, context_name: Any = None, name: Any = None
+    ) -> Any:
+        return super().__new__(cls) if broadcastable is None else TensorType(dtype, broadcastable, name)
 
 
 class CudaNdarrayType(metaclass=Public):
     """The same, before Theano 1.0."""
 
     dtype = "float32"
+
+    def __new__(cls, broadcastable: Any = None, name: Any = None, dtype: Any = None) -> Any:
+        return super().__new__(cls) if broadcastable is None else TensorType("float32", broadcastable, name)
 
 
 class OtherSharedVariable(SharedVariable):
@@ -46,6 +58,12 @@ class OtherSharedVariable(SharedVariable):
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__class__ = SharedVariable  # type: ignore[assignment]
         restore_variable(self, state)
+
+
+class RandomStateSharedVariable(OtherSharedVariable, metaclass=Recognises):
+    """The state of a random variable."""
+
+    recognises = staticmethod(lambda x: isinstance(x, SharedVariable) and hasattr(x.tag, "is_rng"))
 
 
 def host_array(array: np.ndarray, context_name: str | None = None) -> np.ndarray:
@@ -57,16 +75,24 @@ def restore_variable(variable: Variable, state: dict[str, Any]) -> None:
     if "type" not in state:
         vars(variable).update(state)
         return
+    if variable.__class__ is TensorVariable:
+        variable.__class__ = Variable  # type: ignore[assignment]
     old_type, name = state["type"], state["name"]
     if isinstance(old_type, Unread) or not vars(old_type):  # Of no tensor, or inside a loop of references.
         vars(variable).update(vars(Variable(TensorType("int8", ()), "a variable that was not read")))
         return
-    type = TensorType(old_type.dtype, old_type.broadcastable, old_type.name)
+    if isinstance(old_type, SparseType):
+        type: TensorType = SparseType(old_type.format, old_type.dtype)
+    else:
+        type = TensorType(old_type.dtype, old_type.broadcastable, getattr(old_type, "name", None))
     if isinstance(variable, SharedVariable):
         held = state["container"]
         options = {"strict": held.strict, "allow_downcast": getattr(held, "allow_downcast", None)}
         new: Any = shared(held.storage[0], name, broadcastable=type.broadcastable, **options)
         new.cell = vars(held).setdefault("cell", new.cell)  # Clones have one container.
+    elif isinstance(variable, Constant) and isinstance(type, SparseType):
+        new = type.constant(state["data"], "a pickled constant")
+        new.name = name
     elif isinstance(variable, Constant):
         new = Constant(state["data"], name, type.broadcastable)
     else:
@@ -102,7 +128,10 @@ _READABLE = (
 
 
 class CompatUnpickler(pickle.Unpickler, metaclass=Public):
-    """Opens a pickle that also holds Theano's computations, and leaves those out."""
+    """Opens a pickle that also holds Theano's computations, and leaves those out. Python 2's open too."""
+
+    def __init__(self, file: Any, *, encoding: str = "latin1", **options: Any) -> None:
+        super().__init__(file, encoding=encoding, **options)
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] != "theano":
@@ -114,3 +143,20 @@ class CompatUnpickler(pickle.Unpickler, metaclass=Public):
         if isinstance(found, FunctionType) or (isinstance(found, type) and issubclass(found, _READABLE)):
             return found
         return type(f"{module}.{name}", (Unread,), {})
+
+
+class StripPickler(pickle.Pickler, metaclass=Public):
+    """Leaves test values, and the other tags that are named, out of a pickle."""
+
+    def __init__(self, file: Any, protocol: int = 0, extra_tag_to_remove: Any = None) -> None:
+        super().__init__(file, protocol)
+        self._seen: set[Variable] = set()
+        self._names = ["trace", "test_value", *(extra_tag_to_remove or ())]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Variable):  # As in Theano, the variables themselves lose them.
+            for variable in variables_under([obj], self._seen):
+                self._seen.add(variable)
+                for name in self._names:
+                    vars(variable.tag).pop(name, None)
+        return NotImplemented

@@ -51,6 +51,10 @@ ALIASES: dict[str, dict[str, str | Callable[[Any], Any]]] = {
         "cast": _cast,
         "complex_": "numpy.complex128",
         "cumproduct": "numpy.cumprod",
+        "find_common_type": lambda np: (
+            lambda arrays, scalars: np.result_type(*arrays, *(np.dtype(x).type(0).item() for x in scalars))
+        ),
+        "in1d": lambda np: lambda a, b, **options: np.isin(a, b, **options).ravel(),
         "float_": "numpy.float64",
         "product": "numpy.prod",
         "round_": "numpy.round",
@@ -130,12 +134,32 @@ def _load_has_a_default_loader(yaml: Any) -> None:
     yaml.load = _only_for(("keras", "pylearn2"), load, strict)
 
 
+def _scan_keeps_initial_states(base: Any) -> None:
+    """Give Blocks each state as a slice of a tensor that starts with the initial one, which it reads back."""
+    theano, base.theano = base.theano, ModuleType("theano")
+    base.theano.__getattr__ = functools.partial(getattr, theano)
+
+    def scan(*args: Any, outputs_info: list[Any], **kwargs: Any) -> Any:
+        stacks, updates = theano.scan(*args, outputs_info=outputs_info, return_list=True, **kwargs)
+        if sys._getframe(1).f_locals.get("return_initial_states"):
+            stacks = [
+                stack
+                if first is None
+                else theano.tensor.concatenate([theano.tensor.shape_padleft(first), stack])[1:]
+                for first, stack in zip(outputs_info, stacks, strict=True)
+            ]
+        return stacks, updates
+
+    base.theano.scan = scan
+
+
 # Each waits for the library that needs it, and changes nothing for other code: (library, package, patch).
 PATCHES: list[tuple[str, str, Action]] = [
     ("lasagne.layers.special", "lasagne.layers.special", _linspace_takes_a_float_count),
     ("keras.backend.theano_backend", "h5py", _attributes_written_as_bytes_read_as_bytes),
     ("keras.utils.conv_utils", "keras.utils.conv_utils", _kernels_flip_without_a_list_of_slices),
     ("keras.backend.theano_backend", "yaml", _load_has_a_default_loader),
+    ("blocks.bricks.recurrent.base", "blocks.bricks.recurrent.base", _scan_keeps_initial_states),
     ("pylearn2", "yaml", _load_has_a_default_loader),
 ]
 

@@ -1,43 +1,128 @@
-"""`theano.scalar`: what a program finds as the `scalar_op` of an elementwise node, and the scalar types."""
+"""`theano.scalar`: the scalar types, and the `scalar_op` of an elementwise node."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
-from ..core import FLOATS, Op
+from ..core import FLOATS, Op, TensorType, Variable, blame
 from ..core.ops import elemwise, markers
 from ..core.ops.scalar import BY_NAME
 from ..core.public import Public
-from ..core.types import DTYPES, INTEGERS, SIGNED, UNSIGNED
+from ..core.types import DTYPES, INTEGERS, SIGNED, UNSIGNED, float_for, upcast
 from ..tensor import inv, sqr
+from .user_scalars import apply_elementwise
 
 
 class Scalar(NamedTuple("Scalar", [("dtype", str)]), metaclass=Public):
-    """A scalar's type. Pickles hold it as a tuple."""
+    """A scalar's type. Pickles hold it as a tuple.
+
+    A scalar is a tensor here, and a user's gradient meets whole tensors, so it equals their types too.
+    """
+
+    def __call__(self, name: str | None = None) -> Variable:
+        return TensorType(self.dtype, ())(name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scalar | TensorType) and other.dtype == self.dtype
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(self.dtype)
+
+    def __str__(self) -> str:
+        return self.dtype
 
 
-all_types, float_types, int_types, uint_types, integer_types = (
-    tuple(map(Scalar, dtypes)) for dtypes in (DTYPES, FLOATS, SIGNED, UNSIGNED, INTEGERS)
+all_types, float_types, int_types, uint_types, integer_types, discrete_types, complex_types = (
+    tuple(map(Scalar, dtypes))
+    for dtypes in (DTYPES, FLOATS, SIGNED, UNSIGNED, INTEGERS, ("bool", *INTEGERS), ())
 )
 
 
-class ScalarOp(metaclass=Public):
-    """A class for each operation, as in Theano, whose instances are all equal."""
+# Rules for the types of an operation's results, from those of its operands.
 
-    name: ClassVar[str]
+
+def same_out(*types: Scalar) -> tuple[Scalar]:
+    return (types[0],)
+
+
+def upcast_out(*types: Scalar) -> tuple[Scalar]:
+    return (Scalar(upcast(*(type.dtype for type in types))),)
+
+
+def upgrade_to_float(*types: Scalar) -> tuple[Scalar]:
+    return (Scalar(float_for(*(type.dtype for type in types))),)
+
+
+def float_out(*types: Scalar) -> tuple[Scalar]:
+    return (Scalar("float64"),)
+
+
+def int_out(*types: Scalar) -> tuple[Scalar]:
+    return (Scalar("int64"),)
+
+
+class specific_out(metaclass=Public):
+    def __init__(self, *spec: Scalar) -> None:
+        self.spec = spec
+
+    def __call__(self, *types: Scalar) -> tuple[Scalar, ...]:
+        return self.spec
+
+
+class ScalarOp(metaclass=Public):
+    """An operation on scalars. Each of graphc's has a class, as in Theano, whose instances are all equal.
+
+    A user's subclass gives `c_code` or `impl`, and perhaps `grad`: see `user_scalars.py`.
+    """
+
+    name: str
     primitive: ClassVar[Op]
 
+    def __init__(self, output_types_preference: Any = None, name: str | None = None) -> None:
+        if not hasattr(self, "primitive"):
+            self.output_types_preference, self.name = output_types_preference, name or type(self).__name__
+
+    def output_types(self, types: Sequence[Scalar]) -> Sequence[Scalar]:
+        return tuple((getattr(self, "output_types_preference", None) or upcast_out)(*types))
+
+    def output_dtypes(self, dtypes: Sequence[str]) -> list[str]:
+        return [type.dtype for type in self.output_types(list(map(Scalar, dtypes)))]
+
+    def __call__(self, *inputs: Any) -> Any:
+        if hasattr(self, "primitive") and not any(
+            hasattr(self, name) for name in ("c_code", "impl", "grad", "L_op")
+        ):
+            return self.primitive(*inputs)
+        if hasattr(self, "primitive"):
+            cause = f"{type(self).__name__} changes one of graphc's own scalar operations"
+            raise NotImplementedError(blame(cause, "derive it from UnaryScalarOp or BinaryScalarOp"))
+        return apply_elementwise(self, *inputs)
+
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self)
+        return other is self or (type(other) is type(self) and hasattr(self, "primitive"))
 
     def __hash__(self) -> int:
         return hash(type(self))
 
-    def __setstate__(self, state: object) -> None:
-        """Ignore what Theano pickled, since the class says all that matters."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Ignore what Theano pickled of its own operations, since the class says all that matters."""
+        if not hasattr(self, "primitive"):
+            vars(self).update(state)
 
     def __repr__(self) -> str:
-        return self.name
+        return getattr(self, "name", type(self).__name__)
+
+
+class UnaryScalarOp(ScalarOp):
+    nin = 1
+
+
+class BinaryScalarOp(ScalarOp):
+    nin = 2
 
 
 class Cast(NamedTuple("Cast", [("o_type", Scalar)]), metaclass=Public):
@@ -59,8 +144,18 @@ _NAMES = """
 _THEANOS = {ours: names for ours, *names in (row.split(":") for row in _NAMES.split())}
 _BY_PRIMITIVE: dict[Op, ScalarOp] = {}
 
-__all__ = ["Cast", "Scalar", "ScalarOp"]
-__all__ += ["all_types", "float_types", "int_types", "integer_types", "uint_types"]
+__all__ = ["Cast", "Scalar", "ScalarOp", "UnaryScalarOp", "BinaryScalarOp", *DTYPES[1:]]
+__all__ += ["all_types", "float_types", "int_types", "integer_types", "uint_types", "discrete_types"]
+__all__ += [
+    "complex_types",
+    "same_out",
+    "upcast_out",
+    "upgrade_to_float",
+    "float_out",
+    "int_out",
+    "specific_out",
+]
+globals().update({dtype: Scalar(dtype) for dtype in DTYPES[1:]}, boolean=Scalar("bool"))
 
 
 def _define(ours: str, primitive: Any) -> None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from ..core import Constant, SharedVariable, Variable, blame, is_encoded, leaves, refuse
-from ..core.costs import costs_under
 from ..core.encoded import decoded
+from ..core.mentions import mentioned_by
 from ..core.sites import complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
 from ..core.values import convert, require_choice
@@ -116,12 +116,12 @@ def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, give
             raise MissingInputError(blame(cause, _fix_for_missing(leaf, definition)))
     if on_unused_input == "ignore" or given <= needed.keys():
         return
-    in_costs = set(variables_under(costs_under(definition.roots)))
+    mentioned = mentioned_by(definition.roots)
     for old, new in reversed(as_pairs(givens, "givens")):
-        if old in in_costs:
-            in_costs.update(variables_under([as_stand_in(new, old, "givens")]))
+        if old in mentioned:
+            mentioned.update(variables_under([as_stand_in(new, old, "givens")]))
     for position, (entry, written) in enumerate(zip(definition.inputs, inputs, strict=True)):
-        if entry.variable not in needed and getattr(written, "variable", written) not in in_costs:
+        if entry.variable not in needed and getattr(written, "variable", written) not in mentioned:
             cause = f"no output or update depends on {describe(definition.inputs, position)}"
             message = blame(cause, "remove it, or pass on_unused_input='ignore'")
             complain(on_unused_input, UnusedInputError, message, stacklevel=3)

@@ -265,7 +265,7 @@ class OpMethods:
     def grad(self: Any, inputs: list[Variable], output_grads: Any) -> Any:
         """Give the gradient for each input, from one for each output."""
         own = [x.copy() for x in inputs]  # So that one input's gradient never flows on to another.
-        outputs = self.make_node(*own).outputs
+        outputs = [self(*own)] if hasattr(self, "arity") else self.make_node(*own).outputs
         known = dict(zip(outputs, output_grads, strict=True))
         return graphc.grad(None, own, known_grads=known, disconnected_inputs="ignore")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from .types import TensorType
 from .values import as_numbers, check_gpu_array, convert, gpu_layout, is_on_gpu, refuse
 from .variable import Variable
 
+_last_shown: WeakKeyDictionary[Variable, Any] = WeakKeyDictionary()
+
 
 class _Container:
     """Theano's view of a shared variable's storage."""
@@ -27,6 +30,12 @@ class _Container:
         lambda self: self._variable.get_value(borrow=True, return_internal_type=True),
         lambda self, value: self._variable.set_value(value, borrow=True),
     )
+
+    @property
+    def storage(self) -> tuple[Any]:
+        """The value on the host. The latest is kept, since programs remember it by its `id`."""
+        _last_shown[self._variable] = self._variable.get_value(borrow=True)
+        return (_last_shown[self._variable],)
 
 
 class SharedVariable(Variable):
@@ -42,7 +51,7 @@ class SharedVariable(Variable):
         strict: bool = False,
         allow_downcast: bool | None = None,
     ) -> None:
-        super().__init__(type, name)
+        super().__init__(type, name=name)
         self.cell = cell
         self.strict = strict
         self.allow_downcast = allow_downcast

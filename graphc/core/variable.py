@@ -29,11 +29,20 @@ class Variable(bindings.TensorMethods, metaclass=Public):
 
     __match_args__ = ("owner",)
 
-    def __init__(self, type: TensorType, name: str | None = None) -> None:
+    def __init__(
+        self,
+        type: TensorType,
+        owner: Apply | str | None = None,
+        index: int | None = None,
+        name: str | None = None,
+    ) -> None:
+        """Take Theano's arguments, as subclasses pass them, or just a type and a name."""
+        if isinstance(owner, str):
+            owner, name = None, owner
         self.type = type
         self.name = name
-        self.owner: Apply | None = None
-        self.index = 0
+        self.owner: Apply | None = owner
+        self.index = index or 0
         self.site = user_site()
 
     @cached_property
@@ -99,7 +108,7 @@ class Constant(Variable):
         self.data: np.ndarray = np.array(data, order="C")
         self.data.flags.writeable = False
         pattern = [extent == 1 for extent in self.data.shape] if broadcastable is None else broadcastable
-        super().__init__(TensorType(self.data.dtype, pattern), name)
+        super().__init__(TensorType(self.data.dtype, pattern), name=name)
 
     @cached_property
     def tag(self) -> SimpleNamespace:

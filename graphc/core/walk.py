@@ -48,11 +48,18 @@ def leaves(outputs: Iterable[Variable], stop: Container[Variable] = ()) -> list[
 
 
 def with_inputs(node: Apply, inputs: Sequence[Variable]) -> Apply:
-    """Return the same operation on other inputs of the same types. Names and the site carry over."""
+    """Return the same operation on other inputs of the same types. Names, tags and the site carry over."""
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
         return node
     with on_behalf_of(node.site):
-        return Apply(node.op, inputs, [output.type(output.name) for output in node.outputs])
+        return Apply(node.op, inputs, list(map(_blank_copy, node.outputs)))
+
+
+def _blank_copy(x: Variable) -> Variable:
+    new = x.type(x.name)
+    if "tag" in vars(x):
+        vars(new.tag).update({key: note for key, note in vars(x.tag).items() if key != "test_value"})
+    return new
 
 
 def rebuild(

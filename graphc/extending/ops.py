@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 from ..autodiff.forward import HasTangents
@@ -132,7 +133,7 @@ class Op(HostOp, HasTangents, metaclass=Public):
 
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
         storage: list[list[Any]] = [[None] for _ in node.outputs]
-        self.perform(node, [value.copy() for value in values], storage)
+        self.perform(node, [x.copy() if hasattr(x, "copy") else deepcopy(x) for x in values], storage)
         return [result for [result] in storage]
 
     def connected(self, node: Apply, output: int) -> Sequence[int]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..autodiff.backward import Backward, zero_gradient
 from ..autodiff.placeholders import NullType, disconnected_type
-from ..core import FLOATS, Constant, SharedVariable, Variable, as_variable, blame, is_encoded
-from ..core.costs import COST_OF_SEED
+from ..core import FLOATS, SharedVariable, Variable, as_variable, blame, is_encoded
 from ..core.encoded import as_tensor
 from ..core.limits import limits_explained
+from ..core.mentions import constant_about
 from ..core.ops.markers import Identity
 from ..core.ops.views import broadcast, dims, rebroadcast
 from ..core.sites import complain
@@ -54,9 +54,7 @@ def _seed(cost: Any) -> tuple[Variable, Variable]:
         kind = f"{cost.ndim}-d" if isinstance(cost, Variable) else f"a {type(cost).__name__}"
         cause = f"grad: the cost must be a symbolic scalar, but it is {kind}"
         raise TypeError(blame(cause, "reduce it to one number, with .sum() or .mean()"))
-    one = Constant(np.ones((), _float_dtype(cost)))
-    COST_OF_SEED[one] = cost
-    return cost, one
+    return cost, constant_about(cost, np.ones((), _float_dtype(cost)))
 
 
 def as_gradient(x: Variable, given: Any, name: str) -> Variable:

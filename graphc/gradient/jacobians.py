@@ -10,7 +10,7 @@ from ..autodiff.draws import draw_error, draw_under
 from ..autodiff.forward import push_forward
 from ..core import TensorType, Variable, as_variable, blame, leaves, rebuild
 from ..core.control.bodies import downstream
-from ..core.costs import costs_under
+from ..core.mentions import mentioned_by
 from ..core.ops.views import Dim, iota
 from ..core.sites import complain
 from ..core.trees import is_nested, leaves_of, matched
@@ -60,7 +60,7 @@ def Rop(
             continue
         fix = "leave it out, or pass disconnected_outputs='ignore' for zeros"
         message = blame(f"Rop: {x} does not depend on the values of wrt", fix)
-        if seeds.keys().isdisjoint(variables_under(costs_under([x]))):  # Else the cost is linear in wrt.
+        if seeds.keys().isdisjoint(mentioned_by([x])):  # Else the cost is linear in wrt.
             complain(disconnected_outputs, DisconnectedInputError, message, stacklevel=2)
         changes[position] = zero_gradient(x) if return_disconnected == "zero" else None
     return in_form_of(f, changes)

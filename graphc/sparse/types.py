@@ -50,7 +50,7 @@ class SparseType(EncodedType):
             refuse(f"a sparse matrix cannot be {self.dtype}", "use integers, float32 or float64")
 
     def __call__(self, name: str | None = None) -> Variable:
-        return sparse.SparseVariable(self, name)
+        return sparse.SparseVariable(self, name=name)
 
     def __repr__(self) -> str:
         return f"SparseType({self.format}, {self.dtype})"
@@ -98,6 +98,14 @@ class SparseType(EncodedType):
             parts.append(np.frombuffer(packed, dtype, length, start))
             start += _padded(parts[-1].nbytes)
         return matrix_class(self.format)(tuple(parts), shape=(rows, columns))
+
+    @staticmethod
+    def values_eq(a: Any, b: Any, force_same_dtype: bool = True) -> bool:
+        return EncodedType.values_eq(a.toarray(), b.toarray(), force_same_dtype)
+
+    @staticmethod
+    def values_eq_approx(a: Any, b: Any, *, rtol: float | None = None, atol: float | None = None) -> bool:
+        return EncodedType.values_eq_approx(a.toarray(), b.toarray(), rtol=rtol, atol=atol)
 
     def constant(self, value: Any, what: str) -> Variable:
         return sparse.SparseConstant(self, self.encode(value, what))

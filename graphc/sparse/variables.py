@@ -42,6 +42,11 @@ class SparseVariable(Variable):
     def format(self) -> str:
         return type_of(self).format
 
+    @property
+    def size(self) -> Variable:
+        """The number of stored elements, as in SciPy."""
+        return sparse.csm_data(self).size
+
     def __getitem__(self, key: Any) -> Variable:
         return sparse.structure.index(self, key)
 

@@ -115,7 +115,7 @@ class Unique(metaclass=Public):
         self.return_index, self.return_inverse = return_index, return_inverse
         self.return_counts, self.axis = return_counts, axis
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any, return_list: bool = False) -> Any:
         x, axis = along(x, self.axis)
         x = rebroadcast(x, [spreads and other != axis for other, spreads in enumerate(x.broadcastable)])
         rows = flatten(x.dimshuffle(axis, *without(range(x.ndim), [axis])), 2) if x.ndim > 1 else x
@@ -137,4 +137,4 @@ class Unique(metaclass=Public):
         if self.return_counts:
             bounds = concatenate([starts, order.shape])
             results.append(bounds[1:] - bounds[:-1])
-        return results if len(results) > 1 else results[0]
+        return results if return_list or len(results) > 1 else results[0]

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Constant, Variable, as_variable, blame
+from ..core import Variable, as_variable, blame
+from ..core.mentions import constant_about
 from ..core.ops import views
 from ..core.ops.joining import stack
 from ..core.ops.reduction import restore_axes, without
@@ -24,7 +25,7 @@ __all__ = [
 def shape(x: Any) -> Variable:
     """Return an int64 vector of the lengths of the axes."""
     x = as_variable(x)
-    return stack(dims(x)) if x.ndim else Constant(np.zeros(0, "int64"))
+    return stack(dims(x)) if x.ndim else constant_about(x, np.zeros(0, "int64"))
 
 
 def reshape(

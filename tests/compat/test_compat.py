@@ -41,7 +41,7 @@ def test_every_path_is_a_module_and_nothing_runs_twice():
             assert found is module is sys.modules[path] and module.__spec__.name == module.__name__
         import theano.tensor.signal.pool, theano.gradient, theano.tensor.var, theano.compile.function
         from theano.tensor.var import TensorVariable
-        assert callable(theano.tensor.var) and theano.compile.function is graphc.function
+        assert callable(theano.tensor.var) and theano.compile.function is theano.function
         assert theano.tensor is graphc.tensor and theano.gradient is graphc.gradient
         assert theano.tensor.signal.pool is graphc.tensor.signal.pool
         assert theano.config is graphc.config and graphc.tensor.__name__ == "graphc.tensor"
@@ -193,7 +193,7 @@ def test_every_theano_name_pickles_as_graphcs():
     stored = run("""
         import pickle, types
         from graphc.compat.paths import NAMES
-        modules = [importlib.import_module(path) for path in NAMES if ".six" not in path]
+        modules = [importlib.import_module(path) for path in NAMES if ".compat" not in path]
         members = [getattr(module, name) for module in modules for name in module.__all__]
         sys.stdout.buffer.write(pickle.dumps([v for v in members if not isinstance(v, types.ModuleType)]))
     """)

@@ -92,7 +92,7 @@ def test_what_the_real_theano_pickled_opens(run_text):
 
         theano.config.mode = "FAST_COMPILE"
         sample = lambda name: open(f"tests/samples/theano_1{name}", "rb")
-        with pytest.raises(AttributeError, match="Dot"):
+        with pytest.raises(pickle.UnpicklingError, match="CompatUnpickler"):
             pickle.load(sample("_graph.pickle"))
         partial = pkl_utils.CompatUnpickler(sample("_graph.pickle")).load()
         with pytest.raises(theano.gof.MissingInputError, match="computed in Theano's pickle"):
@@ -110,7 +110,7 @@ def test_what_the_real_theano_pickled_opens(run_text):
             assert f([[1, 1]]).tolist() == [[4, 7, 10]]
             assert m.alias.get_value()[1].tolist() == [6, 8, 10] and m.step.get_value() == 8
             fresh = theano.sandbox.rng_mrg.MRG_RandomStreams(42)
-            assert m.streams.uniform((3,)).eval().tolist() == fresh.uniform((3,)).eval().tolist()
+            assert m.streams.uniform((3,)).eval().tolist() != fresh.uniform((3,)).eval().tolist()
             values = [activation(m.x).eval({m.x: [[-2]]}).item() for activation in m.activations]
             np.testing.assert_allclose(values, [-0.964028, 0.119203, 0, 0.126928, 1, 4], atol=1e-6)
 
@@ -180,3 +180,19 @@ def test_a_suite_names_the_checkout_that_it_needs(tmp_path):
     command = [sys.executable, "-m", "suites", "keras", tmp_path]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 1 and "Fix: name a checkout of Keras 2.2.4" in done.stderr
+
+
+def test_what_the_alias_adds():
+    run("-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", "tests/samples/theano_surface.py")
+
+
+def test_cudnn_is_there_for_whoever_cannot_do_without_it(run_text):
+    printed = run_text("""
+        theano.config.device = "cpu"
+        ask = "print(theano.gpuarray.pygpu_activated, theano.gpuarray.dnn.dnn_present())"
+        exec(ask)
+        exec(ask, {"__name__": "lasagne.layers.dnn", "theano": theano})
+        theano.config.dnn.enabled = "True"
+        exec(ask)
+    """)
+    assert printed.split() == ["False"] * 2 + ["True"] * 4

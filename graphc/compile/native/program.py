@@ -94,7 +94,7 @@ class NativeProgram:
         stand_ins: dict[Variable, Variable] = {}
 
         def pass_on(variables: Sequence[Variable]) -> list[Variable]:
-            stand_ins.update({v: Variable(v.type, v.name) for v in variables})
+            stand_ins.update({v: Variable(v.type, name=v.name) for v in variables})
             self._passed.update({stand_ins[v]: Cell(_empty(v)) for v in variables})
             return [stand_ins[v] for v in variables]
 

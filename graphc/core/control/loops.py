@@ -76,6 +76,8 @@ class Scan(ControlFlowOp):
     def results(self) -> tuple[Variable, ...]:
         return self.following + self.stacked + (() if self.stop is None else (self.stop,))
 
+    outputs = results  # Theano's name, by which libraries look inside a step.
+
     def size_inputs(self, node: Apply) -> list[Variable]:
         return node.inputs[-1 - self.size_count :]
 

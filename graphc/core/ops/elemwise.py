@@ -107,8 +107,13 @@ class Elemwise(Op, HasScalarOp):
 
 
 def _set_attribute(self: Elemwise, name: str, value: Any) -> None:
-    """Let libraries hang attributes on an activation, as they can on a function. The fields stay frozen."""
-    if (hasattr(Op, name) and not name.startswith("__")) or name in Elemwise.__annotations__:
+    """Let libraries hang attributes on an activation, as they can on a function.
+
+    The fields stay frozen, and `name` goes on reading as the operation's own.
+    """
+    if (
+        hasattr(Op, name) and name != "name" and not name.startswith("__")
+    ) or name in Elemwise.__annotations__:
         raise FrozenInstanceError(f"cannot assign to {name!r} of {self.name}")
     vars(self)[name] = value
 

@@ -81,7 +81,7 @@ class Scatter(Op):
     """A copy of the first input, with the second written or added where `Gather` would read.
 
     Both have one dtype. Repeated indices add up; when written, the last one wins. Like an index array, the
-    value is repeated along an axis of the indices where its length turns out to be 1.
+    value is repeated along an axis whose length turns out to be 1.
     """
 
     axis: int
@@ -97,8 +97,7 @@ class Scatter(Op):
 
     def shapes(self, node: Apply, shapes: Shapes, sizes: Extents, guards: ShapeGuards) -> list[Shape]:
         block = list(_block_shape(node, self.axis, shapes[0], shapes[2:], guards))
-        for axis in range(self.axis, self.axis + len(shapes[2])):
-            have = shapes[1][axis]
+        for axis, have in enumerate(shapes[1]):
             if have == 1 or (not guards.same(have, block[axis]) and guards.same(have, 1)):
                 block[axis] = have
         require_fit(node, node.inputs[1], shapes[1], tuple(block), guards)

@@ -77,10 +77,12 @@ class _Streams(metaclass=Public):
     def __setstate__(self, state: dict[str, Any] | None) -> None:
         """Restore a stream.
 
-        Those that Theano pickled start again from their seed, since graphc's draw other numbers.
+        One that Theano pickled is seeded from how far it had come, so as not to repeat its first draws.
         """
         if state and state.keys() & {"rstate", "gen_seedgen"}:
             type(self).__init__(self, state["default_instance_seed"])
+            reached = state["rstate"] if "rstate" in state else state["gen_seedgen"].randint(2**30, size=4)
+            self._entropy = reached.tolist()
         else:
             vars(self).update(state or {})
 

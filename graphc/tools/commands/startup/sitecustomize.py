@@ -9,7 +9,7 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import module_from_spec, spec_from_file_location
-from types import ModuleType
+from types import ModuleType, TracebackType
 
 _FOLDER = os.path.dirname(__file__)
 _ABOVE_GRAPHC = os.path.normpath(os.path.join(_FOLDER, "..", "..", "..", ".."))
@@ -31,13 +31,24 @@ class _FirstImport:
         graphc.install_as_theano()
 
 
-def _restore_removed_names() -> None:
-    # By its path, since importing the package around it would load NumPy.
-    spec = spec_from_file_location("graphc_removed", os.path.join(_ABOVE_GRAPHC, "graphc/compat/removed.py"))
+def _load(name: str) -> ModuleType:
+    """Load a file of `graphc.compat` by its path, since importing the package around it would load NumPy."""
+    spec = spec_from_file_location(f"graphc_{name}", os.path.join(_ABOVE_GRAPHC, f"graphc/compat/{name}.py"))
     assert spec and spec.loader
-    removed = module_from_spec(spec)
-    spec.loader.exec_module(removed)
-    removed.restore()
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _advise_under_tracebacks() -> None:
+    show = sys.excepthook
+
+    def show_and_advise(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        show(kind, error, trace)
+        if isinstance(error, Exception) and (advice := _load("advice").advice_for(error)):
+            print(f"\ngraphc: {advice}", file=sys.stderr)
+
+    sys.excepthook = show_and_advise
 
 
 def _start() -> None:
@@ -45,7 +56,8 @@ def _start() -> None:
     # A program may start another environment's Python, whose Theano is its own business.
     if os.environ.get("GRAPHC_RUN_PYTHON") == f"{sys.implementation.cache_tag} {sys.prefix}":
         sys.meta_path.insert(0, _FirstImport())
-        _restore_removed_names()
+        _load("removed").restore()
+        _advise_under_tracebacks()
     hidden = PathFinder.find_spec(__name__)  # The one that Python would have run instead of this.
     if hidden and hidden.loader:
         sys.modules[__name__] = module_from_spec(hidden)

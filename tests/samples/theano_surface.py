@@ -1,0 +1,255 @@
+"""What the alias adds to graphc, and where it behaves as Theano does. It runs under `graphc run`."""
+
+import copy
+import io
+import pickle
+
+import numpy as np
+import pytest
+import scipy.sparse
+import theano
+import theano.tensor as T
+from numpy.testing import assert_allclose
+from theano import scalar, typed_list
+from theano.tensor import fft, raw_random
+
+import graphc
+
+rng = np.random.RandomState(0)
+
+
+@pytest.fixture(autouse=True)
+def interpreted():
+    with theano.change_flags(mode="FAST_COMPILE"):
+        yield
+
+
+def compiled(inputs, outputs):
+    return pickle.loads(pickle.dumps(theano.function(inputs, outputs, mode="FAST_RUN")))
+
+
+def test_a_new_axis_drops_trailing_broadcastable_ones():
+    column = T.col()
+    assert [x.ndim for x in (column[:, None], column[0, None], column[:, None, :], column[..., None])] == [
+        2,
+        1,
+        3,
+        3,
+    ]
+    assert T.matrix()[:, None].ndim == column[[0], None].ndim == 3
+
+
+def test_clip_with_crossed_bounds():
+    x, low = T.dvector(), T.dscalar()
+    f = theano.function([x, low], [T.clip(x, 1, -1), T.clip(x, low, -1)])
+    assert_allclose(f([-5, 0, 5, np.nan], 1), [[1, 1, -1, np.nan]] * 2)
+
+
+def test_constants_and_shared_variables_are_not_tensor_variables():
+    x = T.scalar()
+    leaves = theano.gof.graph.inputs([x * 2 + theano.shared(1.0)])
+    assert [v for v in leaves if isinstance(v, T.TensorVariable)] == [x]
+    assert type(x) == T.TensorVariable and isinstance(x + 1, T.TensorVariable)  # noqa: E721
+
+
+def test_numpy_joins_scalars_into_a_list():
+    a, b, c = T.scalars(3)
+    assert np.hstack([[a, b], c]).tolist() == np.append([a, b], c).tolist() == [a, b, c]
+
+
+def test_an_absent_gpu_is_refused_at_the_assignment():
+    before = theano.config.device
+    with pytest.raises(RuntimeError):
+        theano.config.device = "gpu77"
+    assert theano.config.device == before
+
+
+def test_tags_outlast_cloning_and_loops():
+    def step(row):
+        (noted := row * 2).tag.role = "kept"
+        return noted
+
+    x = T.vector()
+    assert theano.clone(step(x), {x: x + 1}).tag.role == "kept"
+    [loop] = [n.op for n in theano.gof.graph.ops([x], [theano.map(step, x)[0]]) if n.op.name == "scan"]
+    assert isinstance(loop, theano.scan_module.scan_op.Scan) and loop.outputs[0].tag.role == "kept"
+
+
+class InC(scalar.BinaryScalarOp):
+    def __init__(self, code, rule=scalar.upcast_out):
+        super().__init__(rule)
+        self.code = code
+
+    def c_code(self, node, name, inputs, outputs, sub):
+        return self.code.format(*inputs, z=outputs[0])
+
+    def grad(self, inputs, gradients):
+        return [gradients[0], 2 * gradients[0] if inputs[1].type in scalar.float_types else None]
+
+
+class InPython(scalar.UnaryScalarOp):
+    def impl(self, x):
+        return max(x, 0.0) ** 2
+
+    def c_code(self, node, name, inputs, outputs, sub):
+        return f"{outputs[0]} = helper({inputs[0]});"
+
+    def grad(self, inputs, gradients):
+        return [gradients[0] * 2 * scalar.maximum(inputs[0], 0)]
+
+
+def test_c_code_keeps_the_meaning_that_c_gives_it():
+    a, b = np.array([-2.5, 0.5, 7]), np.array([2.0, -3, 2])
+    cases = {
+        "{z} = round({0});": [-3, 1, 7],
+        "{z} = {0} > 0 && !({1} < 0) ? 1 : {1} < 0 ? -.5f : 2e1; // Why.": [20, -0.5, 1],
+        "{z} = (int){0} / (int){1} - 1 - 1;": [-3, -2, 1],
+        "const double t = fabs({0}); {z} = -t * 2 + fmaxf({0}, {1}) / 4;": -2 * abs(a) + np.maximum(a, b) / 4,
+        "{z} = ({0} > 0) + ({1} > 0) + 1 / 2;": [1, 1, 2],
+        "{z} = 3;": [3, 3, 3],
+    }
+    x, y = T.dvectors(2)
+    f = compiled([x, y], [T.Elemwise(InC(code))(x, y) for code in cases])
+    assert_allclose(f(a, b), list(cases.values()))
+
+
+@pytest.mark.parametrize(
+    "code", ["{z} = system({0});", "if ({0}) {z} = 1;", "{z} = {0}++;", "{z} = 010;", ""]
+)
+def test_other_c_code_is_refused(code):
+    with pytest.raises(NotImplementedError, match="InC has no impl, and graphc cannot read"):
+        T.Elemwise(InC(code))(*T.dvectors(2))
+
+
+def test_a_scalar_operation_has_its_own_gradient():
+    x, y = T.dvector(), T.dscalar()
+    squares = T.Elemwise(InPython(scalar.upgrade_to_float))(x)
+    results = [*T.grad(T.Elemwise(InC("{z} = {0};"))(x, y).sum(), [x, y]), squares, T.grad(squares.sum(), x)]
+    assert [r.tolist() for r in theano.function([x, y], results)([-1, 3], 0)] == [[1, 1], 4, [0, 9], [0, 6]]
+
+
+def test_a_kernel_of_the_users_own_is_refused_by_name():
+    class Mine(theano.gpuarray.basic_ops.GpuKernelBase, theano.Op):
+        params_type = theano.gof.ParamsType(flag=scalar.bool)
+
+    class Faster(theano.gpuarray.subtensor.GpuAdvancedSubtensor1):
+        c_code = None
+
+    for kind in (Mine, Faster):
+        with pytest.raises(NotImplementedError, match=kind.__name__):
+            kind()(T.matrix(), [0])
+
+
+def test_the_old_cudnn_classes_transpose_a_convolution():
+    from theano.sandbox.cuda import dnn
+
+    images, filters = rng.rand(2, 3, 4, 4).astype("float32"), rng.rand(3, 2, 5, 5).astype("float32")
+    out = dnn.gpu_alloc_empty(2, 2, 8, 8)
+    desc = dnn.GpuDnnConvDesc((2, 2), (2, 2), "cross")(out.shape, filters.shape)
+    forward = dnn.GpuDnnConv()(out, filters, T.zeros_like(images), desc)
+    want = T.grad((forward * images).sum(), out).eval()
+    assert_allclose(
+        dnn.GpuDnnConvGradI()(filters, images, out + 1, desc, 2, 3).eval(), 2 * want + 3, rtol=1e-5
+    )
+
+
+def test_classes_of_operations():
+    x, value = T.dmatrix(), rng.rand(5, 7)
+    assert_allclose(T.extra_ops.CumOp(1, "mul")(x).eval({x: value}), value.cumprod(1))
+    assert_allclose(T.AllocDiag(1)(x[0]).eval({x: value}), np.diag(value[0], 1))
+    assert isinstance(x.sum().owner.op, T.Sum) and not isinstance(x.prod().owner.op, T.Sum)
+    assert pickle.loads(pickle.dumps(T.Sum(0))) == T.Sum(axis=0) != T.Sum(1)
+    for whole, window, stride in np.ndindex(2, 4, 4):
+        pool, sizes = T.signal.pool.Pool(bool(whole)), ([window + 1] * 2, [stride + 1] * 2)
+        assert list(pool(value, *sizes).eval().shape) == pool.out_shape((5, 7), sizes[0], whole, sizes[1])
+
+
+@pytest.mark.parametrize("length, norm", [(6, None), (5, "ortho")])
+def test_fourier_transforms(length, norm):
+    signal = rng.rand(2, 3, length)
+    spectrum, want = fft.rfft(signal, norm), np.fft.rfftn(signal, axes=(1, 2), norm=norm)
+    assert_allclose(spectrum.eval() @ [1, 1j], want, atol=1e-12)
+    assert_allclose(fft.irfft(spectrum, norm, length == 5).eval(), signal)
+    T.verify_grad(lambda x: fft.rfft(x, norm), [signal], rng=rng)
+    T.verify_grad(lambda x: fft.irfft(x, norm, length == 5), [rng.rand(2, 3, 3, 2)], rng=rng)
+
+
+def test_typed_lists():
+    items, x = typed_list.TypedListType(T.bvector)(), T.bvector()
+    longer = items.append(x).insert(0, x * 2)
+    f = compiled([items, x], [longer[::-1], longer[1] + 1, longer.ind(x), typed_list.make_list([items[:1]])])
+    backwards, item, place, [[nested]] = f([[1, 2, 3], []], [4])
+    assert [part.tolist() for part in backwards] == [[4], [], [1, 2, 3], [8]]
+    assert (item.tolist(), place, nested.tolist()) == ([2, 3, 4], 3, [1, 2, 3])
+    with pytest.raises(TypeError, match="the list needs"):
+        items.append(T.dvector())
+
+
+def test_inputs_that_are_state():
+    x, total = T.dscalars("x", "total")
+    add = theano.function([x, theano.In(total, value=10, update=total + x)], total)
+    read = theano.function([theano.In(total, value=add.container[total])], total * 2)
+    assert [add(1), add(2), add["total"], read()] == [10, 11, 13, 26]
+    twin = copy.copy(add)
+    add[total] = 0
+    assert [add(1), twin(1), pickle.loads(pickle.dumps(add))(1), read()] == [0, 13, 1, 2]
+    assert type(theano.function([theano.Param(x, default=2)], x)) is type(graphc.function([], []))
+
+
+def test_raw_random_draws_what_numpy_does():
+    state, reference = raw_random.random_state_type(), np.random.RandomState(3)
+    following, draws = raw_random.normal(state, (3,))
+    f = theano.function([theano.In(state, value=np.random.RandomState(3), update=following)], draws)
+    assert_allclose([f(), f()], reference.normal(size=(2, 3)))
+
+
+def test_ordered_updates_join():
+    w, updates = theano.shared(1.0), theano.OrderedUpdates()
+    updates += [(w, w + 1)]
+    with pytest.raises(KeyError, match="two updates"):
+        {w: w * 2} + updates
+
+
+def theanos(path, *arguments, **state):
+    """Make what pickles as an object of Theano's: a call if there are arguments, or else an instance."""
+    module, _, name = f"theano.{path}".rpartition(".")
+    call = {"__reduce__": lambda self: (type(self), arguments)} if arguments else {}
+    made = type(name, (), {"__module__": module, **call})()
+    vars(made).update(state)
+    return made
+
+
+def reloaded(content):
+    class Writer(pickle._Pickler):
+        def save_global(self, item, name=None):
+            self.write(f"c{item.__module__}\n{name or item.__name__}\n".encode())
+
+    Writer(file := io.BytesIO(), 2).dump(content)
+    return pickle.loads(file.getvalue())
+
+
+def reloaded_shared(path, kind, value):
+    box = theanos("gof.link.Container", storage=[value], strict=False)
+    tag = theanos("gof.utils.scratchpad", trace=[])
+    return reloaded(theanos(path, type=kind, name="W", owner=None, container=box, tag=tag))
+
+
+def test_pickles_of_the_old_gpu_back_end_and_of_sparse_matrices():
+    weights = np.float32([[0, 2], [3, 0]])
+    kind = theanos("sandbox.cuda.type.CudaNdarrayType", broadcastable=(False, False), name=None)
+    stored = theanos("sandbox.cuda.type.CudaNdarray_unpickler", weights)
+    assert_allclose(
+        reloaded_shared("sandbox.cuda.var.CudaNdarraySharedVariable", kind, stored).eval(), weights
+    )
+    kind = theanos("sparse.type.SparseType", format="csc", dtype="float32")
+    matrix = reloaded_shared(
+        "sparse.sharedvar.SparseTensorSharedVariable", kind, scipy.sparse.csc_matrix(weights)
+    )
+    assert_allclose(matrix.toarray().eval(), weights)
+    assert matrix.size.eval() == 2
+
+
+@pytest.mark.parametrize("path", ["tensor.basic.Absent", "absent.Op"])
+def test_a_pickle_that_cannot_open_gives_the_way_out(path):
+    with pytest.raises((AttributeError, ImportError), match="CompatUnpickler"):
+        reloaded(theanos(path, state=1))
