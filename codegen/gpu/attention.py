@@ -13,17 +13,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from ...runtime.extents import Sizes, ceil_div, product
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Expr, cast, identity_of, in_order
 from ..ir.kernel import Kernel
 from . import vectors
-from .chains import TILE, TILE_PADDING, Parts, Side, sides_of_sink, sides_of_source
+from .chains import RUN_BYTES, TILE, Parts, Side, sides_of_sink, sides_of_source
 from .folds import Accumulator
 from .masks import idle_conditions
 from .single_precision import narrowed
 from .tensor_cores import TensorCoreDialect
 from .writer import Point, Writer, fits_32_bits
 
-_THREADS, _STEP, _RUN = 128, 16, 8  # A run of bfloat16s is 16 bytes.
+_THREADS, _STEP = 128, 16
 
 
 def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
@@ -52,7 +53,7 @@ class _Block:
         others = [sides_of_source(kernel)[1] for kernel in parts.sources]
         others += [sides_of_sink(kernel)[1] for kernel in parts.sinks]
         self.tiles = {
-            side: writer.shared("uint16", TILE * _pitch(side), f"tile{number}")
+            side: writer.shared("uint8", TILE * side.pitch_bytes, f"tile{number}")
             for number, side in enumerate(dict.fromkeys(others))
         }
         self.fragments = {kernel: self._own_fragments(kernel) for kernel in parts.sources}
@@ -74,10 +75,12 @@ class _Block:
 
     def _stage(self, side: Side, axis: int, start: str, tile: str) -> None:
         """Copy 64 rows of an operand to shared memory, with zeros beyond its edges."""
-        writer, index = self.writer, side.access.index
+        writer, index, size = self.writer, side.access.index, itemsize(side.access.dtype)
         steps = [index.offset, *(stride for at, stride in index.strides if at != self.depth)]
-        in_runs = index.stride(self.depth) == 1 and all(vectors.divides(_RUN, step) for step in steps)
-        width = _RUN if in_runs else 1
+        in_runs = index.stride(self.depth) == 1 and all(
+            vectors.divides(RUN_BYTES // size, step) for step in steps
+        )
+        width = RUN_BYTES // size if in_runs else 1
         count = side.padded_depth // width
         is_by_rows = abs(self.sizes(index.stride(self.depth))) <= abs(self.sizes(index.stride(axis)))
         with writer.loop("thread", str(TILE * count), str(_THREADS), unroll=4) as item:
@@ -86,19 +89,21 @@ class _Block:
             place, term = writer.integer(f"{start} + {row}"), writer.integer(f"{run} * {width}")
             inside = [f"{place} < {writer.extent(self.shape[axis])}"] * self._is_ragged(axis)
             inside += [f"{term} < {side.depth}"] * (side.depth < side.padded_depth)
-            kind, value = "uint4" if in_runs else "uint16_t", writer.name("fetched")
+            kind, value = "uint4" if in_runs else self.cores.type(side.access.dtype), writer.name("fetched")
             writer.line(f"{kind} {value} = {{0}};")
             with writer.when(*inside):
                 address = self.batch.at({axis: place, self.depth: term}).address(side.access)
                 writer.line(f"{value} = *(const {kind} *)({address});")
-            writer.line(f"*({kind} *)({tile} + ({row} * {_pitch(side)} + {term})) = {value};")
+            writer.line(f"*({kind} *)({tile} + ({row} * {side.pitch_bytes} + {term} * {size})) = {value};")
 
     def _own_fragments(self, source: Kernel) -> list[str]:
         writer, (side, other) = self.writer, sides_of_source(source)
         self._stage(side, self.own, self.top, tile := self.tiles[other])
         writer.barrier()
-        start = f"{tile} + ((thread / 32 * 16 + {self.lane} % 16) * {_pitch(side)} + {self.lane} / 16 * 8)"
-        found = [self._matrices(f"{start} + {term}") for term in range(0, side.padded_depth, 16)]
+        start = (
+            f"{tile} + ((thread / 32 * 16 + {self.lane} % 16) * {side.pitch_bytes} + {self.lane} / 16 * 16)"
+        )
+        found = [self._matrices(f"{start} + {offset}") for offset in range(0, side.row_bytes, 32)]
         writer.barrier()
         return found
 
@@ -107,11 +112,11 @@ class _Block:
         self.writer.line(f"const uint4 {name} = {self.cores.load_matrices(row, transposed)};")
         return name
 
-    def _multiply(self, sums: str, first: int, a: str, b: str) -> None:
-        """Add a 16 x 16 product to eight of a thread's sums."""
+    def _multiply(self, side: Side, sums: str, first: int, a: str, b: str) -> None:
+        """Add a product of 16 rows and 16 columns to eight of a thread's sums."""
         for start, halves in ((first, "xy"), (first + 4, "zw")):
             places = [f"{sums}[{start + k}]" for k in range(4)]
-            self.writer.line(self.cores.mma(places, a, [f"{b}.{half}" for half in halves]))
+            self.writer.line(self.cores.mma(side.access.dtype, places, a, [f"{b}.{half}" for half in halves]))
 
     def _is_needed(self, terms: Sequence[tuple[Expr, float]], start: str) -> list[str]:
         """Give conditions for a step. The first is always made, so that a row masked whole is still NaN."""
@@ -164,9 +169,9 @@ class _Block:
     def _scores(self, source: Kernel, step: str) -> str:
         side, lane, sums = sides_of_source(source)[1], self.lane, self.writer.array("float32", 8, "scores")
         row = f"({step} + {lane} / 16 * 8 + {lane} % 8)"
-        start = f"{self.tiles[side]} + ({row} * {_pitch(side)} + {lane} / 8 % 2 * 8)"
+        start = f"{self.tiles[side]} + ({row} * {side.pitch_bytes} + {lane} / 8 % 2 * 16)"
         for number, fragment in enumerate(self.fragments[source]):
-            self._multiply(sums, 0, fragment, self._matrices(f"{start} + {16 * number}"))
+            self._multiply(side, sums, 0, fragment, self._matrices(f"{start} + {32 * number}"))
         return sums
 
     def _statistics(self, kernel: Kernel) -> None:
@@ -192,7 +197,7 @@ class _Block:
             row.values.update(values.items())
 
     def _sinks(self) -> None:
-        writer, lane = self.writer, self.lane
+        writer = self.writer
         made = {kernel.stores[0].target.buffer: kernel.stores[0].value for kernel in self.parts.maps}
         sides = {kernel: sides_of_sink(kernel) for kernel in self.parts.sinks}
         factors = {kernel: _unrounded(made[sheet.buffer]) for kernel, (sheet, _) in sides.items()}
@@ -201,15 +206,37 @@ class _Block:
         with self._each_step(terms, [side for _, side in sides.values()]) as (step, points):
             for kernel, (_, side) in sides.items():
                 values = [or_else.format(point.value(factors[kernel]), "0.0f") for point, or_else in points]
-                packed = ", ".join(self.cores.pack(*values[k : k + 2]) for k in range(0, 8, 2))
-                writer.line(f"const uint4 {(fragment := writer.name('factors'))} = {{{packed}}};")
-                start = f"{self.tiles[side]} + (({step} + {lane} % 16) * {_pitch(side)} + {lane} / 16 * 8)"
-                for term in range(0, side.padded_depth, 16):
-                    self._multiply(
-                        sums[kernel], term // 2, fragment, self._matrices(f"{start} + {term}", True)
-                    )
+                add = self._add_in_bfloat16 if side.access.dtype == "bfloat16" else self._add_in_tf32
+                add(side, sums[kernel], values, step)
         for kernel, (_, side) in sides.items():
             self._epilogue(kernel, sums[kernel], side.depth)
+
+    def _registers(self, words: Sequence[str]) -> str:
+        name = self.writer.name("factors")
+        self.writer.line(f"const uint4 {name} = {{{', '.join(words)}}};")
+        return name
+
+    def _add_in_bfloat16(self, side: Side, sums: str, values: Sequence[str], step: str) -> None:
+        """A thread's eight results of one product are just its share of the next one's left operand."""
+        left = self._registers([self.cores.pack(*values[k : k + 2]) for k in range(0, 8, 2)])
+        start = (
+            f"{self.tiles[side]} + (({step} + {self.lane} % 16) * {side.pitch_bytes} + {self.lane} / 16 * 16)"
+        )
+        for column in range(0, side.padded_depth, 16):
+            self._multiply(side, sums, column // 2, left, self._matrices(f"{start} + {2 * column}", True))
+
+    def _add_in_tf32(self, side: Side, sums: str, values: Sequence[str], step: str) -> None:
+        """The order of the terms is free, so a thread's columns 2t and 2t + 1 serve as terms t and t + 4."""
+        for half in (0, 1):
+            left = self._registers([f"__float_as_uint({values[4 * half + k]})" for k in (0, 2, 1, 3)])
+            row = f"({step} + {8 * half} + {self.lane} % 4 * 2)"
+            start = f"(const uint32_t *)({self.tiles[side]} + {row} * {side.pitch_bytes}) + {self.lane} / 4"
+            for column in range(0, side.padded_depth, 16):
+                places = [
+                    column + across + down * side.pitch_bytes // 4 for across in (0, 8) for down in (0, 1)
+                ]
+                right = self._registers([f"({start})[{place}]" for place in places])
+                self._multiply(side, sums, column // 2, left, right)
 
     def _epilogue(self, sink: Kernel, sums: str, depth: int) -> None:
         writer = self.writer
@@ -223,10 +250,7 @@ class _Block:
                 vectors.store_run(first, self.other, 2, {sink.dot: held})
 
 
-def _pitch(side: Side) -> int:
-    return side.padded_depth + TILE_PADDING
-
-
 def _unrounded(value: Expr) -> Expr:
-    """Give a float32 that rounds to a bfloat16 value."""
-    return value.args[0] if isinstance(value, Call) and value.op == "cast" else cast(value, "float32")
+    """Give a sheet's value as a float32, less a last rounding to bfloat16."""
+    is_rounding = isinstance(value, Call) and (value.op, value.dtype) == ("cast", "bfloat16")
+    return value.operands[0] if is_rounding else cast(value, "float32")

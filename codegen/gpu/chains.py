@@ -21,12 +21,13 @@ from ...runtime.extents import Extent, Shape, Sizes, less, product
 from ...runtime.target import GpuTarget
 from ..fuse.fusion import without_dead_stores
 from ..ir.axes import by_stride, dense_index, indices_in, regroup, with_axes
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, move_axes, rebuild
 from ..ir.kernel import Kernel, Store
 from ..ir.tasks import Nest, Task, dependencies
 
 TILE = 64  # Rows in a block, and columns in each of its steps.
-TILE_PADDING = 8  # After each row in shared memory, so that eight rows meet different banks.
+RUN_BYTES = 16  # The widest access. One follows each row in shared memory, so that rows meet different banks.
 _FIRST_ARCHITECTURE, _DEEPEST = 80, 128
 _MOST_REGISTERS = 112  # Of each thread, for the rows of sources and the sums of sinks.
 _MOST_EXPRESSIONS = 400
@@ -71,6 +72,14 @@ class Side(NamedTuple):
     def padded_depth(self) -> int:
         return -(-self.depth // 16) * 16
 
+    @property
+    def row_bytes(self) -> int:
+        return self.padded_depth * itemsize(self.access.dtype)
+
+    @property
+    def pitch_bytes(self) -> int:
+        return self.row_bytes + RUN_BYTES
+
 
 def sides_of_source(kernel: Kernel) -> tuple[Side, Side]:
     """Give the operand along the own axis, and that along the other."""
@@ -92,6 +101,11 @@ def _factors(kernel: Kernel) -> list[Load]:
     return [x for x in kernel.dot.args if isinstance(x, Load)] if kernel.dot else []
 
 
+def _suits_tensor_cores(kernel: Kernel) -> bool:
+    dtypes = {x.dtype for x in _factors(kernel)}
+    return dtypes == {"bfloat16"} or (dtypes == {"float32"} and kernel.precision == "tf32")
+
+
 def _swap(kernel: Kernel, axis: int) -> dict[int, Index]:
     axes = {other: Index.along(other) for other in range(len(kernel.shape))}
     return axes | {axis: axes[axis + 1], axis + 1: axes[axis]}
@@ -107,8 +121,8 @@ def _fits(nest: Nest, target: GpuTarget) -> bool:
     parts = Parts.of(nest)
     own, others = zip(*map(sides_of_source, parts.sources), strict=True)
     summed = [sides_of_sink(kernel)[1] for kernel in parts.sinks]
-    registers = sum(x.padded_depth for x in own) // 4 + sum(x.padded_depth for x in summed) // 2
-    shared_bytes = sum(2 * TILE * (x.padded_depth + TILE_PADDING) for x in {*others, *summed})
+    registers = sum(x.row_bytes for x in own) // 8 + sum(x.padded_depth for x in summed) // 2
+    shared_bytes = sum(TILE * x.pitch_bytes for x in {*others, *summed})
     expressions = in_order(root for kernel in parts.statistics + parts.maps for root in kernel.roots)
     is_small = registers <= _MOST_REGISTERS + 16 * (len(summed) < 2) and len(expressions) <= _MOST_EXPRESSIONS
     return is_small and shared_bytes <= target.shared_bytes
@@ -143,7 +157,7 @@ class _Jobs:
         kernel = self._placed(kernel)
         if not kernel.dot:
             return self._of_map(kernel)
-        if any(x.operands or x.dtype != "bfloat16" for x in _factors(kernel)):
+        if any(x.operands for x in _factors(kernel)) or not _suits_tensor_cores(kernel):
             raise _Unfit
         depth = kernel.shape[-1]
         if not isinstance(depth, int) or depth % 8 or depth > _DEEPEST:
@@ -266,7 +280,7 @@ def _is_source(task: Task) -> bool:
     if not isinstance(task, Kernel) or len(task.inner) != 1 or task.outer < 2:
         return False
     depth = task.shape[-1]
-    return isinstance(depth, int) and depth <= _DEEPEST and {x.dtype for x in _factors(task)} == {"bfloat16"}
+    return isinstance(depth, int) and depth <= _DEEPEST and _suits_tensor_cores(task)
 
 
 class _Chainer:

@@ -1,4 +1,4 @@
-"""The warp-wide instructions of sm_80 and later for bfloat16: `mma.sync` and `ldmatrix`.
+"""The warp-wide instructions of sm_80 and later for bfloat16 and tf32: `mma.sync` and `ldmatrix`.
 
 With g = lane / 4 and t = lane % 4, a lane holds these parts of `c[16, 8] += a[16, 16] @ b[16, 8]`. Each
 register of a and b holds two bfloat16s, at k and k + 1.
@@ -7,6 +7,7 @@ register of a and b holds two bfloat16s, at k and k + 1.
     b0, b1    column g                       k = 2t, 2t + 8
     c0..c3    rows g, g, g + 8, g + 8        columns 2t, 2t + 1, 2t, 2t + 1
 
+In tf32 there are 8 terms, and a register holds one: at k = t where the table has 2t, and t + 4 for 2t + 8.
 The simulator has its own version of each, in `runtime/cuda/sim/tensor_cores.h`.
 """
 
@@ -19,10 +20,11 @@ from ..ir.expressions import Call
 
 _PACK = 'uint32_t r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r;'
 _MMA = (
-    'asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 '
+    'asm("mma.sync.aligned.FORM.f32 '
     '{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" '
     ': "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));'
 )
+_FORMS = {"bfloat16": "m16n8k16.row.col.f32.bf16.bf16", "float32": "m16n8k8.row.col.f32.tf32.tf32"}
 _LOAD = (
     'uint4 r; asm volatile("ldmatrix.sync.aligned.m8n8.x4TURN.shared.b16 {%0, %1, %2, %3}, [%4];" '
     ': "=r"(r.x), "=r"(r.y), "=r"(r.z), "=r"(r.w) : "r"((uint32_t)__cvta_generic_to_shared(row)) '
@@ -48,16 +50,18 @@ class TensorCoreDialect(ScalarDialect):
         name = self._instruction("uint32_t", "pack_b16", "float low, float high", _PACK, simulated)
         return f"{name}({low}, {high})"
 
-    def mma(self, sums: Sequence[str], a: str, b: Sequence[str]) -> str:
+    def mma(self, dtype: str, sums: Sequence[str], a: str, b: Sequence[str]) -> str:
         parameters = "float &c0, float &c1, float &c2, float &c3, uint4 a, uint32_t b0, uint32_t b1"
-        name = self._instruction("void", "mma_b16", parameters, _MMA, "sim::mma(c0, c1, c2, c3, a, b0, b1);")
+        simulated = f"sim::mma(c0, c1, c2, c3, a, b0, b1, {int(dtype == 'float32')});"
+        on_card = _MMA.replace("FORM", _FORMS[dtype])
+        name = self._instruction("void", f"mma_{self.tag(dtype)}", parameters, on_card, simulated)
         return f"{name}({', '.join([*sums, a, *b])});"
 
     def load_matrices(self, row: str, transposed: bool = False) -> str:
-        """Read four 8 x 8 matrices from shared memory. Lane 8m + r gives the address of row r of matrix m."""
+        """Read four matrices of 8 rows of 16 bytes. Lane 8m + r points at row r of matrix m."""
         name, text = "load_matrices" + "_turned" * transposed, _LOAD.replace("TURN", ".trans" * transposed)
         simulated = f"return sim::load_matrices(row, {int(transposed)});"
-        return f"{self._instruction('uint4', name, 'const uint16_t *row', text, simulated)}({row})"
+        return f"{self._instruction('uint4', name, 'const uint8_t *row', text, simulated)}({row})"
 
     def _instruction(self, result: str, name: str, parameters: str, on_card: str, simulated: str) -> str:
         body = ["#ifdef __CUDA_ARCH__", on_card, "#else", simulated, "#endif"]

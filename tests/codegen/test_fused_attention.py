@@ -1,4 +1,4 @@
-"""Chains of products in bfloat16 run on tensor cores, with no matrix of scores in memory."""
+"""Chains of products in bfloat16 or tf32 run on tensor cores, with no matrix of scores in memory."""
 
 import backends
 import numpy as np
@@ -38,11 +38,12 @@ def compared(build, *shape_lists, returned=lambda *inputs: []):
     value, rng = build(*inputs), np.random.default_rng(0)
     outputs = [value, *T.grad(T.sin(value).sum(), inputs), *returned(*inputs)]
     f, reference = (graphc.function(inputs, outputs, mode=mode) for mode in ("FAST_RUN", "FAST_COMPILE"))
+    step = 2.0**-7 if graphc.config.precision == "bfloat16" else 2.0**-10
     for shapes in shape_lists:
         values = [rng.normal(size=shape).astype("float32") / 2 for shape in shapes]
         for got, want in zip(f(*values), reference(*values), strict=True):
-            assert abs(got - want).max() <= 2**-6 * abs(want).max()
-            assert abs(got - want).mean() <= 2**-10 * abs(want).mean()
+            assert abs(got - want).max() <= 2 * step * abs(want).max()
+            assert abs(got - want).mean() <= step / 8 * abs(want).mean()
     return f.program.stages[0].plans
 
 
@@ -59,7 +60,9 @@ def test_causal_attention_takes_three_launches_at_any_length():
     assert len(fused(changing)) == 3
 
 
-def test_heads_under_a_mask_with_uneven_sizes():
+@pytest.mark.parametrize("precision", ["bfloat16", "tf32"])
+def test_heads_under_a_mask_with_uneven_sizes(precision):
+    graphc.config.precision = precision
     [plan] = compared(padded_heads, [(2, 2, 67, 24), (2, 2, 24, 75), (2, 2, 75, 8)])
     assert len(fused(plan)) == 3
 

@@ -71,7 +71,7 @@ def _launch_cost(
         kernels = draft.kernels_of(step, sizes)
         amounts, formats = draft.operations(step, sizes), [*map(_format, kernels)]
         if isinstance(step.kernel, Nest) and isinstance(step.kernel.schedule, Chain):
-            formats = ["bfloat16" if kernel.dot else "float32" for kernel in kernels]
+            formats = [kernel.precision if kernel.dot else "float32" for kernel in kernels]
     moved_bytes = draft.moved_bytes(step, sizes)
     counts = draft.accesses_per_operation.get(id(step), AccessCounts()).times(sum(amounts))
     arithmetic = sum(amount / card.rate(format) for amount, format in zip(amounts, formats, strict=True))

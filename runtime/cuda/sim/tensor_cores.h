@@ -29,14 +29,19 @@ inline const Posted *post(Posted own) {
     return posted + threadIdx.x / SIM_WARP * SIM_WARP;
 }
 
-/* mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 */
-__noinline__ void mma(float &c0, float &c1, float &c2, float &c3, uint4 a, unsigned b0, unsigned b1) {
+inline float tf32(unsigned word) { return __uint_as_float(word >> 13 << 13); }
+
+/* mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32, or m16n8k8 for tf32 */
+__noinline__ void mma(float &c0, float &c1, float &c2, float &c3, uint4 a, unsigned b0, unsigned b1, bool is_tf32) {
     const Posted *lanes = post({a, {b0, b1}});
     float *sums[] = {&c0, &c1, &c2, &c3};
     for (unsigned place = 0, lane = threadIdx.x % SIM_WARP; place < 4; place++) {
         unsigned row = lane / 4 + place / 2 * 8, column = lane % 4 * 2 + place % 2;
         double total = *sums[place];
-        for (unsigned k = 0; k < 16; k++)
+        for (unsigned k = 0; k < 8 && is_tf32; k++)
+            total += (double)tf32(word(lanes[row % 8 * 4 + k % 4].a, row / 8 + k / 4 * 2)) *
+                     tf32(lanes[column * 4 + k % 4].b[k / 4]);
+        for (unsigned k = 0; k < 16 && !is_tf32; k++)
             total += (double)widened(word(lanes[row % 8 * 4 + k % 8 / 2].a, row / 8 + k / 8 * 2), k % 2) *
                      widened(lanes[column * 4 + k % 8 / 2].b[k / 8], k % 2);
         *sums[place] = total;
@@ -44,7 +49,7 @@ __noinline__ void mma(float &c0, float &c1, float &c2, float &c3, uint4 a, unsig
 }
 
 /* ldmatrix.sync.aligned.m8n8.x4.shared.b16, with or without .trans */
-__noinline__ uint4 load_matrices(Pointer<const unsigned short> row, bool transposed) {
+__noinline__ uint4 load_matrices(Pointer<const unsigned char> row, bool transposed) {
     const Posted *lanes = post({*Pointer<const uint4>(row)});
     unsigned found[4] = {}, lane = threadIdx.x % SIM_WARP;
     for (unsigned matrix = 0; matrix < 4; matrix++)
