@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...runtime.extents import Sizes, product
+from ...runtime.extents import Sizes, at_start, product
 from ...runtime.target import CpuTarget
 from ..ir.axes import dense_index
 from ..ir.expressions import Buffer, Expr, Fold, in_order, load
@@ -32,10 +32,11 @@ def has_costly_epilogue(kernel: Kernel, target: CpuTarget, sizes: Sizes) -> bool
 
 def with_epilogue_apart(kernel: Kernel) -> list[Kernel]:
     shape, stores = kernel.shape[: kernel.outer], _epilogue(kernel)
-    place, site = dense_index(range(kernel.outer), shape), (*kernel.sites, None)[0]
+    room = tuple(map(at_start, shape))  # In a loop or a nest, a last tile may be shorter.
+    place, site = dense_index(range(kernel.outer), room), (*kernel.sites, None)[0]
     used = in_order((store.value for store in stores), lambda x: isinstance(x, Fold))
     totals: dict[Expr, Store] = {
-        x: Store(load(Buffer(x.dtype, product(shape), site), place), x) for x in used if isinstance(x, Fold)
+        x: Store(load(Buffer(x.dtype, product(room), site), place), x) for x in used if isinstance(x, Fold)
     }
     new: dict[Expr, Expr] = {}
     for x in used:

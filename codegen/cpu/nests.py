@@ -81,7 +81,9 @@ class NestWriter:
         arguments = (
             f"(void *[]){{{buffers}}}, (const int64_t[]){{{scalars or 0}}}, 0, {self._text(schedule.tasks)}"
         )
-        body.line(f"{name}({arguments}, scratch + {self._text(self.private_bytes)});")
+        # With no tasks, what a kernel reads before its loops need not be there.
+        guard = "" if isinstance(schedule.tasks, int) else f"if ({self._text(schedule.tasks)} > 0) "
+        body.line(f"{guard}{name}({arguments}, scratch + {self._text(self.private_bytes)});")
         self.scratch_bytes.append(at_start(schedule.scratch_bytes))
         return at_start(schedule.work)
 

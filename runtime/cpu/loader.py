@@ -30,6 +30,7 @@ _UNIT_CHARACTERS = 200_000  # Bounds the compiler's memory, and the work that an
 
 # By compiler. A driver has the pool and the arena, so devices share one.
 _drivers: dict[str, Driver] = {}
+_thread_limits: list[int] = []
 
 
 @functools.cache
@@ -51,12 +52,15 @@ class Driver:
         take_turn, end_turn = function("graphc_claim_turn", None), function("graphc_end_turn", None)
         os.register_at_fork(before=take_turn, after_in_parent=end_turn, after_in_child=end_turn)
         self.limit_threads = function("graphc_limit_threads", None, ctypes.c_int64)
+        for count in _thread_limits:
+            self.limit_threads(count)
         self.bind: Callable[[tuple[Any, ...]], Callable[..., list[Any] | None]]
         self.bind = function("graphc_bind", ctypes.py_object, ctypes.py_object)
 
 
 def limit_threads(count: int) -> None:
-    """Use no more threads from now on, in the functions that have run so far."""
+    """Use no more threads than this from now on, in any function of this process."""
+    _thread_limits.append(count)
     for driver in _drivers.values():
         driver.limit_threads(count)
 

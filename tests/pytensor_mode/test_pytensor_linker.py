@@ -1,5 +1,6 @@
 """The mode "GRAPHC" against PyTensor's own Python mode. `make test-pymc` runs this folder."""
 
+import os
 import pickle
 import warnings
 
@@ -159,3 +160,14 @@ def test_functions_copy_and_pickle_and_return_new_arrays():
     assert f(value, 0)[0].tolist() == [0, 6, 12]
     with pytest.raises(TypeError, match="mode='GRAPHC'"):
         compiled(pytensor.function([x], x, mode=PYTHON))
+
+
+@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads as Linux lists them")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_worker_starts_no_threads():
+    x = pt.vector("x")
+    f = pytensor.function([x], pt.exp(x), mode="GRAPHC")
+    f(values := np.zeros(10**6))
+    if not (child := os.fork()):
+        os._exit(len(os.listdir("/proc/self/task")) if f(values).all() else 0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
