@@ -34,6 +34,7 @@ def by_formula(name: str, x: OnnxValue, operations: Mapping[str, Callable[..., O
         **operations,
         "fma": lambda a, b, c: a * b + c,
         "larger": lambda a, b: where(a > b, a, b),
+        "smaller": lambda a, b: where(a < b, a, b),
         "select": where,
     }
     values: dict[Expr, OnnxValue] = {}
