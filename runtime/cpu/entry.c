@@ -6,6 +6,7 @@
 enum { ALIGNMENT = 64, SLACK_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20, MAX_RANK = 64 };
 enum { UNQUESTIONED_BYTES = 128 << 20 }; // As in `headroom.py`.
 enum { KEPT_BYTES = 128 << 20, IDLE_NANOSECONDS = 1000000000 }; // See `trim`.
+enum { REUSED_RESULT_BYTES = 8 << 20 };
 #define MAX_BYTES (INT64_C(1) << 50) // Beyond any machine, and small enough that sums cannot overflow.
 
 typedef struct {
@@ -377,11 +378,19 @@ static PyObject *try_run(PyObject *self, PyObject *const *arguments, intptr_t co
     return results;
 }
 
+// glibc keeps free memory up to twice the largest block that it has seen freed. A call's argument and result
+// can together pass that, and then every page of both faults again at each call. So show it one larger block.
+static void keep_freed_results(void) {
+    void *volatile block = malloc(REUSED_RESULT_BYTES);
+    free(block);
+}
+
 void graphc_start(PyObject *array_api, PyObject *memory_check, PyObject *snapshots) {
     if (numpy.ndarray) return;
     Py_IncRef(require_memory = memory_check);
     Py_IncRef(open_snapshots = snapshots);
     bind_numpy(array_api);
+    keep_freed_results();
     pool_reset();
     pthread_atfork(NULL, NULL, after_fork_in_child);
 }

@@ -3,6 +3,7 @@
 The tests marked `long` need 10 GB of memory, or minutes: `make test-long` runs them.
 """
 
+import platform
 import resource
 import sys
 
@@ -141,6 +142,20 @@ def test_the_memory_of_a_large_call_is_kept_only_while_such_calls_come(tmp_path)
             time.sleep(pause)
     """
     assert run_script(script, tmp_path).split() == ["False", "True", "False"]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="counts on its malloc")
+def test_results_of_a_megabyte_reuse_their_pages(tmp_path):
+    script = """
+        import resource
+        x = T.dvector()
+        f, faults = graphc.function([x], x + 1), []
+        for _ in range(6):
+            f(np.ones(200_000))
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_minflt)
+        print(faults[-1] - faults[2])
+    """
+    assert int(run_script(script, tmp_path)) < 200  # Each array has 390 pages.
 
 
 def growth(setup, repeated, warm_up, count, folder):

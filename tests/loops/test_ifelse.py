@@ -150,7 +150,8 @@ def in_a_loop(x, keep, layers):
 
 
 @pytest.mark.parametrize("build", [drop_path, chain_of_cases, nest, two_heads, in_a_loop])
-def test_branches_grow_in_proportion_to_their_number(build):
+@pytest.mark.parametrize("backend", ["interpreter"], indirect=True)
+def test_branches_grow_in_proportion_to_their_number(backend, build):
     few, many = (len(nodes_within(toposort(prepare(build(T.dvector(), T.bmatrix(), n))))) for n in (10, 30))
     assert many < 3.6 * few
 

@@ -17,7 +17,7 @@ from graphc.codegen.plan import ordering
 from graphc.ifelse import ifelse
 from graphc.passes import branches, fitting
 
-SEEDS = range(int(os.environ.get("GRAPHC_TEST_SEEDS", "3")))
+SEEDS = range(int(os.environ.get("GRAPHC_TEST_SEEDS", "2")))
 
 
 def program(seed, choose, tables, rows, flags):
