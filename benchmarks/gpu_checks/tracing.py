@@ -20,7 +20,7 @@ from graphc.printing.text import places
 from graphc.runtime.extents import Sizes
 from graphc.runtime.gpu import replay
 from graphc.runtime.gpu.calls import Call
-from graphc.runtime.gpu.program import KernelStep, LibraryStep, _sizes
+from graphc.runtime.gpu.program import KernelStep, LibraryStep, sizes_of
 from graphc.runtime.gpu.units import unit_text
 from graphc.runtime.plan import Launch, LibraryCall, launches_in
 from graphc.runtime.toolchain import CompilerError
@@ -91,7 +91,7 @@ class TracedCall(Call):
     def _trace(
         self, step: KernelStep | LibraryStep, work: Callable[[], None], counters: dict[int, int]
     ) -> None:
-        sizes, title = _sizes(self._signature, counters), _title(step.origin)
+        sizes, title = sizes_of(self._signature, counters), _title(step.origin)
         is_early = all(count < _PASSES_COMPARED for count in counters.values())
         self._memory.wait()
         before = self._download(step, sizes) if is_early and self._oracle else None

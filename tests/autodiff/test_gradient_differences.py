@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import graphc
+import graphc.tensor as T
 from graphc.core.control.branches import IfElse
 from graphc.core.control.loops import Scan
 from graphc.core.interpreter import Interpreter
@@ -29,6 +30,8 @@ from graphc.core.walk import toposort
 from graphc.passes.pipeline import optimize, prepare
 from graphc.sparse.elementwise import OnStored
 from graphc.storage.format import OP_NAMES
+from graphc.tensor import nlinalg, slinalg
+from graphc.tensor.cofactors import Cofactors
 from graphc.tensor.nnet import conv1d, conv2d, conv2d_transpose, conv3d
 from graphc.tensor.signal.pool import pool_2d, pool_3d
 
@@ -143,6 +146,13 @@ CASES = {
     },
     "pool, partial windows": (lambda x: pool_3d(x, (2, 2, 2)), (3, 2, 3)),
     "random": (lambda x: x * Sample()(RandomBits((False,))(np.uint64(7), Dim(0)(x)) / 2.0**32), (3,)),
+    "cholesky": (lambda x: slinalg.cholesky(definite(x)), (2, 3, 3)),
+    "solve": (lambda x, b: slinalg.solve(definite(x), b), (3, 3), (3, 2)),
+    "inverse": (lambda x: nlinalg.matrix_inverse(definite(x)), (3, 3)),
+    "det": (nlinalg.det, (2, 3, 3)),
+    "slogdet": (lambda x: nlinalg.slogdet(x)[1], (3, 3)),
+    "cofactors": (Cofactors(), (3, 3)),
+    "searchsorted": (lambda x: x * T.searchsorted(np.array([-1.0, 0.0, 1.0]), x), (3,)),
     "softmax": (Softmax(), (2, 4)),
     "log softmax": (LogSoftmax(), (2, 4)),
     "log sum exp": (LogSumExp((0, 2)), (2, 3, 2)),
@@ -158,6 +168,10 @@ CASES = {
 for name in DOMAINS:
     row = scalar.BY_NAME[name]
     CASES[name] = (row, *[(2, 3), (1, 3)][: row.arity])
+
+
+def definite(x):
+    return x @ x.mT + np.eye(3)
 
 
 def sample(rng, shape, domain):

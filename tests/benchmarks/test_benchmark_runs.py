@@ -40,7 +40,8 @@ def test_on_a_card_a_formula_moves_no_data_and_is_waited_for(backend, name, monk
     driver = graphc.compile.devices.configured_device().driver
     with monkeypatch.context() as patch:
         for method in ("upload", "download", "wait"):
-            patch.setattr(driver, method, lambda *_, method=method: calls.append(method))
+            real = getattr(driver, method)
+            patch.setattr(driver, method, lambda *a, m=method, real=real: calls.append(m) or real(*a))
         job.step()
     assert calls[-1] == "wait" and "upload" not in calls and job.device == driver.card.name
     got = job.results()

@@ -10,6 +10,7 @@ from random_graphs import generate
 from graphc import config
 
 SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "60").split(":")))
+SWEPT = () if "GRAPHC_TEST_SEEDS" in os.environ else SEEDS[16:]
 
 
 @functools.lru_cache(maxsize=1)
@@ -20,7 +21,9 @@ def interpreted(seed):
 
 
 @pytest.mark.parametrize("backend", backends.compiled(), indirect=True)
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize(
+    "seed", [pytest.param(n, marks=pytest.mark.sweep) if n in SWEPT else n for n in SEEDS]
+)
 def test_compiled_code_matches_the_interpreter(seed, backend):
     program, expected = interpreted(seed)
     print(program)  # Shown if the test fails, for whatever reason.
