@@ -48,7 +48,7 @@ def with_refusals(result: Result, functions: Iterable = ()) -> Result:
         return result
     runners = [stage.runner for f in functions for stage in f.program.stages if hasattr(stage, "runner")]
     calls = [
-        f"{each.call.name}, {each.call.dtype} at {each.call.precision} precision: {each.operation}"
+        f"{each.call.name}, {each.call.formats}: {each.operation}"
         for runner in runners
         for each in runner.refusals()
         if each.call

@@ -24,7 +24,7 @@ from ..ir.axes import by_stride, dense_index, indices_in, regroup, with_axes
 from ..ir.dtypes import itemsize
 from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, move_axes, rebuild
 from ..ir.kernel import Kernel, Store
-from ..ir.tasks import Nest, Task, dependencies
+from ..ir.tasks import Nest, Task, dependencies, kernels_in
 
 TILE = 64  # Rows in a block, and columns in each of its steps.
 RUN_BYTES = 16  # The widest access. One follows each row in shared memory, so that rows meet different banks.
@@ -251,7 +251,8 @@ class _Jobs:
         if any(isinstance(x, Load) and x.buffer in self.sheets for x in epilogue):
             raise _Unfit
         copy = load(replace(sheet.buffer), self.index)
-        making = Kernel(self.shape, self.depth, (Store(copy, self.values[sheet]),), sites=kernel.sites)
+        [writer] = kernels_in(self.writers[sheet.buffer])
+        making = Kernel(self.shape, self.depth, (Store(copy, self.values[sheet]),), sites=writer.sites)
         kernel = kernel.rewritten(rebuild(kernel.all_roots, lambda x: copy if x is sheet else x))
         if is_across:
             making, kernel = _swapped(making, self.row), _swapped(kernel, self.row)

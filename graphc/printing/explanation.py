@@ -30,6 +30,7 @@ from .kernels import (
     result_shape,
     runs_on,
     unpacked,
+    whole_loop,
 )
 from .labels import is_function, shape_of
 from .text import Callers, code_at, counted, emit, one_line, place, places, size_text, table
@@ -107,8 +108,12 @@ def _step_rows(
             what = f"{step.phase} all-reduce of {counted(len(step.bucket.shapes), 'tensor')}"
             yield "", what, size_text(sizes(step.buffer.nbytes)), route, places(step.sites)
         else:
+            inside = margin
+            if loop := whole_loop(step):
+                yield "", f"{margin}loop of {counted(sizes(loop.count), 'step')}:", "", "one launch", ""
+                inside += "| "
             for position, one in enumerate(unpacked(step)):
-                number, work = "+" if position else numbers[id(step)], one_line(margin + describe(one), 50)
+                number, work = "+" if position else numbers[id(step)], one_line(inside + describe(one), 50)
                 yield (
                     number,
                     work,

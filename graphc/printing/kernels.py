@@ -7,12 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..codegen.gpu.loops import Persistent
 from ..codegen.gpu.packing import members_of
 from ..codegen.gpu.products import is_split
 from ..codegen.ir.expressions import Const
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.origins import nodes_at
-from ..codegen.ir.tasks import Nest, kernels_in
+from ..codegen.ir.tasks import Block, Nest, kernels_in
 from ..codegen.plan.planning import build_plan
 from ..compile.native import NativeProgram
 from ..compile.native.hosted import HostedStage
@@ -82,6 +83,13 @@ def _members(launch: Launch) -> Sequence[Kernel]:
         return list(kernels_in(launch.kernel.body))
     assert isinstance(launch.kernel, Kernel)
     return members_of(launch.kernel)
+
+
+def whole_loop(step: Work) -> Block | None:
+    """Return the loop that a GPU runs in this one launch, if it does."""
+    nest = step.kernel if isinstance(step, Launch) else None
+    first = nest.body[0] if isinstance(nest, Nest) and isinstance(nest.schedule, Persistent) else None
+    return first if isinstance(first, Block) else None
 
 
 def unpacked(step: Work) -> list[Work]:

@@ -163,5 +163,5 @@ def test_a_gpu_keeps_rounded_operands_in_two_bytes(backend, precision):
     f = graphc.function(*products("float32"))
     f(*draws(*SHAPES))
     launched = [launch.kernel for launch in launches_in(f.program.stages[0].plans[0].steps)]
-    dots = [member.dot for kernel in launched for member in members_of(kernel) if member.dot]
+    dots = [member.dot for kernel in kernels_in(launched) for member in members_of(kernel) if member.dot]
     assert len(dots) > 5 and {load.dtype for dot in dots for load in dot.args} == {precision}

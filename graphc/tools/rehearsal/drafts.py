@@ -107,7 +107,8 @@ class Draft:
     def moved_bytes(self, step: Launch | LibraryCall, sizes: Sizes) -> int:
         if isinstance(step, LibraryCall):
             left, right, result = map(sizes, step.operation.elements)
-            return (left + right) * itemsize(step.formats.operands) + result * itemsize(step.formats.result)
+            read = max(left, right) if step.buffers[0] is step.buffers[1] else left + right
+            return read * itemsize(step.formats.operands) + result * itemsize(step.formats.result)
         passed = self.written(step).addresses  # A nest's own buffers are not among these.
         parts, passes = footprint(self.kernels_of(step, sizes), sizes), max(self.passes_of(step, sizes))
         met = [(buffer, nbytes) for part in parts for buffer, nbytes in part.items() if buffer in passed]

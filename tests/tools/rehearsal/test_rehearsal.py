@@ -164,7 +164,7 @@ def test_library_calls_and_host_calls_are_listed_and_change_no_verdict(rehearse)
         import numpy as np, graphc, graphc.tensor as T
         x = T.fmatrix()
         product = x.dot(x)
-        graphc.function([x], T.nlinalg.pinv(product[:2, :2]))(np.eye(512, dtype="float32"))
+        graphc.function([x], T.nlinalg.pinv(product.max(0).reshape((2, -1))))(np.eye(512, dtype="float32"))
     """)
     [function] = done.report["functions"]
     assert [(call["name"], call["line"]) for call in function["library_calls"]] == [
