@@ -31,6 +31,7 @@ from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatt
 from .single_precision import refuse_float64
 from .sorting import Merge, sort_stages, write_merge
 from .storage import with_narrow_buffers
+from .substitutes import spelt_out
 from .writer import Writer
 
 _TILES_TRIED = 4
@@ -75,6 +76,16 @@ class GpuScheduler(Guarded):
 
     def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Stage]:
         return self._product_stages(kernel) if kernel.dot else self._own_stages(kernel)
+
+    def stages_of_call(self, call: Extern) -> Sequence[Stage]:
+        """A convolution that lowering gave to cuDNN stays there, unless its substitute is quicker."""
+        if self.choose is None:
+            return [call]
+        ways: list[list[Stage]] = [
+            [call],
+            [x for kernel in spelt_out(call) for x in self._own_stages(kernel)],
+        ]
+        return ways[self.choose(ways)]
 
     def within_nest(self) -> GpuScheduler:
         return self

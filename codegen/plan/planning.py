@@ -99,6 +99,8 @@ def _staged(
         stages: list[Task] = []
         if isinstance(task, Kernel):
             stages += scheduler.stages(task, is_steady)
+        elif isinstance(task, Extern) and isinstance(scheduler, GpuScheduler):
+            stages += scheduler.stages_of_call(task)
         elif isinstance(task, Block):
             body, otherwise = (_staged(part, scheduler, task, stages) for part in (task.body, task.otherwise))
             stages.append(replace(task, body=body, otherwise=otherwise))

@@ -113,6 +113,13 @@ def test_a_convolution_in_a_loop_reads_and_writes_rows_of_its_history(eager_libr
     assert "cuDNN convolution" in calls(compared(model, [(3, 2, 4, 5, 3), (3, 3, 3, 3)]))
 
 
+@on_cards
+def test_tuning_may_take_a_convolution_from_cudnn(eager_libraries, monkeypatch):
+    graphc.config.autotune = True
+    monkeypatch.setattr(configured_device(), "judge", lambda plans, sizes: 1)
+    assert not calls(compared_convolution(CONVOLUTIONS[2]))
+
+
 def formats(function):
     plans = [plan for stage in function.program.stages for plan in stage.plans]
     return {call.formats[:2] for plan in plans for call in library_calls_in(plan.steps)}
