@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..core import FLOATS, Apply, Constant, Variable, is_encoded, toposort
-from ..core.control.branches import IfElse, Path, common_path, side_of, zero_elsewhere
+from ..core.control.branches import IfElse, Path, any_of, common_path, side_of, zero_elsewhere
 from ..core.encoded import as_tensor
 from ..core.ops.markers import Identity
 from ..core.ops.views import rebroadcast, zeros_like
@@ -114,10 +114,11 @@ class Backward:
         """Add up what has reached x. Inner branches go first, so that a sum leaves each branch only once."""
         if parts := self._arrivals.pop(x, None):
             outer = common_path(list(parts))
+            needed = any_of([path[len(outer) :] for path in parts]) if x.owner else ()
             for length in range(max(map(len, parts)), len(outer), -1):
                 for path in [path for path in parts if len(path) == length]:
                     _add(parts, path[:-1], _widened(parts.pop(path), x, path, path[:-1]))
-            self.flows[x], self.paths[x] = parts[outer], outer
+            self.flows[x], self.paths[x] = parts[outer], outer + needed
 
     def _visit(self, node: Apply) -> None:
         for output in node.outputs:

@@ -99,7 +99,8 @@ class Writer:
             )
         if sources is EXPONENTIALS and "erfc" not in written and self.random.random() < 0.2:
             ending = BESIDE_ONE
-        self.write(ending, parts, arguments, True)
+        if re.fullmatch(r"(\w+) \* \1", self.lines[self.write(ending, parts, arguments, True)]):
+            self.parts.clear()  # A square cancels no exponent, and so is computed as written.
 
 
 def _values(rng, dtype):

@@ -164,3 +164,15 @@ def test_gradients_over_many_steps_keep_their_digits(backend):
     slopes = graphc.grad(graphc.map(lambda a: a * w + (a * v).sum(), x)[0].sum(), [w, v])
     got = graphc.function([x, w, v], slopes)(np.ones(3000, "float16"), np.float16(0), np.zeros(1, "float16"))
     assert [(g.dtype, g.sum()) for g in got] == [("float16", 3000)] * 2
+
+
+def test_the_gradient_of_what_two_branches_share_runs_only_if_one_is_taken(backend):
+    x, i, (a, b) = T.dvector(), T.lvector(), T.bscalars(2)
+    shared = T.sin(x[i]).sum()
+    cost = ifelse(a, shared, x.sum()) + ifelse(b, 2 * shared, x.sum())
+    f = graphc.function([x, i, a, b], graphc.grad(cost, x))
+    np.testing.assert_array_equal(f([0, 0], [9], 0, 0), [2, 2])
+    for first, second in (1, 0), (0, 1), (1, 1):
+        np.testing.assert_allclose(
+            f([0, 0], [1], first, second), np.add([0, first + 2 * second], 2 - first - second)
+        )

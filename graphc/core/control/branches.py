@@ -109,6 +109,16 @@ def shortest(paths: Sequence[Path]) -> list[Path]:
     return [path for path in paths if not any(n < len(path) and path[:n] in found for n in lengths)]
 
 
+def any_of(paths: Sequence[Path]) -> Path:
+    """Give a path that is taken if any of a few is. It is empty if one always is, or if they are many."""
+    merged: dict[Path, None] = {}
+    for path in paths:
+        _add_path(merged, path)
+    if () in merged or len(merged) > _MOST_PATHS or sum(map(len, merged)) > 2 * _MOST_PATHS:
+        return ()
+    return ((where_needed([Constant(True)], shortest(list(merged)), [Constant(False)])[0], True),)
+
+
 def paths_to(
     outputs: Sequence[Variable], joined: Callable[[Apply, list[Path]], list[Path]] = lambda _, paths: paths
 ) -> dict[Apply, list[Path]]:
