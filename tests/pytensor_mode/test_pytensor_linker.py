@@ -14,7 +14,7 @@ from pytensor.compile.builders import OpFromGraph  # noqa: E402
 from pytensor.raise_op import CheckAndRaise  # noqa: E402
 from pytensor.scan.utils import until  # noqa: E402
 
-from graphc.pytensor import compiled  # noqa: E402
+from graphc.pytensor import MODE, compiled  # noqa: E402
 
 PYTHON = pytensor.compile.mode.Mode("py", "fast_compile")
 rng = np.random.default_rng(0)
@@ -158,6 +158,8 @@ def test_functions_copy_and_pickle_and_return_new_arrays():
         assert (type(number), number) == (np.int64, 4)
     scale.set_value(3.0)
     assert f(value, 0)[0].tolist() == [0, 6, 12]
+    with pytensor.config.change_flags(mode=MODE):
+        assert compiled(pytensor.function([x], -x))([1.0])[0].tolist() == [-1]
     with pytest.raises(TypeError, match="mode='GRAPHC'"):
         compiled(pytensor.function([x], x, mode=PYTHON))
 
