@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .core import as_variable, blame
-from .core.control.branches import IfElse
+from .core.control import branches
 from .core.ops.elemwise import cast
 from .core.ops.views import rebroadcast
 
@@ -35,9 +35,9 @@ def ifelse(condition: Any, then_branch: Any, else_branch: Any, name: str | None 
     if len(first) != len(second) or not first:
         cause = f"ifelse: one branch has {len(first)} results, and the other has {len(second)}"
         raise ValueError(blame(cause, "give both the same number, of one or more"))
-    patterns = [type.broadcastable for type in IfElse().types(test, *first, *second)]
+    patterns = [type.broadcastable for type in branches.IfElse().types(test, *first, *second)]
     sides = map(rebroadcast, first + second, patterns * 2)
-    results = IfElse().make_node(cast(test, "bool"), *sides).outputs
+    results = branches.IfElse().make_node(cast(test, "bool"), *sides).outputs
     if len(results) == 1:
         results[0].name = name
     if isinstance(then_branch, list | tuple):

@@ -63,6 +63,8 @@ def run_tests(copy: Path, plugins: list[str]) -> int:
         "--disable-warnings",
         "--confcutdir=lasagne/tests",
         f"--junitxml={report}",
+        # These expect an ImportError on a CPU, where graphc runs the layers.
+        "-knot (test_import_without_gpu and (DNN or MMLayer or dnn))",
         "lasagne/tests",
     ]
     if status := graphc_run("-m", "pytest", *plugins, *arguments, cwd=copy):

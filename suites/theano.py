@@ -12,7 +12,9 @@ from collections import Counter
 from pathlib import Path
 
 from .running import PROGRAMS, graphc_run, require
-from .theano_reasons import FILES, REASONS
+from .theano_reasons import FILES, LACKING, SET_ASIDE
+
+WITHOUT = {"complex": " without its complex cases", "optimiser": " without its checks of the optimiser"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,11 +37,14 @@ def run_file(options: argparse.Namespace, file: str, tests: list[str]) -> dict[s
 
 def verdict(test: str, result: dict) -> str:
     if result["status"] == "passed":
-        return "passed" + "".join(f", but for {part}" for part in result["without"][:1])
+        return "passed" + "".join(WITHOUT[part] for part in result["without"][:1])
     if result["status"] == "skipped":
         return "skipped itself"
     text = "\n".join([test, *result["lines"], result["error"]])
-    return next((reason for reason, pattern in REASONS if re.search(pattern, text)), "unexplained")
+    for reason, patterns in (SET_ASIDE | LACKING).items():
+        if any(re.search(pattern.replace("~", " "), text, re.MULTILINE) for pattern in patterns.split()):
+            return reason
+    return "unexplained"
 
 
 def main(options: argparse.Namespace) -> int:
@@ -47,7 +52,11 @@ def main(options: argparse.Namespace) -> int:
     results = json.loads(options.report.read_text()) if options.report and options.report.exists() else {}
     for file in filter(re.compile(options.k).search, FILES):
         known = results.setdefault(file, {})
-        failed = [test for test in known if known[test]["status"] == "failed" and test != "*"]
+        failed = [
+            test
+            for test in known
+            if known[test]["status"] == "failed" and "stopped after" not in known[test]["error"]
+        ]
         if options.failed and known and "*" not in known:
             known |= run_file(options, file, failed) if failed else {}
         else:
@@ -62,6 +71,12 @@ def main(options: argparse.Namespace) -> int:
     }
     unexplained = [test for test in verdicts if verdicts[test] == "unexplained"]
     print(*(f"unexplained: {test}" for test in unexplained[:50]), sep="\n")
-    for reason, count in Counter(verdicts.values()).most_common():
+    counts = Counter(verdicts.values())
+    for reason, count in counts.most_common():
         print(f"{count:5} {reason}")
+    passed = counts["passed"] + counts["passed" + WITHOUT["optimiser"]]
+    judged = passed + sum(
+        counts[reason] for reason in (*LACKING, "unexplained", "passed" + WITHOUT["complex"])
+    )
+    print(f"{passed} of the {judged} of the documented interface pass. There are {len(verdicts)} tests.")
     return int(bool(unexplained))

@@ -131,24 +131,50 @@ Pool.out_shape = staticmethod(_out_shape)
 
 @operation
 def MaxPoolGrad(
-    x: Any, maxout: Any, gz: Any, *sizes: Any, ignore_border: bool, ndim: int = 2, openmp: Any = None
+    x: Any,
+    maxout: Any,
+    gz: Any,
+    ws: Any,
+    stride: Any = None,
+    pad: Any = None,
+    *,
+    ignore_border: bool,
+    ndim: int = 2,
+    openmp: Any = None,
 ) -> Variable:
-    return _gradient(lambda x: Pool(ignore_border, "max", ndim)(x, *sizes), x, gz)
+    return _gradient(lambda x: Pool(ignore_border, "max", ndim)(x, ws, stride, pad), x, gz)
 
 
 @operation
 def AveragePoolGrad(
-    x: Any, gz: Any, *sizes: Any, ignore_border: bool, mode: str = "average_inc_pad", ndim: int = 2
+    x: Any,
+    gz: Any,
+    ws: Any,
+    stride: Any = None,
+    pad: Any = None,
+    *,
+    ignore_border: bool,
+    mode: str = "average_inc_pad",
+    ndim: int = 2,
 ) -> Variable:
-    return _gradient(lambda x: Pool(ignore_border, mode, ndim)(x, *sizes), x, gz)
+    return _gradient(lambda x: Pool(ignore_border, mode, ndim)(x, ws, stride, pad), x, gz)
 
 
 @operation
 def DownsampleFactorMaxGradGrad(
-    x: Any, maxout: Any, gz: Any, *sizes: Any, ignore_border: bool, mode: str = "max", ndim: int = 2
+    x: Any,
+    maxout: Any,
+    gz: Any,
+    ws: Any,
+    stride: Any = None,
+    pad: Any = None,
+    *,
+    ignore_border: bool,
+    mode: str = "max",
+    ndim: int = 2,
 ) -> Variable:
     spread = MaxPoolGrad(ignore_border, ndim)
-    return _gradient(lambda g: spread(x, maxout, g, *sizes), T.zeros_like(maxout), gz)
+    return _gradient(lambda g: spread(x, maxout, g, ws, stride, pad), T.zeros_like(maxout), gz)
 
 
 # Cross-correlation

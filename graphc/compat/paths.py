@@ -282,6 +282,7 @@ NAMES: dict[str, dict[str, str]] = {
         _PICKLES: "GpuArrayType GpuArraySharedVariable=OtherSharedVariable GpuArray_unpickler=host_array",
     },
     "theano.gradient": {_LEGACY: "format_as"},
+    "theano.ifelse": {_TENSOR: "IfElse"},
     "theano.misc.may_share_memory": {_LEGACY: "may_share_memory"},
     "theano.misc.frozendict": {_PICKLES: "frozendict=Unread"},
     "theano.misc.pkl_utils": {

@@ -31,6 +31,18 @@ def _cast(np: Any) -> Any:
     return Converters()
 
 
+def _find_common_type(np: Any) -> Any:
+    def find(array_types: Any, scalar_types: Any) -> Any:
+        """Scalars count only if they are of a higher kind, as a float is beside an integer."""
+        arrays, scalars = (
+            max(("buifc".find(np.dtype(x).kind) for x in group), default=-1)
+            for group in (array_types, scalar_types)
+        )
+        return np.result_type(*array_types, *(scalar_types if scalars > arrays else ()))
+
+    return find
+
+
 _CONTAINERS = """
     Callable Container Hashable Iterable Iterator Mapping MutableMapping MutableSequence MutableSet Sequence
     Set Sized
@@ -51,9 +63,7 @@ ALIASES: dict[str, dict[str, str | Callable[[Any], Any]]] = {
         "cast": _cast,
         "complex_": "numpy.complex128",
         "cumproduct": "numpy.cumprod",
-        "find_common_type": lambda np: (
-            lambda arrays, scalars: np.result_type(*arrays, *(np.dtype(x).type(0).item() for x in scalars))
-        ),
+        "find_common_type": _find_common_type,
         "in1d": lambda np: lambda a, b, **options: np.isin(a, b, **options).ravel(),
         "float_": "numpy.float64",
         "product": "numpy.prod",

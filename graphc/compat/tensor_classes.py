@@ -6,9 +6,10 @@ from typing import Any
 
 from .. import tensor as T
 from ..core import Variable, as_variable, blame
-from ..core.control import loops
+from ..core.control import branches, loops
 from ..core.ops import contraction, gathering, joining, markers, reduction, slicing, views
 from ..core.ops.scalar import SELECT
+from ..ifelse import ifelse
 from ..tensor import extra_ops, nlinalg, slinalg
 from ..tensor.arguments import as_sizes
 from .classes import Recognises, operation, recognising, without_settings
@@ -39,6 +40,14 @@ class Scan(metaclass=Recognises):
     """The operation of a loop. Its `inputs` and `outputs` are those of the step."""
 
     recognises = staticmethod(lambda op: isinstance(op, loops.Scan))
+
+
+@recognising(branches.IfElse)
+def IfElse(
+    condition: Any, *sides: Any, n_outs: int, as_view: bool = False, gpu: bool = False, name: Any = None
+) -> Any:
+    results = ifelse(condition, list(sides[:n_outs]), list(sides[n_outs:]))
+    return results[0] if n_outs == 1 and isinstance(results, list) else results
 
 
 # Shapes

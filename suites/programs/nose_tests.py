@@ -256,6 +256,11 @@ def restore_what_tests_use():
     for module in (theano.tensor.nnet.conv, theano.tensor.nnet.abstract_conv):
         module.imported_scipy_signal = True
     theano.tensor.ctensor3 = theano.tensor.ftensor3  # Tests of indexing make one as they set up.
+    theano.gof.opt.check_stack_trace = lambda *args, **kwargs: not left_out.add("optimiser")
+    np.vstack = lambda rows, vstack=np.vstack: vstack(list(rows))
+    vars(theano.tensor.basic).update(
+        float32_atol=1e-5, float32_rtol=1e-5, float64_atol=1e-8, float64_rtol=1e-5
+    )
     gc.freeze()  # Hundreds of tests collect garbage as they end.
     source = (CHECKOUT / "theano/configdefaults.py").read_text()
     for key in {word.split("'")[0].split('"')[0] for word in source.split("warn.")[1:]}:

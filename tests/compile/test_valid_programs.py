@@ -31,6 +31,12 @@ def test_an_input_that_only_the_cost_reads_is_in_use():
         graphc.function([w, x, spare], g, **interpreted)
 
 
+def test_a_scalar_whose_shape_is_read_is_in_use():
+    x = T.dscalar()
+    for result in (x.shape, T.zeros_like(x)):
+        assert not graphc.function([x], result, **interpreted)(3).any()
+
+
 def test_a_linear_cost_has_no_curvature():
     w, other = graphc.shared(np.ones(3)), T.dvector()
     slope = T.grad(T.dot(np.arange(3.0)[None], w).sum(), w)

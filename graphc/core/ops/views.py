@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ...runtime.extents import Shape, exact_quotient, less, product
+from ..mentions import constant_about
 from ..op import Extents, Op, ShapeGuards, Shapes, label, require_fit, shape_error
 from ..sites import blame
 from ..traits import Trait
@@ -229,7 +230,8 @@ def broadcast(x: Any, shape: Sequence[Any]) -> Variable:
 
 
 def filled_like(x: Variable, value: Any, dtype: str | None = None) -> Variable:
-    return broadcast(np.array(value, dtype or x.dtype), dims(x))
+    number = np.array(value, dtype or x.dtype)
+    return broadcast(number, dims(x)) if x.ndim else constant_about(x, number)
 
 
 def iota(length: Any) -> Variable:
