@@ -46,16 +46,15 @@ SET_ASIDE = {
         java_samples autocast _vec\. isnan_\. type_eps allow_remove_inf name~'(scal|default)' Apply~of~dtype
         EmptyConstantError diagonal_subtensor_view AbstractBatchNorm 1HotGrad Subtensor\(\) Op_dims
         T_scalarfromtensor scalar\.sharedvar [JI]vTester.test_grad_none ConjTester permutation_helper
-        SharedVariable\.__init__ a\.data\.shape is~None,~of~dtype orig_atol
-        pydot_imported SliceType
-        NoneConst equal_compuations too_big_rank grad_sources_inputs '_constructor_Function'
+        SharedVariable\.__init__ a\.data\.shape is~None,~of~dtype orig_atol pydot_imported SliceType NoneConst
+        equal_compuations too_big_rank grad_sources_inputs '_constructor_Function'
     """,
     "the wording of an error, a name or a printout": r"""
         str\(e\) function_name \.name~== truth\.strip no_shared_as_input test_printing
     """,
     "written for an older NumPy or SciPy": r"""
         np\.inexact Unique.test_basic_matrix inhomogeneous only~integers,~slices out~of~bounds~for~int8
-        (Erf|Gamma|Gammaln|Psi|TriGamma|[IJ][01])Tester\.test_good
+        (Ceil|Floor|Trunc|Erf|Gamma|Gammaln|Psi|TriGamma|[IJ][01])Tester\.test_good
     """,
     "the test gives unsorted input, or ignores its own argument": r"""
         searchsortedOp_on_right_side test_unravel_index
@@ -66,7 +65,8 @@ SET_ASIDE = {
 # These are of the documented interface, and count against graphc.
 LACKING = {
     "complex numbers, or BSR matrices": r"""
-        complex(64|128|_) test_complex\.py \b[cz](scalar|vector|matrix)\b 'bsr' DotTests.test_sparse_sparse UsmmTests
+        complex(64|128|_) test_complex\.py \b[cz](scalar|vector|matrix)\b 'bsr' DotTests.test_sparse_sparse
+        UsmmTests
     """,
     "other random numbers than NumPy's or MRG31k3p's, or their state": r"""
         test_shared_randomstreams gibbs_chain simple_shared_random guess_n_streams
@@ -80,7 +80,8 @@ LACKING = {
         an~axis~must~be~a~fixed NotScalarConstantError must~fill needs~a~dense 'Function'~object
         UnusedInputError Test_rebuild_strict not_copy_inputs copy_delete_updates mintap_onestep
         test_empty_dtype OpFromGraph.test_connection_pattern test_broadcastable$ test_patternbroadcast
-        mean_custom_dtype no~perform~method output_order_sorted cannot~reduce cannot~pool padding~cannot of~dtype~<U
+        mean_custom_dtype no~perform~method output_order_sorted cannot~reduce cannot~pool padding~cannot
+        of~dtype~<U
     """,
     "a number that differs": r"""
         TestARange.test_float Eigh_float32.test_grad cholesky_grad_indef ::test_batch_normalization_train$
