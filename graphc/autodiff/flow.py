@@ -13,6 +13,7 @@ from ..core.ops.views import rebroadcast
 from ..core.walk import with_inputs
 from .masks import Mask, mask_for
 from .reverse import derivative
+from .rows import as_row, derivative_of_row
 
 
 class Flow(NamedTuple):
@@ -29,6 +30,8 @@ class Flow(NamedTuple):
 
 def _sum(total: Variable, term: Variable) -> Variable:
     """Add a term to a gradient. A float16 one is rounded once, and not after each of thousands of terms."""
+    if (a := as_row(total)) and (b := as_row(term)) and a.has_place_of(b):  # As a skip connection makes them.
+        return a._replace(value=_sum(a.value, b.value)).within(total)
     if (total.dtype, term.dtype) != ("float16", "float16"):
         return total + term
     match total:
@@ -51,7 +54,9 @@ def through(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -
     """From the gradients of a node's outputs, those of its leading inputs. None means zero."""
     mask = flows[0].mask if flows[0] else None
     guarded = _without_unused(node, mask) if mask and node.has(Trait.PRODUCT) else node
-    terms = derivative(guarded, [flow.value if flow else None for flow in flows], wanted)
+    terms = derivative_of_row(guarded, flows[0].value) if flows[0] else None
+    if terms is None:
+        terms = derivative(guarded, [flow.value if flow else None for flow in flows], wanted)
     return [
         Flow(term, mask_for(node, mask, k) if wanted[k] else None) if term is not None else None
         for k, term in enumerate(terms)

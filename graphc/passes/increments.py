@@ -100,7 +100,9 @@ def update_only_rows(outputs: Sequence[Variable], carried: Container[Variable] =
 
     def is_shared(x: Variable) -> bool:
         x = under(x, Cast, Rebroadcast)
-        return isinstance(x, SharedVariable) or x in carried
+        return isinstance(x, SharedVariable) or x in carried or x in amended
+
+    amended: set[Variable] = set()  # Shared variables with some terms added, which may be followed by others.
 
     def change(node: Apply) -> Sequence[Variable]:
         if isinstance(node.op, Scan):
@@ -117,6 +119,7 @@ def update_only_rows(outputs: Sequence[Variable], carried: Container[Variable] =
                     and (result := _added_into(x, term, node.op is SUB, is_update=True)) is not None
                 ):
                     result.name = node.output.name
+                    amended.add(under(result, Cast, Rebroadcast))
                     return [result]
         return node.outputs
 

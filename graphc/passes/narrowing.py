@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
+from ..autodiff.rows import along_result, axes_kept, axes_left
 from ..core import Apply, Trait, Variable, toposort
 from ..core.control.bodies import data_inputs
 from ..core.control.loops import Scan
@@ -48,32 +49,16 @@ def _sorts(node: Apply) -> bool:
 
 
 def _axes_kept(node: Apply) -> list[Sequence[int | None]] | None:
-    """Give, for each axis of each array that a node reads, the axis of the result that runs along it."""
-
-    def along_result(x: Variable) -> list[int | None]:
-        return [None if spreads else axis for axis, spreads in enumerate(x.broadcastable)]
-
-    def without_axes(dropped: Sequence[int]) -> list[int | None]:
-        kept = without(range(node.inputs[0].ndim), dropped)
-        return [kept.index(axis) if axis in kept else None for axis in range(node.inputs[0].ndim)]
-
+    """Give `axes_kept`, for the nodes that a slice may move past."""
     match node.op:
-        case Contract(left, right, result):
-            return [[result.index(k) if k in result else None for k in labels] for labels in (left, right)]
-        case Reduce(_, axes):
-            return [without_axes(axes)]
-        case ArgExtreme(_, axis):
-            return [without_axes([axis])]
-        case DimShuffle(order):
-            return [[order.index(axis) if axis in order else None for axis in range(node.inputs[0].ndim)]]
-        case Rebroadcast():
-            return [range(node.output.ndim)]
         case Slice(layout):
-            kept = without_axes([axis for axis, part in enumerate(layout) if part is None])
+            kept = axes_left(len(layout), [axis for axis, part in enumerate(layout) if part is None])
             return [[axis if part == WHOLE else None for axis, part in zip(kept, layout, strict=True)]]
         case Gather() if _sorts(node):
             return [(), *map(along_result, node.inputs[1:])]
-    return list(map(along_result, node.inputs)) if _is_elementwise(node) else None
+        case Contract() | Reduce() | ArgExtreme() | DimShuffle() | Rebroadcast():
+            return axes_kept(node)
+    return axes_kept(node) if _is_elementwise(node) else None
 
 
 def _own_cuts(node: Apply) -> Cuts:

@@ -60,3 +60,37 @@ def test_a_bad_index_still_names_its_line():
     for part, rows, row in [(a.dot(b)[k], [0], 40), (a.dot(b)[i], [40], 0)]:
         with pytest.raises(IndexError, match=r"(?s)test_narrowing.py.*index 40"):
             function(part)(np.eye(40), np.eye(40), rows, row)
+
+
+def skipping(x):
+    return x + T.tanh(x.dot(b))
+
+
+ROWS = {
+    "a row": lambda: a.dot(b)[-1],
+    "a column": lambda: T.tanh(a.dot(b) + b[0])[:, k],
+    "part of a row": lambda: (a.dot(b) * a)[k, 1::2],
+    "an element of a softmax": lambda: T.log(T.nnet.softmax(a.dot(b))[-1, k]),
+    "a maximum": lambda: a.dot(b).T.max(1)[k],
+    "a batch": lambda: T.batched_dot(T.stack([a, b]), T.stack([b, a]))[1, 2],
+    "skip connections": lambda: skipping(skipping(a))[0],
+    "in a loop": lambda: graphc.scan(lambda t, h: T.tanh(h + (a * b)[t]), T.arange(a.shape[0]), a[0])[0][-1],
+}
+
+
+def slopes(name):
+    return graphc.grad(T.sin(ROWS[name]()).sum(), [a, b])
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_nor_is_it_in_the_gradient_of_a_row(name):
+    cost = cost_of(function(slopes(name)), blank(900, 900), blank(900, 900), blank(3, dtype="int64"), 2)
+    assert cost.points < 40 * 900**2
+
+
+@pytest.mark.parametrize("name", ROWS)
+def test_the_gradient_of_a_row_agrees_with_differences(name):
+    at, along = np.random.default_rng(0).normal(size=(2, 2, 5, 5)) / 2
+    f = function([T.sin(ROWS[name]()).sum(), *slopes(name)], mode="FAST_COMPILE")
+    above, below = (f(*(at + step * along), [0], 2)[0] for step in (1e-6, -1e-6))
+    assert_allclose(np.vdot(f(*at, [0], 2)[1:], along), (above - below) / 2e-6, atol=1e-7)

@@ -45,6 +45,7 @@ UPDATES = {
         table - rate.astype("float64") * graphc.grad(T.sqr(table[i]).sum(), table), "float32"
     ),
     "columns of the transpose": lambda table: table - rate * graphc.grad(T.sqr(table.T[:, i]).sum(), table),
+    "two terms": lambda table: table - rate * slope(table) - slope(table, i[::-1]) * rate / 2,
     "in a loop": in_a_loop(shrunk),
     "descent in a loop": in_a_loop(
         lambda table, rows: table - rate * slope(table, rows), T.stack([i, i[::-1]])
