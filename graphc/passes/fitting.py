@@ -32,7 +32,7 @@ from .loop_blocking import in_blocks
 from .loop_motion import stacked_by_motion
 from .narrowing import looked_up_early, way_to_product
 from .simplify import dissolve_composites, simplify
-from .tables import rows_in_use, writes_between, written_after_branch, written_after_loop
+from .tables import rows_in_use, unwritten, written_after_branch, written_after_loop
 
 MOST_HOISTED_BYTES = 64 << 20  # A block holds at most half of this.
 LEAST_TABLE_BYTES = 256 << 10  # Copying a smaller one costs less than the kernels that would spare it.
@@ -82,36 +82,43 @@ def _for_loop(
     return Choice(_fitted_loop, (tuple(tables), length)) if tables or length else None
 
 
-def _writing_side(op: Cond, taken: bool) -> list[Variable]:
-    return simplify(dissolve_composites(op.then if taken else op.otherwise))
+def _simplified_sides(op: Cond) -> list[list[Variable]]:
+    return [simplify(dissolve_composites(side)) for side in (op.then, op.otherwise)]
 
 
-def _fitted_branch(node: Apply, taken: bool, positions: Sequence[int]) -> Sequence[Variable]:
+def _fitted_branch(node: Apply, positions: Sequence[int]) -> Sequence[Variable]:
     assert isinstance(node.op, Cond)
-    return written_after_branch(node, taken, _writing_side(node.op, taken), positions)
+    return written_after_branch(node, _simplified_sides(node.op), positions)
 
 
 def _for_branch(node: Apply, known: Inferred, guards: ShapeGuards) -> Choice | None:
     op = node.op
     assert isinstance(op, Cond)
-    for taken, own, other in ((True, op.then, op.otherwise), (False, op.otherwise, op.then)):
-        large = [
-            k
-            for k, x in enumerate(other)
-            if x in op.inputs
-            and x.ndim
-            and guards.holds(less(LEAST_TABLE_BYTES, _bytes([node.outputs[k]], known)))
-        ]
-        side = _writing_side(op, taken) if large else []
-        if positions := tuple(k for k in large if writes_between(other[k], side[k])):
-            try:
-                op.infer_branch(
-                    [*own, *other], [known.shapes[x] for x in node.inputs], known.sizes(node), guards
-                )
-            except SIZE_ERRORS:
-                return None
-            return Choice(_fitted_branch, (taken, positions))
-    return None
+    large = [
+        k
+        for k, x in enumerate(node.outputs)
+        if x.ndim
+        and any(unwritten(side[k]) in op.inputs for side in (op.then, op.otherwise))
+        and guards.holds(less(LEAST_TABLE_BYTES, _bytes([x], known)))
+    ]
+    if not large:
+        return None
+    then, otherwise = _simplified_sides(op)
+    positions = tuple(
+        k
+        for k in large
+        if (table := unwritten(then[k])) in op.inputs
+        and table is unwritten(otherwise[k])
+        and not then[k] is otherwise[k] is table
+    )
+    if not positions:
+        return None
+    try:
+        shapes = [known.shapes[x] for x in node.inputs]
+        op.infer_branch([*op.then, *op.otherwise], shapes, known.sizes(node), guards)
+    except SIZE_ERRORS:
+        return None
+    return Choice(_fitted_branch, (positions,))
 
 
 def _fitted_lookup(node: Apply, way: Sequence[int]) -> Sequence[Variable]:

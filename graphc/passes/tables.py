@@ -9,7 +9,6 @@ new rows instead, and they are written after it. No value changes.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -43,6 +42,15 @@ def writes_between(table: Variable, result: Variable) -> list[Apply]:
         chain.append(result.owner)
         result = result.owner.inputs[0]
     return chain[::-1]
+
+
+def unwritten(x: Variable) -> Variable:
+    """Give the table that x is, before the writes that `writes_between` would find."""
+    for _ in range(_LONGEST_CHAIN):
+        if not (x.owner and isinstance(x.owner.op, SetSlice | Scatter)):
+            break
+        x = x.owner.inputs[0]
+    return x
 
 
 def _reader(op: SetSlice | Scatter) -> Slice | Gather:
@@ -107,28 +115,37 @@ def widen_only_rows(node: Apply) -> Variable | None:
 
 
 def written_after_branch(
-    node: Apply, taken: bool, branch: Sequence[Variable], positions: Sequence[int]
+    node: Apply, sides: Sequence[Sequence[Variable]], positions: Sequence[int]
 ) -> list[Variable]:
     """Give a `Cond`'s outputs, with the writes to some tables made after it.
 
-    `branch` stands for the side that makes them, and its shapes must be sound. The other side gives the
-    tables at `positions` as they came.
+    `sides` stand for its two branches, and their shapes must be sound. At each of the `positions` both give
+    one table, after any writes.
     """
     op = node.op
     assert isinstance(op, Cond)
-    given, other = dict(zip(op.inputs, node.inputs[1:], strict=True)), op.otherwise if taken else op.then
-    chains = {k: writes_between(other[k], branch[k]) for k in positions}
-    arrays = {link: link.inputs[1 : link.op.arrays] for chain in chains.values() for link in chain}
-    passed = list(dict.fromkeys(itertools.chain(*arrays.values())))
-    sides = [*branch, *passed], [*other, *(zeros_like(x, x.dtype) for x in passed)]
-    results = list(cond(node.inputs[0], given, *(sides if taken else sides[::-1]), op.absent))
-    outer = dict(zip(passed, results[len(branch) :], strict=True))
-    for k, chain in chains.items():
-        results[k] = given[other[k]]
-        for link in chain:
-            operands = [*(outer[x] for x in arrays[link]), *rebuild(link.op.size_inputs(link), given)]
-            results[k] = _written_if(node.inputs[0], taken, link, results[k], *operands)
-    return results[: len(branch)]
+    given, count = dict(zip(op.inputs, node.inputs[1:], strict=True)), len(node.outputs)
+    tables = {k: unwritten(sides[0][k]) for k in positions}
+    writes = [
+        (k, taken, link)
+        for k, table in tables.items()
+        for taken, side in zip((True, False), sides, strict=True)
+        for link in writes_between(table, side[k])
+    ]
+    passed = dict.fromkeys((x, taken) for _, taken, link in writes for x in link.inputs[1 : link.op.arrays])
+    then, otherwise = (
+        [*side, *(x if taken == own else zeros_like(x, x.dtype) for x, taken in passed)]
+        for own, side in zip((True, False), sides, strict=True)
+    )
+    results = list(cond(node.inputs[0], given, then, otherwise, op.absent))
+    outer = dict(zip(passed, results[count:], strict=True))
+    for k, table in tables.items():
+        results[k] = given[table]
+    for k, taken, link in writes:
+        arrays = [outer[x, taken] for x in link.inputs[1 : link.op.arrays]]
+        sizes = rebuild(link.op.size_inputs(link), given)
+        results[k] = _written_if(node.inputs[0], taken, link, results[k], *arrays, *sizes)
+    return results[:count]
 
 
 def rows_in_use(loop: Loop, position: int) -> list[Variable]:

@@ -54,6 +54,10 @@ UPDATES = {
     "ifelse": lambda table: ifelse(is_bad, table, shrunk(table)),
     "ifelse, set": lambda table: ifelse(1 - is_bad, T.set_subtensor(table[i], rate), table),
     "ifelse, a slice": lambda table: ifelse(is_bad, table, T.inc_subtensor(table[2 : 2 + i.size], rate)),
+    "ifelse, both sides": lambda table: ifelse(is_bad, T.set_subtensor(table[i[:2]], rate), shrunk(table)),
+    "ifelse, one row or another": lambda table: ifelse(
+        is_bad, T.set_subtensor(table[1], table[2]), T.inc_subtensor(table[2], table[1])
+    ),
     "ifelse, descent": lambda table: ifelse(is_bad, table, table - rate * slope(table)),
     "float16": shrunk,
     "float16, a matrix of rows": lambda table: shrunk(table, T.stack([i, i])),
