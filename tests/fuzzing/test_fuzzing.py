@@ -28,7 +28,7 @@ from graphc.runtime.toolchain import Compiler, find_compiler
 FOUND_BY = {
     "power-is-root": ("graphs", 123, "rewrites"),
     "cast-skipped": ("graphs", 13, "rewrites"),
-    "increment-sign": ("graphs", 194, "rewrites"),
+    "increment-sign": ("graphs", 194, "interpreter"),
     "fused-across-pieces": ("graphs", 37, "cpu"),
     "fused-store-dropped": ("gaps", 2, "cpu"),
     "freed-too-soon": ("graphs", 4, "cpu"),
