@@ -61,7 +61,9 @@ def serve(connection, environment, build):
 class Worker:
     def __init__(self, cache, build="optimised", fault=None):
         self.build, self.fault = build, fault
-        self.flags, self.preload, self.process = f"base_compiledir={cache},cache_size=200MB", {}, None
+        # A stored plan would hide a planted fault, or outlive it.
+        self.flags = f"base_compiledir={cache},cache_size=200MB,cache_plans=False"
+        self.preload, self.process = {}, None
         if build == "sanitised":
             library = subprocess.check_output(["gcc", "-print-file-name=libasan.so"], text=True).strip()
             self.flags += f",cxx='{SANITISED_COMPILER}'"
