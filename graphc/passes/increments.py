@@ -19,6 +19,7 @@ from ..core.ops.scalar import ADD, DIV, MUL, NEG, SUB
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import DimShuffle, Rebroadcast, dimshuffle, rebroadcast
 from ..core.walk import under
+from .tables import summed_by_row
 
 _MOST_NODES = 20  # Looking further from every sum would take quadratic time.
 _MOST_NODES_OF_AN_UPDATE = 10_000
@@ -81,6 +82,8 @@ def _added_into(target: Variable, term: Variable, negate: bool, is_update: bool)
         for node, place in scalings:
             value = node.op(*(value if k == place else dimshuffle(x, []) for k, x in enumerate(node.inputs)))
         moved = rebroadcast(dimshuffle(target, axes), link.broadcastable)
+        if is_update and isinstance(op := link.owner.op, Scatter) and places[0].ndim:
+            value = summed_by_row(op, moved, value, *places)
         moved = link.owner.op(moved, -value if negate else value, *places)
         target = dimshuffle(moved, [axes.index(axis) for axis in range(target.ndim)])
     return rebroadcast(target, term.broadcastable)

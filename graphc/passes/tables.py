@@ -82,10 +82,25 @@ def _flat(x: Variable) -> Variable:
     return Reshape((False,))(x, math.prod(dims(x), start=as_size(1)))
 
 
-def _slots(rows: Variable, length: Variable) -> Variable:
-    """Give, for each of a vector of indices, the place of the last one that names the same row."""
-    places = Scatter(0, False)(broadcast(np.int64(0), [length]), iota(Dim(0)(rows)), rows)
-    return Gather(0)(places, rows)
+def _slots(lengths: Sequence[Variable], *indices: Variable) -> Variable:
+    """Give, for each point of some index arrays, the flat place of the last one that names the same row."""
+    table = broadcast(np.int64(0), lengths)
+    joint = Gather(0)(table, *indices)
+    numbers = Reshape(joint.broadcastable)(iota(math.prod(dims(joint), start=as_size(1))), *dims(joint))
+    return Gather(0)(Scatter(0, False)(table, numbers, *indices), *indices)
+
+
+def summed_by_row(op: Scatter, table: Variable, value: Variable, *indices: Variable) -> Variable:
+    """Give a value that adds the same, with all of a row's terms at one point and zeros at the others.
+
+    Added one by one, terms below the last digit of the table's element would all be lost.
+    """
+    slots = _slots(dims(table)[op.axis : op.axis + len(indices)], *indices)
+    before, after = dims(table)[: op.axis], dims(table)[op.axis + len(indices) :]
+    count = math.prod(dims(slots), start=as_size(1))
+    totals = op(broadcast(like(value, 0), [*before, count, *after]), value, slots)
+    shape = [*before, *dims(slots), *after]
+    return Reshape(Gather(op.axis)(table, *indices).broadcastable)(totals, *shape)
 
 
 def widen_only_rows(node: Apply) -> Variable | None:
@@ -107,7 +122,7 @@ def widen_only_rows(node: Apply) -> Variable | None:
         totals = cast(_reader(op)(table, *places), wide.dtype) + value
     elif len(places) == 1:
         [rows], read = places, Gather(op.axis)
-        slots = Reshape(rows.broadcastable)(_slots(_flat(rows), Dim(op.axis)(table)), *dims(rows))
+        slots = _slots([Dim(op.axis)(table)], rows)
         totals = read(op(cast(read(table, _flat(rows)), wide.dtype), value, slots), slots)
     else:
         return None
@@ -176,7 +191,7 @@ def written_after_loop(loop: Loop, position: int, build: Callable[[Loop], list[V
     table, indices, outer = loop.carries[position], rows_in_use(loop, position), outer_values(loop)
     parts = [_flat(cast(outer[x], "int64")) for x in indices]
     rows, length = Concatenate(0)(*parts), Dim(0)(table.initial)
-    slots, start, slot_of = _slots(rows, length), as_size(0), {}
+    slots, start, slot_of = _slots([length], rows), as_size(0), {}
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
     for x, part in zip(indices, parts, strict=True):
         own = take_slice(slots, [slice(start, start := start + Dim(0)(part))])

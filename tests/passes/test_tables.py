@@ -115,3 +115,18 @@ def test_a_rate_that_is_nan_spoils_only_the_rows_in_use(backend):
     f, [table] = updating(["a symbolic rate"], 6)
     f([2, 4], np.nan, 0)
     assert np.isnan(table.get_value()).all(1).tolist() == [False, True, True, False, True, False]
+
+
+def test_tiny_terms_for_one_row_are_summed_before_they_meet_it(backend):
+    rows, rate = T.lmatrix(), T.fscalar()
+    lookups = [lambda w: w[rows], lambda w: w[:, rows], lambda w: w[rows, rows[:1]], lambda w: w.T[rows[0]]]
+    tables = [graphc.shared(np.ones((5, 3), "float32")) for _ in range(2 * len(lookups))]
+    slopes = [graphc.grad(lookups[k // 2](w).sum(), w) for k, w in enumerate(tables)]
+    steps = [(rate, np.float32(2e-8))[k % 2] * g for k, g in enumerate(slopes)]
+    given = np.random.default_rng(0).choice([0, -1, 1], (2, 900))
+    wanted = graphc.function([rows], slopes, mode="FAST_COMPILE")(given)
+    graphc.function([rows, rate], updates=[(w, w - d) for w, d in zip(tables, steps, strict=True)])(
+        given, np.float32(2e-8)
+    )
+    for w, g in zip(tables, wanted, strict=True):
+        np.testing.assert_allclose(w.get_value(), 1 - 2e-8 * g.astype(float), rtol=0, atol=6e-8)
