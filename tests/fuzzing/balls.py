@@ -72,7 +72,7 @@ class Rounding:
         self.unit = narrow.mpf(MARGIN * float(limits.eps))
         self.largest = INFINITY if stable else narrow.mpf(float(limits.max))
         self.least = ZERO if stable else narrow.mpf(MARGIN * float(limits.smallest_subnormal))
-        self.largest_exponent = math.log(float(limits.max))
+        self.largest_float, self.largest_exponent = float(limits.max), math.log(float(limits.max))
 
     def rounded(self, middle, radius, error=0):
         """Give the ball for a result. `error` is the size that one rounding is relative to."""
@@ -111,7 +111,8 @@ class Rounding:
             return UNKNOWN
         radius = a.radius * (y + b.radius) + b.radius * x
         # A sum may go on to cancel this product, as in `1 - tanh(x) ** 2` and `0.5 + 0.5 * erf(x)`.
-        gap = min(_size(abs(product) - limit) for limit in (1, 0.5)) if self.stable else INFINITY
+        may_cancel = self.stable and _size(product) < self.largest_float
+        gap = min(_size(abs(product) - limit) for limit in (1, 0.5)) if may_cancel else INFINITY
         return self.rounded(product, radius, min(gap, self._in_log_space(product, is_shifted)))
 
     def divide(self, a, b, is_shifted=True):
