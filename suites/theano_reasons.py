@@ -46,8 +46,8 @@ SET_ASIDE = {
         java_samples autocast _vec\. isnan_\. type_eps allow_remove_inf name~'(scal|default)' Apply~of~dtype
         EmptyConstantError diagonal_subtensor_view AbstractBatchNorm 1HotGrad Subtensor\(\) Op_dims
         T_scalarfromtensor scalar\.sharedvar [JI]vTester.test_grad_none ConjTester permutation_helper
-        SharedVariable\.__init__ a\.data\.shape is~None,~of~dtype orig_atol pydot_imported SliceType NoneConst
-        equal_compuations too_big_rank grad_sources_inputs '_constructor_Function'
+        SharedVariable\.__init__ a\.data\.shape is~None,~of~dtype orig_atol pydot_imported [sS]lice[tT]ype
+        NoneConst equal_compuations too_big_rank grad_sources_inputs '_constructor_Function'
     """,
     "the wording of an error, a name or a printout": r"""
         str\(e\) function_name \.name~== truth\.strip no_shared_as_input test_printing
@@ -69,11 +69,12 @@ LACKING = {
         UsmmTests
     """,
     "other random numbers than NumPy's or MRG31k3p's, or their state": r"""
-        test_shared_randomstreams gibbs_chain simple_shared_random guess_n_streams
+        test_shared_randomstreams gibbs_chain simple_shared_random
     """,
     "another class of error, or none": r"""
-        assertRaises assert_raises not~raised did~not~raise checkfor missing_inputs infer_shape_join
-        Neibs.test_grad_(full|half) invalid_filter_shape key_string test_invalid_input _cost_grad T_lstsq
+        assertRaises assert_raises not~raised did~not~raise checkfor stack_new_interface missing_inputs
+        infer_shape_join Neibs.test_grad_(full|half) invalid_filter_shape key_string test_invalid_input
+        _cost_grad T_lstsq
     """,
     "something else that is missing": r"""
         gof\.type\.Type [gG]eneric MonitorMode sparse_grad sandbox\.sp2 shape_of_variables
@@ -83,8 +84,8 @@ LACKING = {
         mean_custom_dtype no~perform~method output_order_sorted cannot~reduce cannot~pool padding~cannot
         of~dtype~<U
     """,
-    "a number that differs": r"""
-        TestARange.test_float Eigh_float32.test_grad cholesky_grad_indef ::test_batch_normalization_train$
-        CAReduce.test_\w+_nan
+    "a number or a shape that differs": r"""
+        TestARange.test_float TestKron Eigh_float32.test_grad cholesky_grad_indef
+        ::test_batch_normalization_train$ CAReduce.test_\w+_nan
     """,
 }

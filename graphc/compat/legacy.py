@@ -142,6 +142,11 @@ def seed_rng(pseed: int | None = None) -> int:
     return fetch_seed(pseed)
 
 
+def guess_n_streams(size: Any, warn: bool = False) -> int:
+    """Return a value for a draw's `nstreams`, which has no effect here."""
+    return 1
+
+
 def bitwidth() -> int:
     return np.dtype(np.intp).itemsize * 8
 

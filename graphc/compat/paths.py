@@ -317,7 +317,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.sandbox.linalg": _LINEAR_ALGEBRA,
     "theano.sandbox.linalg.ops": _LINEAR_ALGEBRA,
     "theano.sandbox.neighbours": {"graphc.tensor.nnet.neighbours": "images2neibs neibs2images"},
-    "theano.sandbox.rng_mrg": {"graphc.random": "MRG_RandomStreams"},
+    "theano.sandbox.rng_mrg": {"graphc.random": "MRG_RandomStreams", _LEGACY: "guess_n_streams"},
     "theano.scalar": _SCALAR_NAMES,
     "theano.scalar.basic": _SCALAR_NAMES,
     "theano.scalar.basic_scipy": _SCALAR_NAMES,

@@ -50,7 +50,9 @@ def as_axis(axis: Any, ndim: int) -> int:
     number = as_int(axis, "an axis")
     if not -ndim <= number < ndim:
         fix = f"give an axis from {-ndim} to {ndim - 1}" if ndim else "leave the axis out"
-        raise ValueError(blame(f"axis {number} is out of range for a tensor of {ndim} axes", fix))
+        raise np.exceptions.AxisError(
+            blame(f"axis {number} is out of range for a tensor of {ndim} axes", fix)
+        )
     return number % ndim
 
 

@@ -17,6 +17,8 @@ try:
     gpu_ops.gpu_diag(T.matrix())
 except NotImplementedError as error:
     assert "GpuExtractDiag2D" in str(error)
+else:
+    raise AssertionError("an operation that has only a CUDA kernel was accepted")
 for name in ("gpu_diag", "gpu_searchsorted"):
     setattr(gru4rec, name, functools.partial(getattr(gpu_ops, name), disable_custom_op=True))
 
