@@ -17,7 +17,6 @@ from graphc.core.ops.elemwise import cast
 from graphc.core.ops.gathering import Gather, Scatter, flat_nonzero
 from graphc.core.ops.host import HostOp
 from graphc.core.ops.joining import concatenate, stack
-from graphc.core.ops.linalg import OnSquareMatrices
 from graphc.core.ops.markers import Ensure, Identity, Require
 from graphc.core.ops.random import RandomBits, Sample
 from graphc.core.ops.reduction import ArgExtreme, ArgSort, Cumulative, Reduce, reduce
@@ -245,8 +244,6 @@ def test_every_scalar_row_and_primitive_has_a_case():
     used = {node.op for name in CASES for node in toposort([prepared(name)[2]])}
     assert set(scalar.BY_NAME.values()) - used == set()
     primitives = {
-        kind
-        for kind in OP_NAMES
-        if not issubclass(kind, HostOp | IfElse | Scan | OnStored | OnSquareMatrices)
+        kind for kind in OP_NAMES if not issubclass(kind, HostOp | IfElse | Scan | OnStored)
     }  # Tested apart.
     assert primitives - {type(op) for op in used} == set()

@@ -40,12 +40,13 @@ class Elements(NamedTuple):
         order = np.argsort(self.positions, kind="stable")
         return Elements(self.positions[order], self.values[order])
 
-    def unlike(self, buffer: np.ndarray) -> Elements:
+    def unlike(self, buffer: np.ndarray, dtype: str) -> Elements:
         """Keep those that differ from a buffer's. All NaNs are alike, and so are both zeros."""
         wanted = buffer if self.positions is None else buffer[self.positions]
         differs = self.values != wanted
         if differs.any():
-            differs &= (self.values == self.values) | (wanted == wanted)
+            got, wanted = as_numbers(self.values, dtype), as_numbers(wanted, dtype)
+            differs = (got != wanted) & ((got == got) | (wanted == wanted))
         return self.where(differs)
 
 

@@ -240,7 +240,7 @@ class Walk:
         suspects = {
             buffer: found.where(np.ones(found.values.size, bool))
             if buffer in parts
-            else found.unlike(arrays[buffer])
+            else found.unlike(arrays[buffer], buffer.dtype)
             for buffer, found in got.items()
         }
         for kernel in definitions:
@@ -279,7 +279,7 @@ class Walk:
             isinstance(last, Kernel) and last.order == "scatter"
         ):  # That stage has the kernel's own store, so it has been judged.
             return
-        suspects = {buffer: found.unlike(arrays[buffer]) for buffer, found in got.items()}
+        suspects = {buffer: found.unlike(arrays[buffer], buffer.dtype) for buffer, found in got.items()}
         for buffer, wrong in unexplained(unit.kernel, inputs, suspects, sizes, is_reference=True).items():
             if not self.findings:
                 difference = described(wrong, arrays[buffer], buffer.dtype)
@@ -303,7 +303,7 @@ class Walk:
         for result, wanted in zip(self._draft.program.results, map(np.ravel, expected), strict=True):
             in_place = result.replaces is not None and result.replaces in self._draft.plan.overwrites
             got = self._arrays["input"][result.replaces or 0] if in_place else next(fresh)
-            wrong = Elements(None, got.view(wanted.dtype)).unlike(wanted)
+            wrong = Elements(None, got.view(wanted.dtype)).unlike(wanted, wanted.dtype.name)
             buffer = self._draft.program.inputs[result.replaces or 0] if in_place else result.buffer
             if wrong.positions.size and buffer not in self._unfinished:
                 yield result, described(wrong, wanted, buffer.dtype)

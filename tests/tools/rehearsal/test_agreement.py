@@ -121,6 +121,16 @@ def test_a_narrow_model_on_libraries_raises_no_alarm(excused, precision, budget)
     assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 10
 
 
+def test_the_unwritten_rows_of_a_narrow_history_raise_no_alarm():
+    def model(x):
+        w = graphc.shared(normal(256, 256) / 16)
+        states = graphc.scan(lambda row, h: T.tanh(row + T.nnet.softmax(h.dot(w)).dot(w)), x, x[0])[0]
+        return [graphc.grad(states.sum(), w)]
+
+    graphc.config.precision = "bfloat16"
+    assert findings(model, normal(3, 64, 256), gpu="h100") == []
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_depthwise_convolution_is_bounded_tightly_through_its_multiply_adds(excused, dtype):
     def model(x):
