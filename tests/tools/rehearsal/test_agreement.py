@@ -15,6 +15,7 @@ from graphc.codegen.gpu import folds, libraries, packing, scheduler
 from graphc.codegen.plan import planning
 from graphc.ifelse import ifelse
 from graphc.tools.rehearsal import simulating
+from graphc.tools.rehearsal.agreement import Elements
 
 
 def normal(*shape, seed=0):
@@ -121,14 +122,9 @@ def test_a_narrow_model_on_libraries_raises_no_alarm(excused, precision, budget)
     assert findings(convolutions, normal(32, 16, 16, 16), gpu="h100") == [] and sum(excused) > 10
 
 
-def test_the_unwritten_rows_of_a_narrow_history_raise_no_alarm():
-    def model(x):
-        w = graphc.shared(normal(256, 256) / 16)
-        states = graphc.scan(lambda row, h: T.tanh(row + T.nnet.softmax(h.dot(w)).dot(w)), x, x[0])[0]
-        return [graphc.grad(states.sum(), w)]
-
-    graphc.config.precision = "bfloat16"
-    assert findings(model, normal(3, 64, 256), gpu="h100") == []
+def test_unwritten_bfloat16_is_like_any_other_nan():
+    got, wanted = np.array([[0xFFFF, 0x8000, 0xFFFF, 0x3F80], [0x7FC0, 0, 0x3F80, 0x3F81]], "uint16")
+    assert Elements(None, got).unlike(wanted, "bfloat16").positions.tolist() == [2, 3]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
