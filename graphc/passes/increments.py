@@ -82,7 +82,8 @@ def _added_into(target: Variable, term: Variable, negate: bool, is_update: bool)
         for node, place in scalings:
             value = node.op(*(value if k == place else dimshuffle(x, []) for k, x in enumerate(node.inputs)))
         moved = rebroadcast(dimshuffle(target, axes), link.broadcastable)
-        if is_update and isinstance(op := link.owner.op, Scatter) and places[0].ndim:
+        may_lose_terms = is_update and moved.dtype != "float64"
+        if may_lose_terms and isinstance(op := link.owner.op, Scatter) and places[0].ndim:
             value = summed_by_row(op, moved, value, *places)
         moved = link.owner.op(moved, -value if negate else value, *places)
         target = dimshuffle(moved, [axes.index(axis) for axis in range(target.ndim)])

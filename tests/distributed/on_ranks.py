@@ -91,7 +91,7 @@ def layers(average):
 
 
 def buckets_overlap_with_the_backward_pass():
-    step = matches_one_rank(layers, np.random.default_rng(1).normal(size=(3, 1, SIZE, 4)))
+    step = matches_one_rank(layers, np.random.default_rng(1).normal(size=(3, 1, 2 * SIZE, 4)))
     if graphc.config.mode == "FAST_COMPILE":
         return
     [plan] = step.program.stages[0].plans

@@ -289,7 +289,6 @@ def test_a_loop_of_no_steps_knows_its_shapes(path):
         "x * y",
         "T.switch(x > 0, x, y)",
         "T.set_subtensor(x[:], y)",
-        "T.inc_subtensor(x[[0, 1]], y)",
         "T.alloc(y, 2, 3)",
         "T.batched_dot(x, y)",
         "T.specify_shape(y, x.shape)",
@@ -309,6 +308,11 @@ def test_sizes_that_do_not_fit_fail_in_the_engine(line, path):
         function(ones, ones[:1])
     with pytest.raises(Exception, match="ONNXRuntimeError"):
         engines.in_onnx_runtime(path)(ones, ones[:1])
+
+
+def test_one_row_is_added_to_each_that_is_named(path):
+    x, y, ones = T.fmatrix("x"), T.fmatrix("y"), np.ones((2, 3), "float32")
+    check(interpreted([x, y], T.inc_subtensor(x[[0, 1]], y)), path, [ones, ones], [ones, ones[:1]])
 
 
 def test_loops(path):

@@ -235,6 +235,7 @@ def test_float32_needs_no_float64(pretend):
 def test_float64_on_a_device_without_it_is_an_error(pretend, build, cause):
     pretend(has_float64=False)
     steps, x = graphc.shared(0), T.fvector()
+    cause = cause.replace("\n", "\n(Called from .*\n)*")
     with pytest.raises(TypeError, match=rf"test_opencl.py:\d+: .*lambda x.*\n.*{cause}"):
         graphc.function([x], build(x), updates=[(steps, steps + 1)])(normal(3))
     assert steps.get_value() == 0

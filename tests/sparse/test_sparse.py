@@ -51,7 +51,7 @@ CASES = {
     "rows": same(lambda x, y, d: x[PICKED]),
     "columns": same(lambda x, y, d: x[:, PICKED]),
     "elements": same(lambda x, y, d: x[PICKED, PICKED] * y[-1, 0]),
-    "shape": same(lambda x, y, d: d * x.shape[0] / x.T.size),
+    "shape": same(lambda x, y, d: d * x.shape[0] / x.T.shape[0]),
     "hstack": (lambda x, y, d: S.hstack([x, y, x[:, :1]]), lambda x, y, d: np.hstack([x, y, x[:, :1]])),
     "vstack": (lambda x, y, d: S.vstack([x[:0], y, x], "csr"), lambda x, y, d: np.vstack([y, x])),
     "from dense": (lambda x, y, d: S.csr_from_dense(d) * S.csc_from_dense(d), lambda x, y, d: d * d),
@@ -396,3 +396,8 @@ def test_test_values_are_scipy_matrices():
 def test_errors_name_the_line(build, error, message):
     with pytest.raises(error, match=f"(?s)test_sparse.py.*{message}"):
         build(S.constant(sp.csr_matrix(X))).eval()
+
+
+def test_size_counts_the_stored_elements():
+    x = S.csr_matrix(dtype="float64")
+    assert x.T.size.eval({x: sp.csr_matrix(np.eye(3))}) == 3

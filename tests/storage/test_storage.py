@@ -20,6 +20,7 @@ from random_graphs import generate
 import graphc
 import graphc.tensor as T
 from graphc.compat import operations
+from graphc.compat.user_scalars import ElemwiseInC
 from graphc.core.control.branches import Cond
 from graphc.core.op import Op
 from graphc.core.ops.elemwise import Elemwise
@@ -196,7 +197,7 @@ def test_every_operation_has_a_row_with_all_its_fields():
     ours = {c for c in classes if c.__module__.partition(".")[0] == "graphc"}
     bases = {base for op_class in ours for base in op_class.__bases__}
     bases.add(operations.Elemwise)  # Only programs derive from it.
-    otherwise = {graphc.OpFromGraph, FromFunctionOp}  # They have records of their own.
+    otherwise = {graphc.OpFromGraph, FromFunctionOp, ElemwiseInC}  # They have records of their own.
     # Only the optimiser makes a Cond, and its graphs are never stored.
     assert ours - bases - otherwise - {Cond} <= set(format.OP_NAMES)
     for op_class, fields in format.OPS.values():
@@ -330,6 +331,11 @@ def test_version_1_checks_of_data(backend):
 def test_version_1_gradients(backend):
     with open(SAMPLES / "version_1_gradients.pickle", "rb") as file:
         assert_allclose(Strict(file).load()([[2.0, 0], [4, -1]])[:, 0], [0.5, 0.25])
+
+
+def test_version_1_search(backend):
+    with open(SAMPLES / "version_1_search.pickle", "rb") as file:
+        assert Strict(file).load()([1.0, 2.5]).tolist() == [1, 2]
 
 
 def test_the_samples_hold_every_stored_name():

@@ -82,7 +82,7 @@ def test_it_outranks_an_installed_theano_and_keeps_the_users_sitecustomize(run, 
     (tmp_path / "site" / "theano.py").write_text("raise SystemExit('the real one')")
     (tmp_path / "site" / "sitecustomize.py").write_text("mark = 'mine'")
     script = "import theano, sitecustomize; print(theano.function.__module__, sitecustomize.mark)"
-    assert run(script, PYTHONPATH=f"{tmp_path / 'site'}:{ROOT}") == (0, "graphc mine\n", "")
+    assert run(script, PYTHONPATH=f"{tmp_path / 'site'}:{ROOT}") == (0, "graphc.compat mine\n", "")
 
 
 def test_it_runs_from_a_checkout_that_is_not_installed(tmp_path):
