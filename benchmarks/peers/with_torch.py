@@ -90,6 +90,8 @@ class Torch(Ops):
         return self.fused_lstm(xs, (zero, zero), weights, True, 1, 0.0, True, False, False)[1][0]
 
     def attention(self, q, k, v, shape, causal=False):
+        # Its fused kernels need the last axis dense, which that of a channels-last parameter is not.
+        q, k, v = (x if x.stride(-1) == 1 else x.contiguous() for x in (q, k, v))
         return F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 
     def parameter(self, value):

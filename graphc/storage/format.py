@@ -127,7 +127,7 @@ OPS: dict[str, tuple[type[Op], tuple[str, ...]]] = {
         Scan,
         (
             *("carry", "sequences", "constants", "size_count"),
-            *("following", "stacked", "stop", "reverse", "gradient_steps"),
+            *("following", "stacked", "stop", "reverse", "gradient_steps", "batches"),
         ),
     ),
 }
