@@ -208,9 +208,7 @@ def test_no_sound_launch_is_blamed_for_a_wrong_graph(machine, tmp_path):
 def test_the_whole_run_on_a_bare_machine_is_killed_halfway_and_resumed(machine, tmp_path):
     patient = "--minutes=600", "--patience=3600"
     killed = killed_during("timings/lenet/float32", machine, tmp_path, *patient, seconds=36000)
-    assert "| steps | 26 passed, 1 skipped |" in killed.report and "\n| mlp | float32 | " in killed.report, (
-        killed.report
-    )
+    assert "| steps | 33 passed |" in killed.report and "\n| mlp | float32 | " in killed.report, killed.report
     run = machine.check(tmp_path, "--resume", *patient)
     assert run.status == 0 and "steps/" not in run.printed, run.report
     assert run.results.keys() == {check.name for check in catalogue.checks()}
