@@ -100,9 +100,8 @@ class Stage:
         counts = [int(value) if is_count(x) else 0 for x, value in zip(self.inputs, inputs, strict=True)]
         sizes = Sizes([np.broadcast_to(n, x.shape) for n, x in zip(counts, inputs, strict=True)])
         built, key = None, self._key
-        if (
-            key
-        ):  # It goes on from the last plan's key, since the earlier calls decide which sizes are symbols.
+        if key:
+            # It goes on from the last plan's key, since the earlier calls decide which sizes are symbols.
             settings = self.device.target, self.options.floatX, self.options.memory_budget, self.replaces
             key += f"\n{settings} {counts} {[x.shape for x in inputs]}"
         with compiling(self.options):
