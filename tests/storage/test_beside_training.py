@@ -6,6 +6,7 @@ import io
 import pickle
 import signal
 import threading
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,20 +169,21 @@ def test_a_handler_saves_and_loads_in_a_long_call_while_a_thread_saves(backend, 
     slow = graphc.scan(lambda h: T.sin(h + T.arange(3000)).sum(), outputs_info=a[0], n_steps=n)[0][-1]
     step = graphc.function([n], updates={a: a + 1 + T.isnan(slow), b: b + 1, c: d + 1, d: c + 1})
     safetensors.numpy.save_file(dict.fromkeys(state, np.full(1, -1.0)), tmp_path / "best")
-    handled = threading.Event()
+    handled = []
     step(2), step(3)
 
     def handler(*_):
         graphc.save(path, state)
         graphc.load(tmp_path / "best", state)
-        handled.set()
+        handled.append(True)
 
     before = signal.signal(signal.SIGALRM, handler)
     try:
         with training(lambda: graphc.save(path, state)):
             signal.setitimer(signal.ITIMER_REAL, 0.01)
-            step({"cpu": 40_000, "cuda-sim": 100}[backend])
-            assert handled.wait(100)
+            step({"cpu": 40_000, "cuda-sim": 2000}[backend])
+            # It polls, since Python sleeps through a signal that comes just before it waits for a lock.
+            assert any(handled or time.sleep(0.01) for _ in range(10_000))
     finally:
         signal.signal(signal.SIGALRM, before)
     assert counts(state.values()) in ({-1}, {0})  # The second, if the handler ran before the call began.
