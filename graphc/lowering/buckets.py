@@ -65,14 +65,16 @@ def _independent_groups(outputs: Sequence[Variable]) -> list[list[Apply]]:
     return [sorted(groups[key], key=_turn) for key in sorted(groups)]
 
 
-def _cut(group: Sequence[Apply], known: Inferred, facts: ShapeGuards) -> Iterator[list[Apply]]:
+def _cut(group: Sequence[Apply], known: Inferred, guards: ShapeGuards) -> Iterator[list[Apply]]:
     sizes = [product(known.shapes[node.output]) * np.dtype(node.output.dtype).itemsize for node in group]
     total, members = sum(sizes), []
     filled: Extent = 0
     for node, nbytes in zip(group, sizes, strict=True):
         members.append(node)
         filled += nbytes
-        if not (facts.holds(less(filled, _LEAST_BYTES)) or facts.holds(less(filled * _MOST_BUCKETS, total))):
+        if not (
+            guards.holds(less(filled, _LEAST_BYTES)) or guards.holds(less(filled * _MOST_BUCKETS, total))
+        ):
             yield members
             members, filled = [], 0
     if members:
@@ -80,11 +82,11 @@ def _cut(group: Sequence[Apply], known: Inferred, facts: ShapeGuards) -> Iterato
 
 
 def places_in_buckets(
-    outputs: Sequence[Variable], known: Inferred, facts: ShapeGuards
+    outputs: Sequence[Variable], known: Inferred, guards: ShapeGuards
 ) -> dict[Variable, Place]:
     """For the result of each mean, in the order in which they are to be computed."""
     places = {}
-    for members in (part for group in _independent_groups(outputs) for part in _cut(group, known, facts)):
+    for members in (part for group in _independent_groups(outputs) for part in _cut(group, known, guards)):
         dtype, shapes = members[0].output.dtype, tuple(known.shapes[node.output] for node in members)
         line = ALIGNMENT // np.dtype(dtype).itemsize
         offsets = [0, *itertools.accumulate(round_up(product(shape), line) for shape in shapes)]

@@ -26,8 +26,8 @@ _FREE_SCALAR_COST = 16  # The same for a single number, which a kernel computes 
 
 
 class Builder:
-    def __init__(self, facts: ShapeGuards, target: Target) -> None:
-        self.facts, self.target = facts, target
+    def __init__(self, guards: ShapeGuards, target: Target) -> None:
+        self.guards, self.target = guards, target
         self.tasks: list[Task] = []
         self.site: Site | None = None  # Of the node being lowered.
         self._stored: dict[tuple[Shape, Expr], Expr] = {}
@@ -43,8 +43,8 @@ class Builder:
         for axis in range(kernel.outer):
             # A block of an axis of length 1 has length 0 or 1. A store needs to know which.
             if any(axis not in store.target.axes for store in kernel.stores):
-                shape[axis] = self.facts.value(shape[axis])
-                self.facts.same(kernel.shape[axis], shape[axis])
+                shape[axis] = self.guards.value(shape[axis])
+                self.guards.same(kernel.shape[axis], shape[axis])
         kernel = replace(kernel, shape=tuple(shape))
         kernel = arranged(kernel, [[axis] for axis, extent in enumerate(kernel.shape) if extent != 1])
         if 0 not in kernel.shape:
@@ -53,7 +53,7 @@ class Builder:
 
     def fixed(self, extent: Extent) -> int:
         """Give an extent as a number. Another value will need another plan."""
-        self.facts.same(extent, value := self.facts.value(extent))
+        self.guards.same(extent, value := self.guards.value(extent))
         return value
 
     def allocate(self, dtype: str, shape: Shape, layout: Sequence[int] | None = None) -> Formula:
@@ -69,7 +69,7 @@ class Builder:
         """The order of axes in memory that the formula's operands have, so that nothing is transposed."""
         rank = len(formula.shape)
         widest = max(formula.loads, key=lambda load: len(load.index.strides), default=None)
-        followed = by_stride(widest.index, self.facts.value) if widest else []
+        followed = by_stride(widest.index, self.guards.value) if widest else []
         pending = iter(followed)
         return [next(pending) if axis in followed else axis for axis in range(rank)]
 
@@ -142,7 +142,7 @@ class Builder:
         elif summed and target.dtype in FLOATS:
             total = Fold(target.dtype, "dot", (left.expr, right.expr), summed, False)
             kernel = self.add(Kernel(shape, outer, (Store(target.access, total),), precision=precision))
-            if 0 not in shape and suits_cublas(kernel, self.target, self.facts.value):
+            if 0 not in shape and suits_cublas(kernel, self.target, self.guards.value):
                 self.tasks[-1] = replace(kernel, schedule=Bare())
         else:
             terms = Formula(shape, call("mul", left.expr, right.expr))

@@ -32,7 +32,7 @@ class _BlockLowering(Lowering):
     """Its inputs and results have buffers of their own while it is fused, and then move to their `homes`."""
 
     def __init__(self, outer: Lowering, known: Inferred) -> None:
-        super().__init__(outer.rules, outer.facts, outer.target, known)
+        super().__init__(outer.rules, outer.guards, outer.target, known)
         self.site = outer.site
         self.results: set[Buffer] = set()
         self.homes: dict[Buffer, _Home] = {}
@@ -53,7 +53,7 @@ class _BlockLowering(Lowering):
 
         Those are the ones that start as a copy of the old, and with `all_in_place` any others that can.
         """
-        tasks = fused(self.tasks, self.results, self.target, self.facts.value, self.facts.holds)
+        tasks = fused(self.tasks, self.results, self.target, self.guards.value, self.guards.holds)
         self.tasks = with_siblings_joined(tasks)
         copies = {new: old for task in self.tasks for new, old in copies_in(task).items()}
 
@@ -66,7 +66,7 @@ class _BlockLowering(Lowering):
         if not wanted and not any(buffer in copies for task in self.tasks for buffer in task.amends):
             return ()
         self.tasks, in_place = order_tasks(
-            self.tasks, wanted, self.results, self.facts.value, is_atomic=False
+            self.tasks, wanted, self.results, self.guards.value, is_atomic=False
         )
         return in_place
 
@@ -115,7 +115,7 @@ class _LoopLowering:
         self.counter = new_counter()
         self.row = steps - 1 - self.counter if op.reverse else self.counter
         shapes = [low.shape(x) for x in node.inputs]
-        self.body = _BlockLowering(low, op.infer_step(shapes, low.known.sizes(node), low.facts))
+        self.body = _BlockLowering(low, op.infer_step(shapes, low.known.sizes(node), low.guards))
         self.finals: dict[Variable, Formula] = {}
         self.stacks: dict[Variable, Formula] = {}
 
@@ -181,7 +181,7 @@ def scan(low: Lowering, node: Apply) -> list[Formula]:
     op, steps = node.op, low.known.sizes(node)[-1]
     assert isinstance(op, Scan)
     read = {x.index for x in node.outputs if low.readers[x]}
-    if low.facts.value(steps) == 0 and low.facts.same(steps, 0):
+    if low.guards.value(steps) == 0 and low.guards.same(steps, 0):
         carried = read.intersection(range(len(op.carry)))
         return [low[node.inputs[x.index]] if x.index in carried else _zeros(low, x) for x in node.outputs]
 
@@ -208,7 +208,7 @@ def _branch(
         cache[branch] = Optimised(branch)
     given = node.op.bind([low.shape(x) for x in node.inputs], low.known.sizes(node))
     try:
-        outputs, known = cache[branch].for_sizes(*given, low.facts)
+        outputs, known = cache[branch].for_sizes(*given, low.guards)
         body = _BlockLowering(low, known)
         formulas = body.run(inputs, [outputs[position] for position in results])
     except SIZE_ERRORS as raised:  # A mistake only in a call that takes this branch.

@@ -92,7 +92,7 @@ def _is_matrix_times_one_row(
     if type(low) is not Lowering or not isinstance(low.target, CpuTarget):
         return False
     count, size = (product(extents[name] for name in names) for names in (rows, matrix))
-    return low.facts.holds(equal(count, 1) * less(_LARGE_MATRIX, size))
+    return low.guards.holds(equal(count, 1) * less(_LARGE_MATRIX, size))
 
 
 def _layout_wanted(low: Lowering, x: Variable) -> list[int] | None:

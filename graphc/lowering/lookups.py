@@ -42,7 +42,7 @@ def _counts_within(low: Lowering, index: Formula, extent: Extent) -> Index | Non
     match index.expr.index.strides:
         case ():
             return Index()
-        case ((axis, 1),) if not low.facts.holds(less(extent, index.shape[axis])):
+        case ((axis, 1),) if not low.guards.holds(less(extent, index.shape[axis])):
             return index.expr.index
     return None
 
@@ -52,7 +52,7 @@ def _constants_within(low: Lowering, index: Formula, extent: Extent) -> Index | 
     given = index.expr
     if not isinstance(given, Load) or given.operands or (data := given.buffer.constant) is None:
         return None
-    if not data.size or data.min() < 0 or not low.facts.holds(less(int(data.max()), extent)):
+    if not data.size or data.min() < 0 or not low.guards.holds(less(int(data.max()), extent)):
         return None
     if (key := ("indices", given.buffer)) not in low.shared:
         narrow = data.astype("int32") if data.max() < 2**31 else data
@@ -67,10 +67,10 @@ def _positions(
     positions: list[Index] = []
     for axis, variable in enumerate(indices, first):
         extent, index = low.shape(node.inputs[0])[axis], low.reusable(low[variable])
-        if low.facts.same(extent, 0) and not low.facts.same(product(shape), 0):
+        if low.guards.same(extent, 0) and not low.guards.same(product(shape), 0):
             raise index_error(node, axis, 0, 0)
         single = [
-            low.facts.same(own, 1) if own != joint else False
+            low.guards.same(own, 1) if own != joint else False
             for own, joint in zip(index.shape, shape, strict=True)
         ]
         index = index.viewed(shape, [Index() if one else Index.along(at) for at, one in enumerate(single)])
@@ -97,7 +97,7 @@ def _positions(
 
 
 def _joint_shape(low: Lowering, node: Apply, indices: Sequence[Variable]) -> Shape:
-    return index_shape(node, [low.shape(index) for index in indices], low.facts)
+    return index_shape(node, [low.shape(index) for index in indices], low.guards)
 
 
 def _picked(source: Formula, first: int, positions: Sequence[Index], shape: Shape) -> Formula:
@@ -133,10 +133,10 @@ def gather(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, Gather)
     [x, *indices], shape, first = node.inputs, low.shape(node.output), node.op.axis
     source = _read_back(low, node) or low[x]
-    if low.facts.value(product(shape)) > low.facts.value(product(source.shape)):
+    if low.guards.value(product(shape)) > low.guards.value(product(source.shape)):
         source = low.reusable(source)
     positions = _positions(low, node, first, indices, shape[first : first + indices[0].ndim])
-    if any(low.facts.same(extent, 0) for extent in source.shape[first : first + len(indices)]):
+    if any(low.guards.same(extent, 0) for extent in source.shape[first : first + len(indices)]):
         return Formula(shape, const(0, x.dtype))  # Both are empty, so there is no element to read.
     picked = _picked(source, first, positions, shape)
     # As a map of its own, `f(x)[arange(n), y]` can join the kernel that makes the rows, and spare them.
@@ -150,11 +150,11 @@ def _as_selection(low: Lowering, node: Apply, positions: Sequence[Index], value:
     x = low[node.inputs[0]]
     if len(x.shape) != 2 or len(value.shape) != 1 or len(positions) != 2 or positions[0] != Index.along(0):
         return None
-    if not positions[1].lookups or not low.facts.same(value.shape[0], x.shape[0]):
+    if not positions[1].lookups or not low.guards.same(value.shape[0], x.shape[0]):
         return None
     [(chosen, _)] = positions[1].lookups
     column: Expr = Position("int64", Index.along(1))
-    if low.facts.holds(less(x.shape[1], 2**31)):  # Narrow integers leave the kernel its full vector width.
+    if low.guards.holds(less(x.shape[1], 2**31)):  # Narrow integers leave the kernel its full vector width.
         column, chosen = Position("int32", Index.along(1)), cast(chosen, "int32")
     new = low.reusable(value).expr
     if node.op.accumulate and x.expr is not const(0, x.dtype):
@@ -168,7 +168,7 @@ def scatter(low: Lowering, node: Apply) -> Formula:
     joint = _joint_shape(low, node, indices)
     shape = low.shape(x)[:first] + joint + low.shape(x)[first + len(indices) :]
     positions = _positions(low, node, first, indices, joint)
-    fits = [have != 1 and low.facts.same(have, want) for have, want in zip(low.shape(y), shape, strict=True)]
+    fits = [have != 1 and low.guards.same(have, want) for have, want in zip(low.shape(y), shape, strict=True)]
     if all(fit or have == 1 for fit, have in zip(fits, low.shape(y), strict=True)):
         value = low.spread(y, shape)
     else:  # A length that is 1 only in this call.

@@ -54,7 +54,7 @@ def _selected(low: Lowering, rows: Formula, count: Extent, is_top: bool) -> Form
     """Give the first or the last `count` places of each row's order."""
     *lead, length = rows.shape
     last, size = len(lead), _SHORTEST_CHUNK
-    while size < _LONGEST_CHUNK and low.facts.holds(less(4 * size * size * count, length)):
+    while size < _LONGEST_CHUNK and low.guards.holds(less(4 * size * size * count, length)):
         size *= 4
     chunks, rest = length // size, length % size
     best = _end_of_order(low, _extremes_of_chunks(low, rows, chunks, size, is_top), count, is_top)
@@ -78,7 +78,7 @@ def partial_argsort(low: Lowering, node: Apply, first: Extent, stop: Extent) -> 
     assert isinstance(node.op, ArgSort)
     shape, axis = low.shape(node.output), node.op.axis
     for is_top, count in ((False, stop), (True, shape[axis] - first)):
-        if low.facts.holds(less(_LEAST_SAVING * count, shape[axis])):
+        if low.guards.holds(less(_LEAST_SAVING * count, shape[axis])):
             rows, order = low.along_inner_axes(low.reusable(low[node.inputs[0]]), [axis])
             moves = [Index.along(own) for own in order]
             moves[-1] += Index(count - shape[axis] if is_top else 0)
@@ -97,7 +97,7 @@ def search_sorted(low: Lowering, node: Apply) -> Formula:
     assert isinstance(node.op, SearchSorted)
     (rows, values), shape = (low.reusable(low[x]) for x in node.inputs), low.shape(node.output)
     length, bits = rows.shape[-1], 0
-    while low.facts.holds(less(2**bits - 1, length)):
+    while low.guards.holds(less(2**bits - 1, length)):
         bits += 1 if isinstance(length, int) else _PROBES_AT_ONCE
     dtype, one = "float32" if values.dtype == "float16" else values.dtype, const(1, "int64")
     found: Expr = const(0, "int64")

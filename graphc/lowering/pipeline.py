@@ -80,14 +80,14 @@ def lower(
     outputs: Sequence[Variable],
     replaces: Mapping[int, int],
     known: Inferred,
-    facts: ShapeGuards,
+    guards: ShapeGuards,
     target: Target,
 ) -> LoweredFunction:
     """`replaces` says which outputs are the new values of which inputs, both by position."""
     buffers = [Buffer(x.dtype, product(known.shapes[x]), x.site) for x in inputs]
     given = {x: Formula.stored(buffer, known.shapes[x]) for x, buffer in zip(inputs, buffers, strict=True)}
-    low = Lowering(RULES, facts, target, known)
-    low.places = buckets.places_in_buckets(outputs, known, facts)
+    low = Lowering(RULES, guards, target, known)
+    low.places = buckets.places_in_buckets(outputs, known, guards)
     formulas = low.run(given, outputs)
 
     taken, results = {*buffers, *(place.start.buffer for place in low.places.values() if place.start)}, []
@@ -105,6 +105,6 @@ def lower(
             Result(buffer, formula.shape, old, old is not None and known.shapes[inputs[old]] == formula.shape)
         )
     tasks = fused(
-        buckets.with_waits(low.tasks), {r.buffer for r in results}, target, facts.value, facts.holds
+        buckets.with_waits(low.tasks), {r.buffer for r in results}, target, guards.value, guards.holds
     )
-    return LoweredFunction(buffers, tasks, results, list(facts.conditions), facts.value)
+    return LoweredFunction(buffers, tasks, results, list(guards.conditions), guards.value)

@@ -24,7 +24,7 @@ _MAX_VIEWS = 6  # Between a sort and a slice of it.
 
 def _block(low: Lowering, node: Apply) -> list[Span]:
     assert isinstance(node.op, Slice | SetSlice)
-    return spans(node, node.op.layout, low.shape(node.inputs[0]), low.known.sizes(node), low.facts)
+    return spans(node, node.op.layout, low.shape(node.inputs[0]), low.known.sizes(node), low.guards)
 
 
 def _view(formula: Formula, block: Sequence[Span], shape: tuple[Extent, ...]) -> Formula:
@@ -51,12 +51,12 @@ def _end_of_sort(low: Lowering, node: Apply) -> Formula | None:
         ranks = _view(ranks, block, part)
     assert isinstance(ranks.expr, Position)
     index = ranks.expr.index
-    if any(low.facts.same(extent, 0) for extent in ranks.shape):
+    if any(low.guards.same(extent, 0) for extent in ranks.shape):
         return None
     first = last = index.offset
     for axis, stride in index.strides:
         reach = stride * (ranks.shape[axis] - 1)
-        first, last = (first, last + reach) if low.facts.holds(less(0, stride)) else (first + reach, last)
+        first, last = (first, last + reach) if low.guards.holds(less(0, stride)) else (first + reach, last)
     if order := partial_argsort(low, source, first, last + 1):
         for block, part in views:
             order = _view(order, block, part)

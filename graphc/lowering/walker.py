@@ -31,9 +31,9 @@ Rule: TypeAlias = Callable[["Lowering", Apply], "Formula | Sequence[Formula]"]
 
 class Lowering(Builder):
     def __init__(
-        self, rules: Mapping[type[Op], Rule], facts: ShapeGuards, target: Target, known: Inferred
+        self, rules: Mapping[type[Op], Rule], guards: ShapeGuards, target: Target, known: Inferred
     ) -> None:
-        super().__init__(facts, target)
+        super().__init__(guards, target)
         self.rules = rules
         self.known = known
         self.formulas: dict[Variable, Formula] = {}

@@ -116,7 +116,7 @@ def overlap_add(low: Lowering, node: Apply) -> Formula:
         low.write(target, value)
         return result
     low.write(result, Formula(shape, zero))
-    if all(low.facts.holds(less((axis.length - 1) * axis.dilation, axis.stride)) for axis in axes):
+    if all(low.guards.holds(less((axis.length - 1) * axis.dilation, axis.stride)) for axis in axes):
         low.write(target, value, "set")
     else:
         write_in_order(low, target, value, range(first, first + 2 * rank), add=True)

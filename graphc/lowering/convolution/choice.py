@@ -29,7 +29,7 @@ def _output(low: Builder, shape: Geometry, images: Formula, filters: Formula) ->
 def _images_gradient(low: Builder, shape: Geometry, filters: Formula, g: Formula) -> Formula:
     if library.suits(low, shape, g.dtype, IMAGES):
         return library.computed_by_cudnn(low, shape, IMAGES, filters, g)
-    if low.facts.holds(transposed.mostly_meets_padding(shape)):
+    if low.guards.holds(transposed.mostly_meets_padding(shape)):
         return transposed.by_overlap_add(low, shape, filters, g)
     if all(axis.stride == 1 for axis in shape.axes):
         swapped = filters.transposed([0, 2, 1, *range(3, shape.rank + 3)])
@@ -69,7 +69,7 @@ def convolve(low: Lowering, node: Apply) -> Formula:
     result = low.shape(node.output)
     shapes = {role: x.shape for role, x in given.items()} | {op.role: result}
     shape, rank = _geometry(op, shapes["images"], shapes["filters"], shapes["output"]), op.rank
-    if any(low.facts.same(n, 0) for n in (shape.multiply_adds, *shapes["images"][2:])):
+    if any(low.guards.same(n, 0) for n in (shape.multiply_adds, *shapes["images"][2:])):
         return Formula(result, const(0, node.output.dtype))
 
     def operand(role: Role) -> Formula:

@@ -25,8 +25,10 @@ def suits(low: Builder, shape: Geometry, dtype: str) -> bool:
     if shape.groups < _LEAST_GROUPS or dtype not in FLOATS:
         return False
     small = [less(n, _MOST_CHANNELS + 1) for n in (shape.inputs, shape.outputs)]
-    few = less(product([max(shape.inputs, shape.outputs, key=low.facts.value), *shape.taps]), _MOST_TERMS + 1)
-    return all(map(low.facts.holds, [*small, few]))
+    few = less(
+        product([max(shape.inputs, shape.outputs, key=low.guards.value), *shape.taps]), _MOST_TERMS + 1
+    )
+    return all(map(low.guards.holds, [*small, few]))
 
 
 def _groups_last(low: Builder, x: Formula, axis: int) -> Formula:

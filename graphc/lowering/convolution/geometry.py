@@ -92,8 +92,8 @@ def with_border(
     """Give the images in memory, with zeros around them. No axis of space is shorter than `least`."""
     starts, totals, skipped = [], [], []
     for k, axis in enumerate(axes):
-        skip = -axis.before if low.facts.holds(less(axis.before, 0)) else 0
-        after = axis.after if low.facts.holds(less(0, axis.after)) else 0
+        skip = -axis.before if low.guards.holds(less(axis.before, 0)) else 0
+        after = axis.after if low.guards.holds(less(0, axis.after)) else 0
         total = axis.before + skip + axis.pixels + after
         starts.append(axis.before + skip)
         totals.append(larger(total, least[k] + skip) if least else total)

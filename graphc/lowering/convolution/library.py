@@ -31,15 +31,15 @@ def suits(low: Builder, shape: Geometry, dtype: str, computed: int) -> bool:
         return False
     if not 1 <= shape.rank <= 2 or (computed != OUTPUT and any(axis.dilation > 1 for axis in shape.axes)):
         return False
-    if not low.facts.holds(suits_cudnn(_correlation(shape, computed), shape.precision)):
+    if not low.guards.holds(suits_cudnn(_correlation(shape, computed), shape.precision)):
         return False
-    return all(low.facts.holds(less(-1, axis.before) * less(-1, axis.after)) for axis in shape.axes)
+    return all(low.guards.holds(less(-1, axis.before) * less(-1, axis.after)) for axis in shape.axes)
 
 
 def _pads_itself(low: Builder, axis: Axis) -> bool:
     """cuDNN pads both ends alike, and derives the number of positions from that."""
     positions = (axis.pixels + 2 * axis.before - axis.span) // axis.stride + 1
-    return low.facts.holds(equal(positions, axis.positions) * less(axis.before, axis.span))
+    return low.guards.holds(equal(positions, axis.positions) * less(axis.before, axis.span))
 
 
 def _dense(low: Builder, x: Formula, dtype: str) -> Buffer:

@@ -75,11 +75,11 @@ def transforms_for(low: Builder, shape: Geometry, dtype: str) -> list[_Transform
         isinstance(low.target, CpuTarget) and is_plain and shape.rank == 2 and dtype in ("float32", "float64")
     ):
         return None
-    holds, found = low.facts.holds, []
+    holds, found = low.guards.holds, []
     if not all(holds(less(_LEAST_CHANNELS - 1, n)) for n in (shape.inputs, shape.outputs)):
         return None
     for axis in shape.axes:
-        taps = next((n for n in (3, 5) if low.facts.same(axis.taps, n)), None)
+        taps = next((n for n in (3, 5) if low.guards.same(axis.taps, n)), None)
         if taps is None or holds(less(axis.positions, 2)):
             return None
         found.append(_transforms(4 if taps == 3 and holds(less(2, axis.positions)) else 2, taps))

@@ -83,7 +83,7 @@ def solution(low: Lowering, node: Apply) -> Formula:
     a, b, rank = _matrices(low, node), low[node.inputs[-1]], node.inputs[0].ndim
     if not node.inputs[1:]:
         b = _identity_like(b)
-    is_vector = len(b.shape) < rank or low.facts.same(b.shape[-1], 1)
+    is_vector = len(b.shape) < rank or low.guards.same(b.shape[-1], 1)
     b = b.placed((*b.shape[: rank - 1], 1), range(len(b.shape))) if is_vector else b
     if node.op.structure == "general":
         lower, a, order = _factors(low, node)
