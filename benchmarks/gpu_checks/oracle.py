@@ -20,7 +20,7 @@ from graphc.runtime.device import aligned_copy
 from graphc.runtime.extents import Sizes
 from graphc.runtime.plan import Launch, LibraryCall, Plan, launches_in
 from graphc.runtime.toolchain import find_compiler
-from graphc.tools.rehearsal.references import References, sample_product, stage_on_cpu
+from graphc.tools.rehearsal.references import References, piece_on_cpu, sample_product
 
 from .rounding import excess, shaken
 
@@ -82,7 +82,7 @@ class Oracle:
     def _references(self, plan: Plan, sizes: Sizes) -> tuple[References, dict[Kernel, Kernel]]:
         if plan not in self._compiled:
             kernels = [kernel for launch in launches_in(plan.steps) for kernel in members(launch)]
-            on_cpu = {kernel: plain for kernel in kernels if (plain := stage_on_cpu(kernel))}
+            on_cpu = {kernel: plain for kernel in kernels if (plain := piece_on_cpu(kernel))}
             self._compiled[plan] = self._compile([*on_cpu.values()], sizes), on_cpu
         return self._compiled[plan]
 

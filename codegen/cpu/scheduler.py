@@ -23,7 +23,7 @@ from .packing import emit_packing
 from .products import emit_product
 from .rows import emit_rows
 from .short_rows import has_short_rows, unrolled
-from .tiled import Tiled, tiled_stages
+from .tiled import Tiled, tiled_pieces
 
 _LONG_CHECK = 8192  # Points. A check runs one at a time, so more are first searched in vectors.
 
@@ -35,21 +35,21 @@ class CpuScheduler(Guarded):
         self.target, self.is_shared = target, is_shared
         self._written: dict[Hashable, tuple[Routine, list[Buffer]]] = {}
 
-    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
+    def pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         is_long = kernel.dot is not None and self.holds(at_start(is_long_product(kernel)))
         parts = split_product(kernel, self.sizes, self.holds) if is_long else [kernel]
-        return [stage for part in parts for stage in self._stages(simplified(part, self.sizes), is_steady)]
+        return [piece for part in parts for piece in self._pieces(simplified(part, self.sizes), is_steady)]
 
-    def _stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
+    def _pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> list[Kernel]:
         if kernel.dot:
-            return tiled_stages(
+            return tiled_pieces(
                 kernel, self.target, self.sizes, set(filter(is_steady, kernel.loads)), self.is_shared
             )
         if has_short_rows(kernel, self.sizes):
             return [simplified(unrolled(kernel, self.target), self.sizes)]
         if has_costly_epilogue(kernel, self.target, self.sizes):
             rows, rest = with_epilogue_apart(kernel)
-            return [*self._stages(rows, is_steady), simplified(rest, self.sizes)]
+            return [*self._pieces(rows, is_steady), simplified(rest, self.sizes)]
         if kernel.check and self.sizes(product(kernel.shape)) > _LONG_CHECK:
             search, check = split_check(kernel)
             return [*split_reduction(search, part_length(search)), check]

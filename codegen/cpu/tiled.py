@@ -35,7 +35,7 @@ class Tiled:
         return [load(copy, Index()) for copy in (self.packed, self.strips) if copy and not self.packs]
 
 
-def tiled_stages(
+def tiled_pieces(
     kernel: Kernel, target: CpuTarget, sizes: Sizes, steady: Container[Load], is_shared: bool
 ) -> list[Kernel]:
     """The product, after a kernel for each operand that is packed ahead."""

@@ -87,12 +87,12 @@ class VectorDialect(VectorArithmetic):
         lanes, vector = self.lanes, self.type(dtype)
         side = min(lanes, CHEAP_SHUFFLE_BYTES // self._itemsize(dtype))
         interleave = [_interleaved_row(row, side, lanes) for row in range(lanes)]
-        stages = [interleave] * (side.bit_length() - 1)
+        rounds = [interleave] * (side.bit_length() - 1)
         for power in range(side.bit_length() - 1, lanes.bit_length() - 1):
-            stages.append([_swapped_row(row, 1 << power, lanes) for row in range(lanes)])
+            rounds.append([_swapped_row(row, 1 << power, lanes) for row in range(lanes)])
         body, names = [], [f"rows[{row}]" for row in range(lanes)]
-        for number, stage in enumerate(stages):
-            for row, (first, second, picks) in enumerate(stage):
+        for number, shuffles in enumerate(rounds):
+            for row, (first, second, picks) in enumerate(shuffles):
                 shuffled = self.shuffle(dtype, names[first], names[second], picks)
                 body.append(f"{vector} s{number}_{row} = {shuffled};")
             names = [f"s{number}_{row}" for row in range(lanes)]

@@ -10,18 +10,18 @@ from ..emit.routine import STATUS
 from ..ir.checks import NO_FAILURE, split_check
 from ..ir.kernel import Kernel
 from ..ir.splitting import PART_POINTS
-from .folds import fold_stages
+from .folds import fold_pieces
 from .teams import each_team
 from .writer import Writer
 
 
-def check_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kernel]:
+def check_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kernel]:
     """Many points are searched by the whole card, and then only the one that was found is checked."""
     kernel = replace(kernel, order="interleaved")
     if sizes(product(kernel.shape)) <= PART_POINTS:
         return [kernel]
     search, check = split_check(kernel)
-    return [*fold_stages(search, target), check]
+    return [*fold_pieces(search, target), check]
 
 
 def write_check(writer: Writer, sizes: Sizes, number: int) -> None:

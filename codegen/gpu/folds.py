@@ -22,7 +22,7 @@ _UNROLLED_COST = 120  # A cheaper pass is unrolled, so that a thread has several
 _HELD_POINTS, _HELD_COST = 16, 2400  # For each thread, of a row that stays in registers.
 
 
-def fold_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
+def fold_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     kernel = narrowed(kernel, target)
     step = part_length(kernel, target) if kernel.folds and kernel.passes == 1 else None
     return [kernel] if step is None else split_reduction(kernel, step)

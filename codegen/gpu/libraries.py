@@ -1,6 +1,6 @@
 """Hands large matrix products (matmul, GEMM) to cuBLAS, and says which convolutions go to cuDNN.
 
-A product becomes up to four stages: a copy of each operand that the library cannot read where it lies, the
+A product becomes up to four pieces: a copy of each operand that the library cannot read where it lies, the
 call, and a map for the epilogue. A call starts at the start of its buffers, so that a batch sliced from a
 data set is copied to a fixed address. A convolution is handed over whole, by `graphc.lowering.convolution`.
 """
@@ -19,7 +19,7 @@ from ..ir.axes import dense_index
 from ..ir.dtypes import itemsize
 from ..ir.expressions import Buffer, Expr, Index, Load, cast, load, rebuild
 from ..ir.kernel import Kernel, Store
-from ..ir.tasks import Extern, Stage
+from ..ir.tasks import Extern, Piece
 from .substitutes import substitute_for
 
 # Below these, a fused epilogue and one launch should beat a library's better inner loop.
@@ -43,8 +43,8 @@ class Bare:
 
 
 class Delegation(NamedTuple):
-    stages: list[Stage]
-    guards: list[Extent]  # What the stages assume.
+    pieces: list[Piece]
+    guards: list[Extent]  # What the pieces assume.
     worthwhile: Extent  # The fixed rule, as a condition on the sizes.
 
 
@@ -115,7 +115,7 @@ class _Matcher:
         assert kernel.dot
         self.kernel, self.dot = kernel, kernel.dot
         self.target, self.sizes, self.inputs = target, sizes, inputs
-        self.stages: list[Stage] = []
+        self.pieces: list[Piece] = []
         self.guards: list[Extent] = []
         stored = kernel.stores[0].target.index
         real = [axis for axis, extent in enumerate(kernel.shape) if extent != 1]
@@ -127,7 +127,7 @@ class _Matcher:
         a, b = self.dot.args
         assert isinstance(a, Load) and isinstance(b, Load)
         worthwhile = self._matrix_product(a, b)
-        return None if worthwhile is None else Delegation(self.stages, self.guards, worthwhile)
+        return None if worthwhile is None else Delegation(self.pieces, self.guards, worthwhile)
 
     def _holds(self, condition: Extent) -> bool:
         if any(atom.op == "counter" for atom in atoms_in([condition])):
@@ -164,7 +164,7 @@ class _Matcher:
         value: Expr = load(operand.buffer, index)
         value = value if value.dtype == self.dtype else cast(cast(value, self.dot.dtype), self.dtype)
         store = Store(load(copy, Index.dense(shape)), value)
-        self.stages.append(Kernel(shape, len(shape), (store,), prepares=True, sites=sites))
+        self.pieces.append(Kernel(shape, len(shape), (store,), prepares=True, sites=sites))
         return copy
 
     def _call(self, operation: MatrixProduct, a: Buffer, b: Buffer, axes: list[int]) -> None:
@@ -179,11 +179,11 @@ class _Matcher:
         if not is_direct:
             result = Buffer(self.dot.dtype, self._count(axes), (*kernel.sites, None)[0])
         workspace = _CUBLAS_BYTES * (8 if self.target.architecture >= 90 else 1)  # As NVIDIA recommends.
-        self.stages.append(Extern(operation, (a, b), (result,), workspace, kernel.precision, kernel.sites))
+        self.pieces.append(Extern(operation, (a, b), (result,), workspace, kernel.precision, kernel.sites))
         if not is_direct:
             rest = Kernel(kernel.shape[: kernel.outer], kernel.outer, kernel.stores, sites=kernel.sites)
             new = rebuild(rest.all_roots, lambda expr: load(result, index) if expr is self.dot else expr)
-            self.stages.append(rest.rewritten(new))
+            self.pieces.append(rest.rewritten(new))
 
     def _matrix_product(self, left: Load, right: Load) -> Extent | None:
         if self.outer and self.outer[-1] in left.axes - right.axes:

@@ -103,9 +103,9 @@ class Packer:
         most = _SMALL_MULTIPLY_ADDS if kernel.dot else _SMALL_POINTS
         return self._sizes(product(kernel.shape)) <= most
 
-    def _fit(self, stages: list[Launched]) -> bool:
-        members = [stage for stage in stages if isinstance(stage, Kernel)]
-        if not len(stages) == len(members) <= min(_MOST_MEMBERS, self._target.max_blocks):
+    def _fit(self, pieces: list[Launched]) -> bool:
+        members = [piece for piece in pieces if isinstance(piece, Kernel)]
+        if not len(pieces) == len(members) <= min(_MOST_MEMBERS, self._target.max_blocks):
             return False
         if any(member.dot for member in members) and not all(map(self._is_small, members)):
             return False  # A product's registers would leave a large kernel too few threads.
@@ -122,10 +122,10 @@ class Packer:
         )
 
 
-def _as_one(stages: list[Launched]) -> Launched:
-    if len(stages) == 1:
-        return stages[0]
-    return packed_kernel([stage for stage in stages if isinstance(stage, Kernel)])
+def _as_one(pieces: list[Launched]) -> Launched:
+    if len(pieces) == 1:
+        return pieces[0]
+    return packed_kernel([piece for piece in pieces if isinstance(piece, Kernel)])
 
 
 def packed_kernel(members: Sequence[Kernel]) -> Kernel:

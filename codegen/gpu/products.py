@@ -42,11 +42,11 @@ class SplitK:
         return []
 
 
-def is_split(stage: object) -> bool:
-    return isinstance(stage, Kernel) and isinstance(stage.schedule, SplitK)
+def is_split(piece: object) -> bool:
+    return isinstance(piece, Kernel) and isinstance(piece.schedule, SplitK)
 
 
-def product_stages(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:
+def product_pieces(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:
     """Split-K: sums into few results are cut to fill the card, and very long ones to stay accurate.
 
     One formula decides, whether the sizes are known now or at the call.

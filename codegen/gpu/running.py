@@ -27,7 +27,7 @@ from .teams import each_team, part_length
 from .writer import Writer
 
 
-def running_stages(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
+def running_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     """A few long rows take three kernels: the totals of parts, a scan of those, and a scan of each part."""
     kernel = narrowed(kernel, target)
     step = part_length(kernel, target)

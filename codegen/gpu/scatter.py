@@ -16,7 +16,7 @@ from ..ir.expressions import Buffer, Expr, Fold, Index, Parameter, Position, loa
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import LONGEST_CHAIN, may_pile_up
 from .folds import Accumulator
-from .sorting import sort_stages
+from .sorting import sort_pieces
 from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
 
@@ -51,7 +51,7 @@ def is_long_scatter(kernel: Kernel) -> Extent:
     return less(LONGEST_CHAIN, rows_and_length(kernel)[1]) if may_pile_up(kernel) else 0
 
 
-def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated: bool) -> list[Kernel]:
+def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated: bool) -> list[Kernel]:
     rows, length = rows_and_length(kernel)
     [store], inner, sites = kernel.stores, sorted(kernel.inner), kernel.sites
     strides = tuple(pair for pair in store.target.index.strides if pair[0] in inner)
@@ -74,10 +74,10 @@ def scatter_stages(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
     schedule = SortedScatter(destinations, ranking, stretches)
     storing = Kernel(kernel.shape, kernel.outer, (store,), "scatter", sites=sites, schedule=schedule)
     if stretches is None:
-        return [listing, *sort_stages(sorting), storing]
+        return [listing, *sort_pieces(sorting), storing]
     totals = Store(load(stretches, Index(0, (), ((_STRETCH_NUMBER, 1),))), store.value)
     summing = replace(storing, stores=(totals,), schedule=replace(schedule, is_first=True))
-    return [listing, *sort_stages(sorting), summing, storing]
+    return [listing, *sort_pieces(sorting), summing, storing]
 
 
 def write_scatter(writer: Writer) -> None:

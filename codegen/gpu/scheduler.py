@@ -14,22 +14,22 @@ from ..ir.expressions import Buffer, Load
 from ..ir.guards import Guarded
 from ..ir.kernel import Kernel
 from ..ir.splitting import is_long_product
-from ..ir.tasks import Extern, Nest, Stage, Task, kernels_in
+from ..ir.tasks import Extern, Nest, Piece, Task, kernels_in
 from .attention import write_chain
 from .chains import Parts, with_chains
-from .checks import check_stages, write_check
+from .checks import check_pieces, write_check
 from .core_products import CoreTile, core_tiles_for, write_core_product
 from .dialect import GpuDialect
-from .folds import fold_stages, write_folds
+from .folds import fold_pieces, write_folds
 from .libraries import Delegation, delegation
 from .loops import Persistent, with_small_loops_fused, write_loop
 from .maps import write_map
 from .packing import Launched, Packer, members_of, packed_kernel
-from .products import Tile, product_stages, tiles_for, write_product
-from .running import running_stages, write_running
-from .scatter import SortedScatter, is_long_scatter, scatter_stages, write_scatter, write_sorted_scatter
+from .products import Tile, product_pieces, tiles_for, write_product
+from .running import running_pieces, write_running
+from .scatter import SortedScatter, is_long_scatter, scatter_pieces, write_scatter, write_sorted_scatter
 from .single_precision import refuse_float64
-from .sorting import Merge, sort_stages, write_merge
+from .sorting import Merge, sort_pieces, write_merge
 from .storage import with_narrow_buffers
 from .substitutes import spelt_out
 from .writer import Writer
@@ -42,7 +42,7 @@ class GpuScheduler(Guarded):
         super().__init__(sizes)
         self.target, self.dialect = target, dialect
         # If set, it picks among the ways to compute a product. The first is the one that the rules give.
-        self.choose: Callable[[list[list[Stage]]], int] | None = None
+        self.choose: Callable[[list[list[Piece]]], int] | None = None
         self._inputs: frozenset[Buffer] = frozenset()
         self._can_fail = False
         self._tile_ranks: dict[Kernel, int] = {}
@@ -54,11 +54,11 @@ class GpuScheduler(Guarded):
         return with_chains(with_narrow_buffers(tasks, kept), kept, self.target, self.sizes, self.holds)
 
     def prepare(self, tasks: Sequence[Task], inputs: Collection[Buffer]) -> None:
-        """Looks at the whole program, before `stages`."""
+        """Looks at the whole program, before `pieces`."""
         self._inputs, self._can_fail = frozenset(inputs), any(kernel.check for kernel in kernels_in(tasks))
 
     def with_loops_fused(self, tasks: Sequence[Task]) -> Sequence[Task]:
-        """Before `stages`. On a CPU a launch is cheap, and a barrier is not."""
+        """Before `pieces`. On a CPU a launch is cheap, and a barrier is not."""
         return (
             tasks
             if self.target.vector_bytes
@@ -66,7 +66,7 @@ class GpuScheduler(Guarded):
         )
 
     def packed(self, tasks: Sequence[Task], keep_order: bool) -> tuple[Task, ...]:
-        """After `stages`."""
+        """After `pieces`."""
 
         def status(task: Launched) -> tuple[set[Buffer], set[Buffer]]:
             return {STATUS} if self._is_guarded(task) else set(), {STATUS} if task.can_fail else set()
@@ -74,16 +74,16 @@ class GpuScheduler(Guarded):
         packer = Packer(self.target, self.sizes, keep_order, lambda kernel: self._written(kernel, 0), status)
         return packer.packed(tasks)
 
-    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Stage]:
-        return self._product_stages(kernel) if kernel.dot else self._own_stages(kernel)
+    def pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Piece]:
+        return self._product_pieces(kernel) if kernel.dot else self._own_pieces(kernel)
 
-    def stages_of_call(self, call: Extern) -> Sequence[Stage]:
+    def pieces_of_call(self, call: Extern) -> Sequence[Piece]:
         """A convolution that lowering gave to cuDNN stays there, unless its substitute is quicker."""
         if self.choose is None:
             return [call]
-        ways: list[list[Stage]] = [
+        ways: list[list[Piece]] = [
             [call],
-            [x for kernel in spelt_out(call) for x in self._own_stages(kernel)],
+            [x for kernel in spelt_out(call) for x in self._own_pieces(kernel)],
         ]
         return ways[self.choose(ways)]
 
@@ -113,17 +113,17 @@ class GpuScheduler(Guarded):
         self.guards += offer.guards if answer else ()
         return answer
 
-    def _product_stages(self, kernel: Kernel) -> list[Stage]:
-        offer, (first, *rest) = self._delegation(kernel), self._own_stages(kernel)
-        ways: list[list[Stage]] = [[first, *rest]]
+    def _product_pieces(self, kernel: Kernel) -> list[Piece]:
+        offer, (first, *rest) = self._delegation(kernel), self._own_pieces(kernel)
+        ways: list[list[Piece]] = [[first, *rest]]
         for rank in range(1, min(_TILES_TRIED, len(self._tiles(first)))) if self.choose else ():
             self._tile_ranks[other := replace(first)] = rank
             ways.append([other, *rest])
         if offer:
             called = [
-                stage
-                for each in offer.stages
-                for stage in ([each] if isinstance(each, Extern) else self._own_stages(each))
+                piece
+                for each in offer.pieces
+                for piece in ([each] if isinstance(each, Extern) else self._own_pieces(each))
             ]
             ways.insert(0 if self._is_worthwhile(offer) else len(ways), called)
         chosen = ways[self.choose(ways) if self.choose else 0]
@@ -134,23 +134,23 @@ class GpuScheduler(Guarded):
     def _tiles(self, kernel: Kernel) -> Sequence[Tile | CoreTile]:
         return (core_tiles_for if self.target.vector_bytes else tiles_for)(kernel, self.target, self.sizes)
 
-    def _own_stages(self, kernel: Kernel) -> list[Kernel]:
+    def _own_pieces(self, kernel: Kernel) -> list[Kernel]:
         # A team counts a row's points straight through, so inner axes can merge whatever the order.
         plain = simplified(replace(kernel, order="sequential", divisible=False), self.sizes)
         kernel = replace(plain, order=kernel.order)
         if kernel.check:
-            return check_stages(kernel, self.target, self.sizes)
+            return check_pieces(kernel, self.target, self.sizes)
         if not kernel.inner:
             return [kernel]
         if kernel.order == "scatter":
-            return scatter_stages(kernel, self.target, self.sizes, self.holds(is_long_scatter(kernel)))
+            return scatter_pieces(kernel, self.target, self.sizes, self.holds(is_long_scatter(kernel)))
         if kernel.dot:
-            return product_stages(kernel, self.target, self.holds(is_long_product(kernel)))
+            return product_pieces(kernel, self.target, self.holds(is_long_product(kernel)))
         if any(fold.op == "argsort" for fold in kernel.folds):
-            return sort_stages(kernel)
+            return sort_pieces(kernel)
         if any(fold.running for fold in kernel.folds):
-            return running_stages(kernel, self.target)
-        return fold_stages(kernel, self.target)
+            return running_pieces(kernel, self.target)
+        return fold_pieces(kernel, self.target)
 
     def _is_guarded(self, kernel: Launched) -> bool:
         """So that a failed call changes no shared variable, without a wait between its checks and updates."""

@@ -39,7 +39,7 @@ def _at_rank(target: Load, kernel: Kernel) -> Load:
     return moved
 
 
-def sort_stages(kernel: Kernel) -> list[Kernel]:
+def sort_pieces(kernel: Kernel) -> list[Kernel]:
     """Where the length is a symbol there are passes for any length, and those not needed have no points."""
     [store], [fold], shape, outer = kernel.stores, kernel.folds, kernel.shape, kernel.outer
     assert store.value is fold
@@ -51,9 +51,9 @@ def sort_stages(kernel: Kernel) -> list[Kernel]:
     def half(buffer: Buffer, number: Extent) -> Load:
         return load(buffer, Index.dense(shape) + Index(points * (number % 2)))
 
-    stages: list[Kernel] = []
+    pieces: list[Kernel] = []
     if not isinstance(key, Load):  # Each key is read many times.
-        stages.append(Kernel(shape, len(shape), (Store(half(keys, 0), key),), sites=sites))
+        pieces.append(Kernel(shape, len(shape), (Store(half(keys, 0), key),), sites=sites))
         key = half(keys, 0)
     width, runs = 1, _ONE_PASS_LENGTH if less(_ONE_PASS_LENGTH, length) == 0 else _FIRST_RUNS
     passes: Extent = 0
@@ -65,14 +65,14 @@ def sort_stages(kernel: Kernel) -> list[Kernel]:
         )
         stores = tuple(Store(_at_rank(target, kernel), value) for target, value in results)
         own_shape = (*shape[:outer], length * needed)
-        stages.append(Kernel(own_shape, outer, stores, sites=sites, schedule=Merge(key, width, runs)))
+        pieces.append(Kernel(own_shape, outer, stores, sites=sites, schedule=Merge(key, width, runs)))
         if is_last:
-            return stages
+            return pieces
         key, place, passes = half(keys, number), half(places, number), passes + needed
         width, runs = width * runs, _LATER_RUNS
         if width >= _LONGEST:
             break
-    return [*stages, Kernel(shape, len(shape), (Store(store.target, half(places, passes)),), sites=sites)]
+    return [*pieces, Kernel(shape, len(shape), (Store(store.target, half(places, passes)),), sites=sites)]
 
 
 def _precedes(a: str, b: str, dtype: str) -> str:

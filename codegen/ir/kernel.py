@@ -72,7 +72,7 @@ class Kernel:
     divisible: bool = False  # The first inner axis may be long, and may be cut into parts: see `splitting`.
     limit: Extent | None = None  # If so cut: axis 0 counts parts, which together stop at this length.
     check: Check | None = None
-    prepares: bool = False  # It only copies an operand for a later stage, into a buffer of its own.
+    prepares: bool = False  # It only copies an operand for a later piece, into a buffer of its own.
     sites: tuple[Site, ...] = ()
     precision: str = "float32"  # A product's float32 operands are already rounded to this, if it is narrower.
     schedule: Schedule | None = None

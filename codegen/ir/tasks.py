@@ -94,7 +94,7 @@ class Nest:
     grid: Mapping[Symbol, Extent]  # Each counter, and how far it counts.
     body: tuple[Task, ...]
     filled: tuple[Buffer, ...]
-    schedule: object = None  # A GPU's nests have one, and their kernels are not cut into stages.
+    schedule: object = None  # A GPU's nests have one, and their kernels are not cut into pieces.
     can_fail = False
 
     @cached_property
@@ -151,7 +151,7 @@ class Block:
         return [] if self.counter is None else [self.counter]
 
 
-Stage: TypeAlias = Kernel | Extern  # What a scheduler makes of a kernel is a list of these.
+Piece: TypeAlias = Kernel | Extern  # What a scheduler makes of a kernel is a list of these.
 Task: TypeAlias = Kernel | Nest | Extern | Collective | Block | Bind
 
 

@@ -28,28 +28,28 @@ class Fitted(NamedTuple):
 
 def within_budget(
     tasks: Sequence[Task],
-    staged: Callable[[Sequence[Task]], Sequence[Task]],
+    scheduled: Callable[[Sequence[Task]], Sequence[Task]],
     inputs: Sequence[Buffer],
     results: Sequence[Buffer],
     sizes: Sizes,
     budget: int | None,
 ) -> Fitted:
-    """The ordered `tasks`, `staged` for their target. `results` are those that overwrite no input."""
+    """The ordered `tasks`, `scheduled` for their target. `results` are those that overwrite no input."""
     if budget is None:
-        return Fitted(staged(tasks), ())
+        return Fitted(scheduled(tasks), ())
     constants = {b for kernel in kernels_in(tasks) for b in kernel.reads if b.constant is not None}
     outside = {*inputs, *results, *constants}
     fixed: Extent = sum(buffer.nbytes for buffer in outside)
 
     def measured(tasks: Sequence[Task]) -> tuple[int, Fitted]:
-        tasks = staged(tasks)
+        tasks = scheduled(tasks)
         total = fixed + plan_arena(lifetimes(tasks, outside | {STATUS}))[1]
         return sizes(total), Fitted(tasks, () if isinstance(total, int) else (less(total, budget + 1),))
 
     best = measured(tasks)
     if best[0] <= budget:
         return best[1]
-    # An order's peak leaves out what staging adds and the gaps in the arena, but is far quicker to find.
+    # An order's peak leaves out what scheduling adds and the gaps in the arena, but is far quicker to find.
     unpromising = []
     for order in leaner_orders(tasks, set(inputs), set(results), sizes):
         if sizes(fixed) + order.peak > budget:

@@ -34,7 +34,7 @@ from ..gpu.substitutes import substitute_for
 from ..ir.arena import Life, lifetimes, peak_live_bytes, plan_arena
 from ..ir.expressions import Buffer, Load
 from ..ir.kernel import Kernel
-from ..ir.tasks import Block, Collective, Extern, Nest, Stage, Task
+from ..ir.tasks import Block, Collective, Extern, Nest, Piece, Task
 from .budget import within_budget
 from .ordering import order_tasks
 
@@ -63,7 +63,7 @@ class LoweredFunction:
 class Scheduler(Protocol):
     guards: list[Extent]  # What the choices made so far assume.
 
-    def stages(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> Sequence[Stage]:
+    def pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> Sequence[Piece]:
         """The kernel in the form that suits the target: one, or several with new buffers between them.
 
         A steady load is the same on every pass of the loop around the kernel.
@@ -89,36 +89,38 @@ def _is_steady(load: Load, loop: Block | Nest | None) -> bool:
     return set(atoms_in(counters)).isdisjoint(atoms_in([load.index.offset]))
 
 
-def _staged(
+def _scheduled(
     tasks: Sequence[Task], scheduler: Scheduler, around: Block | Nest | None, hoisted: list[Task]
 ) -> tuple[Task, ...]:
     """A copy that would be the same on every pass of the enclosing loop goes to `hoisted`."""
     result: list[Task] = []
     is_steady = functools.partial(_is_steady, loop=around)
     for task in tasks:
-        stages: list[Task] = []
+        pieces: list[Task] = []
         if isinstance(task, Kernel):
-            stages += scheduler.stages(task, is_steady)
+            pieces += scheduler.pieces(task, is_steady)
         elif isinstance(task, Extern) and isinstance(scheduler, GpuScheduler):
-            stages += scheduler.stages_of_call(task)
+            pieces += scheduler.pieces_of_call(task)
         elif isinstance(task, Block):
-            body, otherwise = (_staged(part, scheduler, task, stages) for part in (task.body, task.otherwise))
-            stages.append(replace(task, body=body, otherwise=otherwise))
+            body, otherwise = (
+                _scheduled(part, scheduler, task, pieces) for part in (task.body, task.otherwise)
+            )
+            pieces.append(replace(task, body=body, otherwise=otherwise))
         elif isinstance(task, Nest) and task.schedule is None:
-            body = _staged(task.body, scheduler.within_nest(), task, stages)
-            stages.append(replace(task, body=body))
+            body = _scheduled(task.body, scheduler.within_nest(), task, pieces)
+            pieces.append(replace(task, body=body))
         else:
-            stages.append(task)
-        for stage in stages:
-            if isinstance(stage, Kernel) and stage.prepares and all(map(is_steady, stage.loads)):
-                hoisted.append(replace(stage, shape=tuple(map(at_start, stage.shape))))
+            pieces.append(task)
+        for piece in pieces:
+            if isinstance(piece, Kernel) and piece.prepares and all(map(is_steady, piece.loads)):
+                hoisted.append(replace(piece, shape=tuple(map(at_start, piece.shape))))
             else:
-                result.append(stage)
+                result.append(piece)
     return tuple(result)
 
 
 class _Steps:
-    """Writes staged tasks as steps, and gathers the checks and the parameters that they need."""
+    """Writes scheduled tasks as steps, and gathers the checks and the parameters that they need."""
 
     def __init__(self, scheduler: Scheduler, addresses: Mapping[Buffer, Address]) -> None:
         self._scheduler, self._addresses = scheduler, addresses
@@ -170,13 +172,13 @@ class _Steps:
         return self._blocks[parameters]
 
 
-def _alone(stages: Sequence[Stage], scheduler: Scheduler, placed: Mapping[Buffer, Address]) -> Plan:
-    """Plan some stages by themselves, with every buffer that is not yet `placed` in the arena."""
-    buffers = (b for stage in stages for b in stage.reads + stage.writes if b not in placed)
+def _alone(pieces: Sequence[Piece], scheduler: Scheduler, placed: Mapping[Buffer, Address]) -> Plan:
+    """Plan some pieces by themselves, with every buffer that is not yet `placed` in the arena."""
+    buffers = (b for piece in pieces for b in piece.reads + piece.writes if b not in placed)
     offsets, arena_bytes = plan_arena(dict.fromkeys(buffers, Life(0, 0)))
     addresses = {b: Address("arena", offset, b.nbytes) for b, offset in offsets.items()}
     steps = _Steps(scheduler, {**addresses, **placed, STATUS: Address("status", 0, STATUS.nbytes)})
-    return Plan((), steps.of(stages), (), (), arena_bytes, (), (), parameters=tuple(steps.parameters))
+    return Plan((), steps.of(pieces), (), (), arena_bytes, (), (), parameters=tuple(steps.parameters))
 
 
 def _substitute(
@@ -188,7 +190,7 @@ def _substitute(
     placed = {b: Address("input", k, b.nbytes) for k, b in enumerate(buffers[:-1])}
     placed[buffers[-1]] = Address("output", 0, buffers[-1].nbytes)
     scheduler = GpuScheduler(replace(target, libraries=()), sizes, DIALECTS[target.language])
-    plan = _alone([stage for kernel in kernels for stage in scheduler.stages(kernel)], scheduler, placed)
+    plan = _alone([piece for kernel in kernels for piece in scheduler.pieces(kernel)], scheduler, placed)
     return plan if sizes(plan.arena_bytes) <= workspace_bytes else _alone(kernels, scheduler, placed)
 
 
@@ -202,9 +204,9 @@ def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
     return True
 
 
-def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[list[Stage]]) -> int:
+def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[list[Piece]]) -> int:
     if len(ways) == 1 or not all(
-        _stays_in_bounds(stage, sizes) for way in ways for stage in way if isinstance(stage, Kernel)
+        _stays_in_bounds(piece, sizes) for way in ways for piece in way if isinstance(piece, Kernel)
     ):
         return 0
     return judge([_alone(way, scheduler, {}) for way in ways], sizes)
@@ -230,13 +232,13 @@ def build_plan(
         gpu.prepare(ordered, program.inputs)
         gpu.choose = judge and functools.partial(_timed_choice, judge, gpu, program.sizes)
 
-    def staged(tasks: Sequence[Task]) -> tuple[Task, ...]:
-        stages = _staged(gpu.with_loops_fused(tasks) if gpu else tasks, scheduler, None, [])
-        return gpu.packed(stages, keep_order=program.budget is not None) if gpu else stages
+    def scheduled(tasks: Sequence[Task]) -> tuple[Task, ...]:
+        pieces = _scheduled(gpu.with_loops_fused(tasks) if gpu else tasks, scheduler, None, [])
+        return gpu.packed(pieces, keep_order=program.budget is not None) if gpu else pieces
 
     fresh = [result for result in program.results if result.buffer not in in_place]
     tasks, budget_guards = within_budget(
-        ordered, staged, program.inputs, [result.buffer for result in fresh], program.sizes, program.budget
+        ordered, scheduled, program.inputs, [result.buffer for result in fresh], program.sizes, program.budget
     )
 
     constants = {b: b.constant for task in tasks for b in task.reads if b.constant is not None}

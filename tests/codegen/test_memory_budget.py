@@ -186,13 +186,13 @@ def test_a_failed_call_changes_nothing(backend):
 
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "6").split(":"))))
 def test_recomputing_all_that_can_be_keeps_the_bits_of_random_programs(seed, monkeypatch):
-    def wasteful(tasks, staged, inputs, results, sizes, limit):
+    def wasteful(tasks, scheduled, inputs, results, sizes, limit):
         order = next(recomputation.leaner_orders(tasks, set(inputs), set(results), sizes))
         for share in (0.4, 0.7) if tasks else ():
             order.live[int(share * len(order.steps))] = np.inf
             relief = recomputation.Relief(order, set(inputs))
             order = relief.cut_at([relief.time])
-        return budget.Fitted(staged(order.tasks()), ())
+        return budget.Fitted(scheduled(order.tasks()), ())
 
     def bits(program):
         return [[np.asarray(result).tobytes() for result in call] for call in program.run()]

@@ -11,7 +11,7 @@ from ...codegen.gpu.substitutes import spelt_out
 from ...codegen.ir.dtypes import itemsize
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Extern, Nest, Stage, kernels_in
+from ...codegen.ir.tasks import Extern, Nest, Piece, kernels_in
 from ...codegen.plan.planning import LoweredFunction, build_plan
 from ...runtime.cuda.survey import AccessCounts
 from ...runtime.extents import Extent, Sizes, atoms_in
@@ -45,7 +45,7 @@ class Shaped(NamedTuple):
 
 
 class Written(NamedTuple):
-    members: tuple[Stage, ...]  # Several, where small kernels share a launch.
+    members: tuple[Piece, ...]  # Several, where small kernels share a launch.
     addresses: dict[Buffer, Address]
 
 
@@ -65,12 +65,12 @@ class Draft:
         self.work = list(work_in(self.plan.steps))
         externs = iter(recorder.called)
         for call in library_calls_in(self.plan.steps):
-            stage = next(externs)
-            buffers = zip(stage.operands + stage.results, call.buffers, strict=True)
-            self._written[id(call)] = Written((stage,), dict(buffers))
+            piece = next(externs)
+            buffers = zip(piece.operands + piece.results, call.buffers, strict=True)
+            self._written[id(call)] = Written((piece,), dict(buffers))
         members = [member for written in self._written.values() for member in written.members]
         self.units = {member: unit for member in members if (unit := recorder.unit_of(member))}
-        # The library calls that are no stage of a kernel, with the kernels that do the same.
+        # The library calls that are no piece of a kernel, with the kernels that do the same.
         self.definitions = {m: spelt_out(m) for m in members if isinstance(m, Extern) and m not in self.units}
         # Each distinct kernel and library call, with the line of its first use.
         self.names: dict[str, Site | None] = {}
@@ -126,11 +126,11 @@ def name_of(step: Launch | LibraryCall) -> str:
     return step.source.name if isinstance(step, Launch) else step.name
 
 
-def as_kernel(stage: Stage, sizes: Sizes) -> Kernel:
-    """Give a stage with its expressions. A library call becomes the product that it computes."""
-    if not isinstance(stage, Extern):
-        return stage
-    return spelt_out(stage, type(stage.operation)(*map(sizes, stage.operation)))[-1]
+def as_kernel(piece: Piece, sizes: Sizes) -> Kernel:
+    """Give a piece with its expressions. A library call becomes the product that it computes."""
+    if not isinstance(piece, Extern):
+        return piece
+    return spelt_out(piece, type(piece.operation)(*map(sizes, piece.operation)))[-1]
 
 
 def first_site(sites: Sequence[Site]) -> Site | None:

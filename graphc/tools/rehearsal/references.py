@@ -19,7 +19,7 @@ from ...codegen.gpu.sorting import Merge
 from ...codegen.ir.dtypes import as_held, as_numbers, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Block, Stage, Task, kernels_in
+from ...codegen.ir.tasks import Block, Piece, Task, kernels_in
 from ...runtime import system
 from ...runtime.cache import Cache
 from ...runtime.cpu.loader import Loader
@@ -41,19 +41,19 @@ def aligned_bytes(nbytes: int) -> np.ndarray:
     return block[-block.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-def stage_on_cpu(stage: Stage) -> Kernel | None:
-    """Restate one of a GPU's stages for the CPU. A pass of a sort, for one, means something only to a GPU."""
+def piece_on_cpu(piece: Piece) -> Kernel | None:
+    """Restate one of a GPU's pieces for the CPU. A pass of a sort, for one, means something only to a GPU."""
 
     def in_float64(expr: Expr) -> Expr:  # A GPU compensates a float32 sum, and a CPU takes it in float64.
         if isinstance(expr, Fold) and (expr.op, expr.dtype, expr.running) == ("add", "float32", False):
             return cast(Fold("float64", "add", expr.args, expr.over, False), "float32")
         return expr
 
-    if not isinstance(stage, Kernel) or isinstance(stage.schedule, Merge | SplitK):
+    if not isinstance(piece, Kernel) or isinstance(piece.schedule, Merge | SplitK):
         return None
-    if isinstance(stage.schedule, SortedScatter) and stage.schedule.is_first:
+    if isinstance(piece.schedule, SortedScatter) and piece.schedule.is_first:
         return None
-    plain = Kernel(stage.shape, stage.outer, stage.stores, stage.order, limit=stage.limit)
+    plain = Kernel(piece.shape, piece.outer, piece.stores, piece.order, limit=piece.limit)
     return plain.rewritten(rebuild(plain.all_roots, in_float64))
 
 
@@ -68,10 +68,10 @@ class References:
         self._twins: dict[Kernel, dict[Buffer, Buffer]] = {}
         for kernel in kernels:
             twins = self._twins[kernel] = {}
-            stages = [widened(replace(kernel, check=None), twins)] if kernel.stores else []
-            if stages and kernel.limit is None:  # One that is already cut into parts must keep its axes.
-                stages = scheduler.stages(stages[0], lambda _: False)
-            self._routines[kernel] = [scheduler.emit(stage, 0) for stage in stages]
+            pieces = [widened(replace(kernel, check=None), twins)] if kernel.stores else []
+            if pieces and kernel.limit is None:  # One that is already cut into parts must keep its axes.
+                pieces = scheduler.pieces(pieces[0], lambda _: False)
+            self._routines[kernel] = [scheduler.emit(piece, 0) for piece in pieces]
 
     def compile(self, compiler: Compiler, cache: Cache) -> None:
         sources = (routine.source for routines in self._routines.values() for routine in routines)
@@ -146,7 +146,7 @@ def compute_product(
 def sample_product(kernel: Kernel, arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> np.ndarray:
     """Compute a sample of a bare product's results, in all their parts, and give its positions.
 
-    The other results are drawn from these, so that the next stage has likely values to read.
+    The other results are drawn from these, so that the next piece has likely values to read.
     """
     shape, random = outer_shape(kernel, sizes), np.random.default_rng(0)
     parts = shape[0] if is_split(kernel) else 1

@@ -1,7 +1,7 @@
 """Walks a card's plan through one real call, in the plan's own memory, and makes three comparisons.
 
 1. Each launch runs in the simulator, and is held against the CPU's version of it on the same inputs.
-2. Where a kernel of the program became several stages, what they give together is held against that kernel.
+2. Where a kernel of the program became several pieces, what they give together is held against that kernel.
 3. Each kernel's results are then replaced by the CPU's. So a launch can be sampled, rounding never builds up,
    and a wrong kernel is blamed alone. The walk must therefore end with the very results that a plan for the
    CPU gives, which tests the order of the launches and the places of their buffers.
@@ -19,7 +19,7 @@ from ...codegen.gpu.products import is_split
 from ...codegen.ir.dtypes import held_as, itemsize
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel
-from ...codegen.ir.tasks import Extern, Nest, Stage, kernels_in
+from ...codegen.ir.tasks import Extern, Nest, Piece, kernels_in
 from ...codegen.plan.planning import Result
 from ...printing.text import places
 from ...runtime.cache import Cache
@@ -32,7 +32,7 @@ from .compiling import REPORT_IT
 from .drafts import Draft, as_kernel, first_site
 from .points import batches, rows_at
 from .records import Finding
-from .references import References, aligned_bytes, compute_product, sample_product, stage_on_cpu
+from .references import References, aligned_bytes, compute_product, piece_on_cpu, sample_product
 from .sampling import Sampler, undone
 from .units import Unit
 
@@ -53,9 +53,9 @@ class Walk:
         sampler = threads.submit(Sampler, draft, sizes, compiler, cache)
         arena = threads.submit(_unwritten, sizes(plan.arena_bytes))
         units = dict.fromkeys(draft.units.values())
-        stages = (stage for unit in units if unit.is_staged for stage in unit.stages)
-        self._stages_on_cpu = {stage: plain for stage in stages if (plain := stage_on_cpu(stage))}
-        kernels = [*self._stages_on_cpu.values(), *(unit.kernel for unit in units)]
+        pieces = (piece for unit in units if unit.is_cut for piece in unit.pieces)
+        self._pieces_on_cpu = {piece: plain for piece in pieces if (plain := piece_on_cpu(piece))}
+        kernels = [*self._pieces_on_cpu.values(), *(unit.kernel for unit in units)]
         kernels += [kernel for own in draft.definitions.values() for kernel in own]
         nests = [launch.kernel for launch in draft.launches if isinstance(launch.kernel, Nest)]
         kernels += kernels_in(nests)
@@ -77,8 +77,8 @@ class Walk:
         self._reached: set[int] = set()
         # The rows that a loop did not reach hold anything, and so may what is computed from its history.
         self._unfinished: set[Buffer] = set()
-        # What each stage read, until its unit ends; and the loops that it ran in.
-        self._held: dict[Stage, tuple[Arrays, int]] = {}
+        # What each piece read, until its unit ends; and the loops that it ran in.
+        self._held: dict[Piece, tuple[Arrays, int]] = {}
         self._sampled: dict[
             Buffer, np.ndarray
         ] = {}  # Of these buffers, only the elements at these positions are true.
@@ -159,17 +159,17 @@ class Walk:
         for member, unit in zip(members, units, strict=True):
             if simulate and (isinstance(member, Extern) or is_split(member)):
                 self._sampled[member.writes[0]] = sample_product(as_kernel(member, sizes), arrays, sizes)
-            if member is unit.stages[-1]:
-                if unit.kernel.stores and (unit.is_staged or not simulate):
+            if member is unit.pieces[-1]:
+                if unit.kernel.stores and (unit.is_cut or not simulate):
                     self._end_unit(unit, arrays, before, sizes, simulate)
             elif not simulate and set(member.writes) & set(unit.kernel.writes):
-                self._references.run([self._stages_on_cpu[member]], arrays, sizes)
+                self._references.run([self._pieces_on_cpu[member]], arrays, sizes)
 
-    def _hold_inputs(self, members: Sequence[Stage], arrays: Arrays, sizes: Sizes) -> None:
-        """Keep what a unit's earlier stages read for its last. It is copied only if it gets overwritten."""
+    def _hold_inputs(self, members: Sequence[Piece], arrays: Arrays, sizes: Sizes) -> None:
+        """Keep what a unit's earlier pieces read for its last. It is copied only if it gets overwritten."""
         for member in members:
             unit = self._draft.units.get(member)
-            if unit and unit.kernel.stores and member is not unit.stages[-1]:
+            if unit and unit.kernel.stores and member is not unit.pieces[-1]:
                 inputs = {buffer: arrays[buffer] for buffer in unit.kernel.reads if buffer in member.reads}
                 self._held[member] = inputs, len(sizes.counters)
         self._keep_held([arrays[buffer] for member in members for buffer in member.writes])
@@ -211,12 +211,12 @@ class Walk:
         """Make the first comparison. The buffers are left with the CPU's values, where it has any."""
         definitions, references, kept = [], [], set()
         for member in (members := self._draft.kernels_of(launch, sizes)):
-            if not (unit := self._draft.units[member]).is_staged:
+            if not (unit := self._draft.units[member]).is_cut:
                 definitions.append(unit.kernel)
                 references.append(unit.kernel)
-            elif member in self._stages_on_cpu:
+            elif member in self._pieces_on_cpu:
                 definitions.append(member)
-                references.append(self._stages_on_cpu[member])
+                references.append(self._pieces_on_cpu[member])
             elif is_split(member):
                 definitions.append(member)
             else:  # Its own results go on, to the second comparison.
@@ -257,27 +257,27 @@ class Walk:
             )
 
     def _end_unit(self, unit: Unit, arrays: Arrays, before: Arrays, sizes: Sizes, judge: bool) -> None:
-        """Put the CPU's results in place of the last stage's, and make the second comparison."""
-        last, inputs = unit.stages[-1], dict(before)
-        for stage in reversed(unit.stages[:-1]):
-            held, loops = self._held[stage]
+        """Put the CPU's results in place of the last piece's, and make the second comparison."""
+        last, inputs = unit.pieces[-1], dict(before)
+        for piece in reversed(unit.pieces[:-1]):
+            held, loops = self._held[piece]
             inputs |= held
             if loops == len(sizes.counters):  # One that was hoisted serves every pass.
-                del self._held[stage]
+                del self._held[piece]
         results, got = [buffer for buffer in unit.kernel.writes if buffer in last.writes], {}
         for buffer in results if judge else ():
             positions = self._true_positions(last, buffer, sizes)
             got[buffer] = Elements(positions, arrays[buffer][... if positions is None else positions].copy())
             if before[buffer] is not arrays[buffer]:
                 arrays[buffer][...] = before[buffer]
-        for buffer in (buffer for stage in unit.stages for buffer in stage.writes):
+        for buffer in (buffer for piece in unit.pieces for buffer in piece.writes):
             self._sampled.pop(buffer, None)
-        # What an earlier stage wrote may be gone by now. The third comparison answers for it.
+        # What an earlier piece wrote may be gone by now. The third comparison answers for it.
         earlier = {b: aligned_copy(inputs[b]) for b in unit.kernel.writes if b in inputs and b not in results}
         self._references.run([unit.kernel], inputs | earlier | {b: arrays[b] for b in results}, sizes)
         if (
             isinstance(last, Kernel) and last.order == "scatter"
-        ):  # That stage has the kernel's own store, so it has been judged.
+        ):  # That piece has the kernel's own store, so it has been judged.
             return
         suspects = {buffer: found.unlike(arrays[buffer], buffer.dtype) for buffer, found in got.items()}
         for buffer, wrong in unexplained(unit.kernel, inputs, suspects, sizes, is_reference=True).items():
@@ -286,15 +286,15 @@ class Walk:
                 problem = f"is cut into steps that do not add up to it. {difference}"
                 self._blame(unit.kernel, buffer, problem)
 
-    def _true_positions(self, stage: Stage, buffer: Buffer, sizes: Sizes) -> np.ndarray | None:
-        """Find the results that a stage made from a product's sample. None stands for all."""
-        if isinstance(stage, Extern):
+    def _true_positions(self, piece: Piece, buffer: Buffer, sizes: Sizes) -> np.ndarray | None:
+        """Find the results that a piece made from a product's sample. None stands for all."""
+        if isinstance(piece, Extern):
             return self._sampled[buffer]
-        for load in stage.loads:
+        for load in piece.loads:
             if load.buffer in self._sampled:
-                rows = rows_at(stage, load.index, self._sampled[load.buffer], sizes)
-                targets = [store.target.index for store in stage.stores if store.buffer is buffer]
-                found = [each.place(at).ravel() for each in batches(stage, rows, sizes) for at in targets]
+                rows = rows_at(piece, load.index, self._sampled[load.buffer], sizes)
+                targets = [store.target.index for store in piece.stores if store.buffer is buffer]
+                found = [each.place(at).ravel() for each in batches(piece, rows, sizes) for at in targets]
                 return np.concatenate([rows[:0], *found])
         return None
 
