@@ -1,6 +1,6 @@
 # Each target makes the virtual environment that it needs. PYTHON=python3.12 picks the interpreter.
 PYTHON ?= python3
-PYTEST_ARGS ?= -n auto
+PYTEST_ARGS ?= -n auto --dist worksteal
 PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 COMPILERS ?= gcc clang
 FUZZ_ARGS ?=
@@ -16,7 +16,9 @@ OPENCL_DEVICE ?= opencl
 demo: .venv-examples/ready
 	.venv-examples/bin/python examples/mlp.py $(DEMO_ARGS)
 
+# Tests start hundreds of processes. Under PYTHONDONTWRITEBYTECODE each would compile graphc's source again.
 test: .venv-test/ready
+	.venv-test/bin/python -m compileall -q graphc codegen runtime benchmarks
 	.venv-test/bin/python -m pytest $(PYTEST_ARGS)
 
 test-all:
@@ -67,7 +69,7 @@ gpu-compile:
 
 # What `make test` only samples: every back-end test on an OpenCL device, and Oclgrind's slow cases.
 opencl-check: .venv-test/ready
-	GRAPHC_TEST_BACKENDS=$(OPENCL_DEVICE) GRAPHC_TEST_OCLGRIND=all \
+	GRAPHC_TEST_BACKENDS=$(OPENCL_DEVICE) GRAPHC_TEST_OCLGRIND=all PYTEST_ADDOPTS='-m "not long"' \
 		.venv-test/bin/python -m pytest $(PYTEST_ARGS) -k "opencl or oclgrind"
 
 install-check:

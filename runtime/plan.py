@@ -30,6 +30,12 @@ class Source:
     text: str
 
 
+def unit_text(sources: Sequence[Source]) -> str:
+    """Join kernels into one file for a compiler, with each of their helpers once."""
+    helpers = dict.fromkeys(helper for source in sources for helper in source.helpers)
+    return "\n".join([*helpers, *(source.text for source in sources), ""])
+
+
 @dataclass(frozen=True)
 class Address:
     """Where a buffer lives. Every buffer is dense, in C order.

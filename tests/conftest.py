@@ -1,10 +1,13 @@
 """Every test starts from the default settings, whatever the user's own are, with a cache for this run.
 
-GRAPHC_TEST_CACHE names a folder in which compiled code lasts from run to run.
+All of a run's processes share the cache. GRAPHC_TEST_CACHE names one that lasts from run to run.
 """
 
+import gc
 import os
 import shlex
+import shutil
+import tempfile
 
 import backends
 import pytest
@@ -13,13 +16,28 @@ from graphc.core.configuration import config, describe
 from graphc.core.configuration.settings import SETTINGS
 
 
+def pytest_configure(config):
+    """Set what the workers of `-n` inherit, as do the processes that tests start."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads spin on the other workers' cores.
+    if not os.environ.get("GRAPHC_TEST_CACHE"):
+        folder = tempfile.mkdtemp(prefix="graphc-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+        os.environ["GRAPHC_TEST_CACHE"] = os.path.join(folder, "compiled")
+
+
+def pytest_collection_finish():
+    """Spare each garbage collection a walk over every imported module and every collected test."""
+    gc.collect()
+    gc.freeze()
+
+
 def as_flags(settings):
     return ",".join(f"{key}={shlex.quote(str(value))}" for key, value in settings.items())
 
 
 @pytest.fixture(scope="session", autouse=True)
-def default_settings(tmp_path_factory):
-    cache = os.environ.get("GRAPHC_TEST_CACHE") or tmp_path_factory.mktemp("compiled")
+def default_settings():
+    cache = os.environ["GRAPHC_TEST_CACHE"]
     settings = {setting.name: setting.default for setting in SETTINGS} | {"base_compiledir": cache}
     settings["cache_plans"] = False  # A stored plan would get round a test's changes to the compiler.
     with pytest.MonkeyPatch.context() as patch, config.change_flags(**settings):

@@ -21,8 +21,7 @@ from graphc.runtime.extents import Sizes
 from graphc.runtime.gpu import replay
 from graphc.runtime.gpu.calls import Call
 from graphc.runtime.gpu.program import KernelStep, LibraryStep, sizes_of
-from graphc.runtime.gpu.units import unit_text
-from graphc.runtime.plan import Launch, LibraryCall, launches_in
+from graphc.runtime.plan import Launch, LibraryCall, launches_in, unit_text
 from graphc.runtime.toolchain import CompilerError
 
 from .oracle import Oracle, members

@@ -36,7 +36,9 @@ def publish_member(member: Any, module: str, name: str) -> None:
     if id(member) in _published or copyreg.dispatch_table.get(kind, _by_name) is not _by_name:
         return
     _published[id(member)] = module, name
-    if kind is FunctionType:  # Pickle has no hook for a function, and reads just these.
+    if kind is FunctionType:
+        # `pickle.dumps` consults neither `copyreg` nor `__reduce__` for a function. It stores these names, so
+        # without them a pickle would name a private file, and stop opening when that file moved.
         member.__module__, member.__name__, member.__qualname__ = module, name, name
     elif kind not in (type, ModuleType):
         copyreg.pickle(kind, _by_name)

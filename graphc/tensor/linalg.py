@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from ..core import FLOATS, Variable, as_variable, blame
+from ..core import Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import restore_axes
 from ..mapping import vmap
@@ -17,7 +17,7 @@ from .creation import fill, identity_like
 from .lapack import as_matrix
 from .products import cross, matmul, outer, tensordot, vecdot
 from .shapes import matrix_transpose
-from .statistics import count_nonzero
+from .statistics import as_real, count_nonzero
 
 __all__ = [
     "cholesky", "solve", "inv", "pinv", "det", "slogdet", "eigh", "eigvalsh", "qr", "svd", "svdvals", "norm",
@@ -110,14 +110,9 @@ def svdvals(x: Any) -> Variable:
     return as_variable(svd(x, False, False))
 
 
-def _as_real(value: Any) -> Variable:
-    x = as_variable(value)
-    return x if x.dtype in FLOATS else cast(x, "float64")
-
-
 def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float = 2) -> Variable:
     """Return the norm of the elements along `axis`, by default of all. Where it is 0, so is its gradient."""
-    x = _as_real(x)
+    x = as_real(x)
     if ord == 0:
         return cast(count_nonzero(x, axis, keepdims=keepdims), x.dtype)
     if math.isinf(ord):
@@ -127,7 +122,7 @@ def vector_norm(x: Any, *, axis: Any = None, keepdims: bool = False, ord: float 
 
 def matrix_norm(x: Any, *, keepdims: bool = False, ord: Any = "fro") -> Variable:
     """Return each matrix's norm. `ord` is "fro", "nuc", or 1, 2 or infinity with either sign."""
-    x = _as_real(as_matrix(x, "matrix_norm", has_batch=True))
+    x = as_real(as_matrix(x, "matrix_norm", has_batch=True))
     if ord == "fro":
         result = vector_norm(x, axis=(-2, -1))
     elif ord == "nuc":

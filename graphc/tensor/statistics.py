@@ -42,7 +42,8 @@ def count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Variab
     return cast(a, "bool").sum(axis, keepdims=keepdims)
 
 
-def _as_real(value: Any) -> Variable:
+def as_real(value: Any) -> Variable:
+    """Cast integers and booleans to float64, as NumPy does for statistics and linear algebra."""
     x = as_variable(value)
     return x if x.dtype in FLOATS else cast(x, "float64")
 
@@ -51,7 +52,7 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     """Return a weighted mean. `weights` has the axes of `a`, or only those that `axis` names."""
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
-    x, w = _as_real(a), as_variable(weights)
+    x, w = as_real(a), as_variable(weights)
     if w.ndim != x.ndim:
         axes = as_axes(axis, x.ndim)
         if w.ndim != len(axes):
@@ -67,7 +68,7 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Var
 
     The axes of `q` come first in the result. NaN wins.
     """
-    x, fractions = _as_real(a), in_dtype(q, "float64")
+    x, fractions = as_real(a), in_dtype(q, "float64")
     axes = as_axes(axis, x.ndim)
     kept = without(range(x.ndim), axes)
     rows = sort(flatten(dimshuffle(x, [*kept, *axes] if axes else [*kept, "x"]), len(kept) + 1))

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 from .. import snapshots, system
 from ..cache import Cache, keep_loaded
 from ..headroom import require_memory
-from ..plan import Source
+from ..plan import Source, unit_text
 from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
 from .scipy_functions import set_pointers
@@ -27,6 +27,7 @@ DRIVER_FLAGS = (
 )
 _DRIVER_FILES = ("python.h", "pool.c", "replay.c", "entry.c")  # Each builds on those before it.
 _UNIT_CHARACTERS = 200_000  # Bounds the compiler's memory, and the work that an interruption loses.
+_LEAST_CHARACTERS = 2000  # Less text compiles in a fraction of the time that a compiler takes to start.
 
 # By compiler. A driver has the pool and the arena, so devices share one.
 _drivers: dict[str, Driver] = {}
@@ -140,7 +141,8 @@ class Loader:
 def _batches(sources: Sequence[Source], cores: int) -> list[list[Source]]:
     """Batches of about equal length. Starting a compiler costs more than a small kernel does."""
     characters = sum(len(source.text) for source in sources)
-    count = min(len(sources), cores * (1 + characters // (cores * _UNIT_CHARACTERS)))
+    count = cores * (1 + characters // (cores * _UNIT_CHARACTERS))
+    count = min(count, len(sources), max(1, characters // _LEAST_CHARACTERS))
     batches: list[list[Source]] = [[] for _ in range(count)]
     lengths = [0] * count
     for source in sorted(sources, key=lambda source: -len(source.text)):
@@ -148,8 +150,3 @@ def _batches(sources: Sequence[Source], cores: int) -> list[list[Source]]:
         batches[shortest].append(source)
         lengths[shortest] += len(source.text)
     return batches
-
-
-def unit_text(sources: Sequence[Source]) -> str:
-    helpers = dict.fromkeys(helper for source in sources for helper in source.helpers)
-    return "\n".join([*helpers, *(source.text for source in sources), ""])

@@ -19,8 +19,8 @@ from typing import NamedTuple, TypeAlias
 
 from ..cache import Cache
 from ..gpu.driver import DeviceUnavailable
-from ..gpu.units import group, unit_text
-from ..plan import Source
+from ..gpu.units import group
+from ..plan import Source, unit_text
 from ..toolchain import CompilerError
 from .interfaces import locations
 

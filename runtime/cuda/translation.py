@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Cache, keep_loaded
-from ..gpu.units import group, unit_text
-from ..plan import Source
+from ..gpu.units import group
+from ..plan import Source, unit_text
 from ..system import host_target
 from ..toolchain import Compiler, CompilerError, target_flags
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from ..interrupts import signals
 from ..plan import Source
@@ -23,8 +23,3 @@ def group(sources: Iterable[Source]) -> Iterator[list[Source]]:
     for unit in units:
         signals.deliver()
         yield unit
-
-
-def unit_text(sources: Sequence[Source]) -> str:
-    helpers = dict.fromkeys(helper for source in sources for helper in source.helpers)
-    return "\n".join([*helpers, *(source.text for source in sources), ""])

@@ -18,8 +18,8 @@ import numpy as np
 
 from ..cache import Cache
 from ..gpu.driver import DriverError, Prepared
-from ..gpu.units import group, unit_text
-from ..plan import Formats, Operation, Source
+from ..gpu.units import group
+from ..plan import Formats, Operation, Source, unit_text
 from .building import Builder
 from .limits import card_of
 

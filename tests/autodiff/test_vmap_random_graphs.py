@@ -1,19 +1,19 @@
 """`vmap` of random programs against a Python loop. GRAPHC_TEST_SEEDS is a count, or a range like 12:500."""
 
-import os
 import random
 
 import backends
 import numpy as np
 import pytest
 import random_graphs
+import sweeps
 from fuzzing import wild_graphs
 
 import graphc
 import graphc.tensor as T
 from graphc.errors import ShapeError
 
-SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "12").split(":")))
+SEEDS = sweeps.seeds(12, quick=6)
 INTERPRETED = backends.settings("interpreter")
 
 

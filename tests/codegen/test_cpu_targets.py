@@ -15,7 +15,7 @@ from graphc.compile import functions
 from graphc.runtime import system
 from graphc.runtime.cache import Cache
 from graphc.runtime.cpu.device import CpuDevice
-from graphc.runtime.cpu.loader import unit_text
+from graphc.runtime.plan import unit_text
 from graphc.runtime.target import CpuTarget
 from graphc.runtime.toolchain import find_compiler, target_flags
 

@@ -1,12 +1,12 @@
 """Under `memory_budget`, a plan takes less memory and a little more work, and gives the very same bits."""
 
 import math
-import os
 import re
 
 import backends
 import numpy as np
 import pytest
+import sweeps
 from random_graphs import generate
 
 import graphc
@@ -184,7 +184,7 @@ def test_a_failed_call_changes_nothing(backend):
     assert network.train(128) == free.train(128)
 
 
-@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "6").split(":"))))
+@pytest.mark.parametrize("seed", sweeps.seeds(6, quick=3))
 def test_recomputing_all_that_can_be_keeps_the_bits_of_random_programs(seed, monkeypatch):
     def wasteful(tasks, scheduled, inputs, results, sizes, limit):
         order = next(recomputation.leaner_orders(tasks, set(inputs), set(results), sizes))

@@ -342,7 +342,7 @@ def test_fork_after_use():
     in_child = check if graphc.config.device == "cpu" else refused
     child = multiprocessing.get_context("fork").Process(target=in_child, daemon=True)
     child.start()
-    child.join(30)
+    child.join(CHILD_SECONDS / 2)
     assert child.exitcode == 0
     check()
 

@@ -369,8 +369,11 @@ def a_handler_sees_whole_steps():
 
     signal.signal(signal.SIGALRM, look)
     look()
-    for _ in range(30):
-        f(SIZE)
+    for _ in range(100):  # One round is enough, unless the timer is late.
+        for _ in range(30):
+            f(SIZE)
+        if min(gathered(len(seen))) > 10:
+            break
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     assert len(seen) > 10 and all(len(values) == 1 for values in seen), seen
 

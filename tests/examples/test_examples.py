@@ -62,6 +62,7 @@ def test_mlp_learns_the_digits():
     assert figures("test accuracy", run("mlp"))[0] >= 95
 
 
+@pytest.mark.sweep
 def test_mlp_learns_fashion_mnist_in_two_epochs():
     require(FASHION_MNIST.exists(), "Fashion-MNIST")
     finished = run("mlp", "--data", FASHION_MNIST, "--epochs=2", "--batch-size=100")

@@ -1,16 +1,16 @@
 """ONNX Runtime against the interpreter. GRAPHC_TEST_SEEDS is a count, or a range like 150:3000."""
 
-import os
 
 import backends
 import engines
 import pytest
 import random_graphs
+import sweeps
 from fuzzing import wild_graphs
 
 import graphc
 
-SEEDS = range(*map(int, os.environ.get("GRAPHC_TEST_SEEDS", "80").split(":")))
+SEEDS = sweeps.seeds(80, quick=25)
 
 
 def export(function, path):

@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+import sweeps
 from numpy.testing import assert_allclose
 
 import graphc
@@ -69,10 +70,10 @@ def check(seed):
         assert_allclose(*pair, rtol=1e-9, atol=1e-11, err_msg=f"seed {seed}, result {k}")
 
 
-@pytest.mark.parametrize("start", range(0, 40, 20))
+@pytest.mark.parametrize("start", sweeps.sample(range(0, 40, 10), [0]))
 def test_derivatives_match_the_unrolled_loop(start):
     graphc.config.mode = "FAST_COMPILE"
-    for seed in range(start, start + 20):
+    for seed in range(start, start + 10):
         check(seed)
 
 

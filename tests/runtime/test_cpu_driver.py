@@ -321,7 +321,7 @@ def test_fork_while_another_thread_runs(build):
         if (child := os.fork()) == 0:
             try:
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                signal.alarm(30)
+                signal.alarm(100)
                 runner.try_run(x)
                 os._exit(int(np.ptp(cell.read()) != 0 or cell.read()[0] % 5 != 0))
             finally:

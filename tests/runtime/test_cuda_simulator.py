@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+import sweeps
 from needs import require
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
@@ -276,7 +277,7 @@ def test_a_missing_compiler_is_named(cache):
         open_simulator(None, cache)
 
 
-@pytest.mark.parametrize("target", ["aarch64-macos", "x86_64-macos"])
+@pytest.mark.parametrize("target", sweeps.sample(["aarch64-macos", "x86_64-macos"], ["aarch64-macos"]))
 def test_the_engine_links_for_macos(target):
     require(importlib.util.find_spec("ziglang"), "zig")
     zig = Compiler((sys.executable, "-m", "ziglang", "cc"), "zig")

@@ -8,6 +8,7 @@ import numpy as np
 import peers
 import pytest
 import standin
+import sweeps
 import workloads
 
 import graphc
@@ -117,7 +118,7 @@ def test_tuning_takes_the_quickest_way_and_remembers_it(backend, monkeypatch, tm
 
 
 @standin.only
-@pytest.mark.parametrize("name", workloads.TRAINING)
+@pytest.mark.parametrize("name", sweeps.sample(workloads.TRAINING, ["logreg", "mlp", "lenet"]))
 def test_a_training_step_is_one_graph_launch_one_wait_and_no_allocation(backend, name):
     with standin.without_running():
         step = peers.Theano("graphc").build(workloads.ALL[name](workloads.Data(0))).step

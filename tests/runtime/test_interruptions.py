@@ -62,8 +62,8 @@ def test_ctrl_c_stops_a_scan_and_changes_nothing(kind, backend, tmp_path):
             pressed = time.process_time()
             os.kill(os.getpid(), signal.SIGINT)
 
-        threading.Timer(0.5, press).start()
         try:
+            threading.Timer(0.5, press).start()
             f(200_000)
         except KeyboardInterrupt:
             print(time.process_time() - pressed)

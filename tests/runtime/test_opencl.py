@@ -16,6 +16,7 @@ from types import SimpleNamespace
 import backends
 import numpy as np
 import pytest
+import sweeps
 from needs import require
 
 import graphc
@@ -87,12 +88,13 @@ def python(program, **environment):
     return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True, timeout=600)
 
 
-def test_a_slice_of_the_back_end_tests_passes(driver):
+@pytest.mark.parametrize("seeds", sweeps.sample(["0:2", "2:6"], ["0:2"]))
+def test_a_slice_of_the_back_end_tests_passes(driver, seeds):
     files = ["tests/runtime/test_gpu.py", "tests/runtime/test_gpu_graphs.py", "tests/core/test_shared.py"]
     files += ["tests/fuzzing/test_random_graphs.py", "tests/codegen/test_powers.py"]
     arguments = ["-q", "-k", "opencl", "-p", "no:cacheprovider", *files]
     program = f"import pytest; raise SystemExit(pytest.main({arguments}))"
-    done = python(program, GRAPHC_TEST_BACKENDS="opencl", GRAPHC_TEST_SEEDS="6")
+    done = python(program, GRAPHC_TEST_BACKENDS="opencl", GRAPHC_TEST_SEEDS=seeds)
     assert done.returncode == 0 and " passed" in done.stdout, done.stdout[-4000:]
 
 

@@ -137,7 +137,8 @@ def cache():
     """In the subprocess: a cache that all runs of one test session share."""
     from graphc.runtime.cache import Cache
 
-    return Cache(Path(os.environ["STANDIN_FOLDER"], "cache"))
+    shared = os.environ.get("GRAPHC_TEST_CACHE")
+    return Cache(f"{shared}-standin" if shared else Path(os.environ["STANDIN_FOLDER"], "cache"))
 
 
 def install():
