@@ -34,7 +34,7 @@ def within_budget(
     sizes: Sizes,
     budget: int | None,
 ) -> Fitted:
-    """The ordered `tasks`, `scheduled` for their target. `results` are those that overwrite no input."""
+    """Schedule the ordered `tasks` to fit the budget. `results` are those that overwrite no input."""
     if budget is None:
         return Fitted(scheduled(tasks), ())
     constants = {b for kernel in kernels_in(tasks) for b in kernel.reads if b.constant is not None}

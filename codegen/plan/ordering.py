@@ -26,7 +26,7 @@ def task_graph(tasks: Sequence[Task]) -> nx.DiGraph[int]:
 
 
 def _reads_only_what_it_replaces(task: Task, old: Buffer, new: Buffer) -> bool:
-    """Whether each element of `old` is read just before the same element of `new` is written, or never."""
+    """Say whether each element of `old` is read just before that of `new` is written, or never."""
     if not isinstance(task, Kernel):
         return isinstance(task, Nest | Block) and old not in task.reads
     stores = [store for store in task.stores if store.buffer is new]

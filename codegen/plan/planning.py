@@ -64,7 +64,7 @@ class Scheduler(Protocol):
     guards: list[Extent]  # What the choices made so far assume.
 
     def pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool]) -> Sequence[Piece]:
-        """The kernel in the form that suits the target: one, or several with new buffers between them.
+        """Give the kernel in the form that suits the target: one piece, or several with buffers between.
 
         A steady load is the same on every pass of the loop around the kernel.
         """
@@ -73,7 +73,7 @@ class Scheduler(Protocol):
         """Give the scheduler for a nest's members, each of which has one tile to itself."""
 
     def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
-        """`check_number` is what the kernel writes to STATUS if it has a check, and that fails."""
+        """Write a kernel's source. If it has a check and that fails, it writes `check_number` to STATUS."""
 
 
 def scheduler_for(target: Target, sizes: Sizes) -> Scheduler:
@@ -92,7 +92,7 @@ def _is_steady(load: Load, loop: Block | Nest | None) -> bool:
 def _scheduled(
     tasks: Sequence[Task], scheduler: Scheduler, around: Block | Nest | None, hoisted: list[Task]
 ) -> tuple[Task, ...]:
-    """A copy that would be the same on every pass of the enclosing loop goes to `hoisted`."""
+    """Cut each task into its pieces. A copy that is the same on every pass of the loop goes to `hoisted`."""
     result: list[Task] = []
     is_steady = functools.partial(_is_steady, loop=around)
     for task in tasks:
@@ -195,7 +195,7 @@ def _substitute(
 
 
 def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
-    """It need not, in a loop or a branch that this call never enters."""
+    """Say whether all accesses are in bounds. They need not be, in a loop or a branch that is not entered."""
     for access in [*kernel.loads, *(store.target for store in kernel.stores)]:
         spans = [sizes(stride * (kernel.shape[axis] - 1)) for axis, stride in access.index.strides]
         low, high = (sizes(access.index.offset) + sum(end(span, 0) for span in spans) for end in (min, max))
@@ -215,7 +215,7 @@ def _timed_choice(judge: Judge, scheduler: Scheduler, sizes: Sizes, ways: list[l
 def build_plan(
     program: LoweredFunction, target: Target, scheduler: Scheduler | None = None, judge: Judge | None = None
 ) -> Plan:
-    """With a `judge`, a GPU's products are scheduled by timing, and not by rule."""
+    """Order, schedule and place the tasks. With a `judge`, a GPU's products are scheduled by timing."""
     scheduler = scheduler or scheduler_for(target, program.sizes)
     gpu = scheduler if isinstance(scheduler, GpuScheduler) else None
     overwritable = {

@@ -68,7 +68,7 @@ class Order:
 
     @property
     def strain(self) -> float:
-        """Near the peak, but it also falls when one of several equal peaks does."""
+        """Give a figure near the peak, which also falls when one of several equal peaks does."""
         return float(np.linalg.norm(self.live, 16))
 
     def tasks(self) -> list[Task]:
@@ -76,7 +76,7 @@ class Order:
 
 
 def _coverage(spans: Sequence[tuple[int, int, int]], length: int) -> np.ndarray:
-    """At each time, the total weight of the spans (start, stop, weight) that hold it."""
+    """Add up, for each time, the weights of the spans (start, stop, weight) that hold it."""
     changes = [0.0] * (length + 1)
     for start, stop, weight in spans:
         changes[start] += weight
@@ -85,12 +85,12 @@ def _coverage(spans: Sequence[tuple[int, int, int]], length: int) -> np.ndarray:
 
 
 def _can_fail(task: Task) -> bool:
-    """Such tasks keep their order, and never run again."""
+    """Say whether a task can fail, in which case it keeps its order and never runs again."""
     return task.can_fail or isinstance(task, Collective)
 
 
 def _constraints(steps: Sequence[_Step], inputs: Container[Buffer]) -> nx.DiGraph[int]:
-    """What each step must follow. An input is overwritten only after all that can fail."""
+    """Make the graph of what each step must follow. An input is overwritten only after all that can fail."""
     graph: nx.DiGraph[int] = nx.DiGraph()
     graph.add_nodes_from(range(len(steps)))
     writer: dict[Buffer, int] = {}
@@ -111,7 +111,7 @@ def _constraints(steps: Sequence[_Step], inputs: Container[Buffer]) -> nx.DiGrap
 
 
 def _shrinking_first(order: Order, inputs: Container[Buffer]) -> Order:
-    """Kernels that write less than they read run as soon as they can, and those that write least first.
+    """Run kernels that write less than they read as soon as they can, and those that write least first.
 
     So a weight's gradient, which frees an activation, comes before the next layer's.
     """
@@ -150,7 +150,7 @@ class Relief:
         return self.spans[buffer][1] < self.time < self.order.uses[buffer][-1]
 
     def _recipes(self) -> dict[Buffer, list[int]]:
-        """For each value that can be made again, the steps that do so: those that share its buffers."""
+        """Find, for each value that can be made again, the steps that do so: those that share its buffers."""
         steps = self.order.steps
         flags = {flag for step in steps for flag in _flags_in(step.original)}
 
@@ -172,7 +172,7 @@ class Relief:
         }
 
     def cuts(self, allowance: float) -> tuple[int, ...]:
-        """The last step of each segment. Later ones are shorter, since more is held while they run again."""
+        """Choose each segment's last step. Later ones are shorter, since more is held while they rerun."""
         cuts: list[int] = []
         start, dropped, held = 0, 0.0, 0.0
         while start < self.time and held + self.idle[-1] - dropped > allowance:
@@ -189,7 +189,7 @@ class Relief:
         return tuple(cuts)
 
     def orders(self) -> Iterator[Order]:
-        """From the least work to the most."""
+        """Yield the orders from the least work to the most."""
         if self.time:
             for cuts in dict.fromkeys(self.cuts(share * self.idle[-1]) for share in _ALLOWANCES):
                 if cuts:
@@ -227,7 +227,7 @@ class Relief:
         return Order(list(itertools.chain.from_iterable(runs)), self.order.weigh)
 
     def _needed(self, wanted: Sequence[Buffer], absent: set[Buffer]) -> list[int]:
-        """The steps that must run again, in order. What they make is no longer `absent`."""
+        """List the steps that must run again, in order. What they make is no longer `absent`."""
         pending, times = list(wanted), []
         while pending:
             if (buffer := pending.pop()) in absent:
@@ -248,7 +248,7 @@ def _flags_in(task: Task) -> Iterator[Buffer]:
 def leaner_orders(
     tasks: Sequence[Task], inputs: Container[Buffer], results: Container[Buffer], sizes: Sizes
 ) -> Iterator[Order]:
-    """Orders with the effect of `tasks`, which may update `inputs` in place. The cheapest come first."""
+    """Yield orders with the effect of `tasks`, which may update `inputs` in place, the cheapest first."""
 
     @functools.cache
     def weigh(buffer: Buffer) -> int:

@@ -49,7 +49,7 @@ def _turn(node: Apply) -> int:
 
 
 def _independent_groups(outputs: Sequence[Variable]) -> list[list[Apply]]:
-    """Each has one dtype, and needs the results of earlier groups at most."""
+    """Group the means over ranks, so that a group has one dtype and needs only earlier groups' results."""
     nodes = toposort(outputs)
     if not any(isinstance(node.op, MeanOverRanks) for node in nodes):
         return []
@@ -84,7 +84,7 @@ def _cut(group: Sequence[Apply], known: Inferred, guards: ShapeGuards) -> Iterat
 def places_in_buckets(
     outputs: Sequence[Variable], known: Inferred, guards: ShapeGuards
 ) -> dict[Variable, Place]:
-    """For the result of each mean, in the order in which they are to be computed."""
+    """Give the result of each mean its place, in the order in which they are to be computed."""
     places = {}
     for members in (part for group in _independent_groups(outputs) for part in _cut(group, known, guards)):
         dtype, shapes = members[0].output.dtype, tuple(known.shapes[node.output] for node in members)
@@ -108,7 +108,10 @@ def mean_over_ranks(low: Lowering, node: Apply) -> Formula:
 
 
 def with_waits(tasks: Sequence[Task]) -> list[Task]:
-    """Each as late as it can be. A bucket that this rank never reads is still needed by the others."""
+    """Add the wait for each all-reduce, as late as it can be.
+
+    A bucket that this rank never reads is waited for too, since the others need it.
+    """
     result: list[Task] = []
     waits: dict[Buffer, Collective] = {}
     for task in tasks:

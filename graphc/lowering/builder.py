@@ -66,7 +66,7 @@ class Builder:
         )
 
     def layout_of(self, formula: Formula) -> list[int]:
-        """The order of axes in memory that the formula's operands have, so that nothing is transposed."""
+        """Give the order in memory of the axes of the formula's operands, so that nothing is transposed."""
         rank = len(formula.shape)
         widest = max(formula.loads, key=lambda load: len(load.index.strides), default=None)
         followed = by_stride(widest.index, self.guards.value) if widest else []
@@ -74,13 +74,13 @@ class Builder:
         return [next(pending) if axis in followed else axis for axis in range(rank)]
 
     def copy(self, formula: Formula, layout: Sequence[int] | None = None) -> Formula:
-        """Into a new buffer, in C order unless a layout is given."""
+        """Write the formula to a new buffer, in C order unless a layout is given."""
         target = self.allocate(formula.dtype, formula.shape, layout)
         self.write(target, formula)
         return target
 
     def stored(self, formula: Formula) -> Formula:
-        """As a view of memory. Axes along which it merely repeats take no room."""
+        """Give the formula as a view of memory. Axes along which it merely repeats take no room."""
         if formula.is_strided:
             return formula
         shape = tuple(extent if axis in formula.expr.axes else 1 for axis, extent in enumerate(formula.shape))
@@ -92,20 +92,20 @@ class Builder:
         return Formula(formula.shape, self._stored[shape, formula.expr])
 
     def reusable(self, formula: Formula) -> Formula:
-        """In a form that is cheap to evaluate many times."""
+        """Give the formula in a form that is cheap to evaluate many times."""
         allowed = _FREE_COST if formula.expr.axes else _FREE_SCALAR_COST
         cheap = total_cost(formula.calls) <= allowed and len(formula.loads) <= 1
         return formula if cheap else self.settled(formula)
 
     def settled(self, formula: Formula) -> Formula:
-        """With its work done and stored. A narrow float that its readers widen is stored as it is."""
+        """Compute the formula and store it. A narrow float that its readers widen is stored as it is."""
         match formula.expr:
             case Call(dtype, "cast", (Expr("float16" | "bfloat16") as half,)):
                 return Formula(formula.shape, cast(self.stored(replace(formula, expr=half)).expr, dtype))
         return self.stored(formula)
 
     def along_inner_axes(self, formula: Formula, axes: Sequence[int]) -> tuple[Formula, list[int]]:
-        """The formula with `axes` moved last, as a kernel has its inner axes, and the order that results."""
+        """Move `axes` last, where a kernel has its inner axes, and give the order that results too."""
         order = [axis for axis in range(len(formula.shape)) if axis not in axes] + list(axes)
         return formula.transposed(order), order
 
@@ -151,7 +151,7 @@ class Builder:
             )
 
     def running(self, op: Combiner, formula: Formula, axis: int, dtype: str) -> Formula:
-        """A fold that gives a result at every element of `axis`."""
+        """Fold along `axis` with a result at every element, as a running total does."""
         if formula.shape[axis] == 1:
             return Formula(formula.shape, const(0, dtype)) if op == "argsort" else formula
         target = self.allocate(dtype, formula.shape, self.layout_of(formula))
@@ -167,6 +167,6 @@ class Builder:
 
 
 def fold_of(op: Combiner, operand: Expr, over: Sequence[int], running: bool = False) -> Fold:
-    """Sums and products of floats are kept in float64, so that long ones stay accurate."""
+    """Make a fold. Sums and products of floats are kept in float64, so that long ones stay accurate."""
     dtype = "float64" if operand.dtype in FLOATS and op in ("add", "mul") else operand.dtype
     return Fold("int64" if op == "argsort" else dtype, op, (operand,), frozenset(over), running)

@@ -14,7 +14,7 @@ from .walker import Lowering
 
 
 def _as_detail(value: Expr) -> Expr:
-    """The int64 that carries a value to the message. For a float, it holds the bits."""
+    """Make the int64 that carries a value to the message. For a float, it holds the bits."""
     if value.dtype in FLOATS:
         value = cast(value, "float32") if value.dtype == "float16" else value
         value = Call(value.dtype.replace("float", "int"), "bitcast", (value,))

@@ -79,7 +79,7 @@ class _BlockLowering(Lowering):
 
 
 def _computed(low: Lowering, x: Variable) -> Formula:
-    """With any arithmetic done before the block."""
+    """Give a variable's formula, with any arithmetic done before the block."""
     formula = low[x]
     return low.stored(formula) if formula.calls else formula
 
@@ -99,7 +99,7 @@ def _buffer_of(whole: Formula) -> Buffer:
 
 
 def _zeros(low: Lowering, x: Variable) -> Formula:
-    """For an output that is empty, or that nothing reads."""
+    """Stand in for an output that is empty, or that nothing reads."""
     return Formula(low.shape(x), const(0, x.dtype))
 
 
@@ -177,7 +177,7 @@ class _LoopLowering:
 
 
 def scan(low: Lowering, node: Apply) -> list[Formula]:
-    """Only the outputs that are read are computed, so no history is kept that nobody reads."""
+    """Lower a loop. Only the outputs that are read are computed, so no unread history is kept."""
     op, steps = node.op, low.known.sizes(node)[-1]
     assert isinstance(op, Scan)
     read = {x.index for x in node.outputs if low.readers[x]}

@@ -56,7 +56,7 @@ def reduce(low: Lowering, node: Apply) -> Formula:
 
 
 def arg_extreme(low: Lowering, node: Apply) -> Formula:
-    """The extreme, then the first place that holds it. Fusion joins the two."""
+    """Find the extreme, and then the first place that holds it. Fusion joins the two."""
     assert isinstance(node.op, ArgExtreme)
     [x], axis = node.inputs, node.op.axis
     values = low.reusable(low[x])
@@ -96,7 +96,7 @@ def _is_matrix_times_one_row(
 
 
 def _layout_wanted(low: Lowering, x: Variable) -> list[int] | None:
-    """A GPU writes a product in any order at one cost, so it takes that of a transposition which follows."""
+    """Choose a product's layout on a GPU: that of a transposition which follows, since any costs the same."""
     while isinstance(low.target, GpuTarget) and low.readers[x] == 1 and (reader := low.first_reader.get(x)):
         if isinstance(reader.op, DimShuffle):
             order = [axis for axis in reader.op.order if isinstance(axis, int)]

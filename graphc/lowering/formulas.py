@@ -21,7 +21,7 @@ class Formula:
 
     @staticmethod
     def stored(buffer: Buffer, shape: Shape, layout: Sequence[int] | None = None) -> Formula:
-        """A whole buffer, whose axes lie in memory in the order of `layout`."""
+        """View a whole buffer, whose axes lie in memory in the order of `layout`."""
         return Formula(
             shape, load(buffer, dense_index(range(len(shape)) if layout is None else layout, shape))
         )
@@ -40,18 +40,18 @@ class Formula:
 
     @property
     def access(self) -> Load:
-        """The load of a formula that is a view of memory."""
+        """Give the load of a formula that is a view of memory."""
         assert isinstance(self.expr, Load)
         return self.expr
 
     @property
     def is_strided(self) -> bool:
-        """Whether it reads memory at linear indices, and does no more."""
+        """Say whether the formula reads memory at linear indices, and does no more."""
         return isinstance(self.expr, Load) and not self.expr.index.lookups
 
     @property
     def only_widens(self) -> bool:
-        """Whether it reads a library's result in bfloat16, and does no more."""
+        """Say whether the formula reads a library's result in bfloat16, and does no more."""
         match self.expr:
             case Call(_, "cast", (Load("bfloat16", Index(lookups=())),)):
                 return True
@@ -65,7 +65,7 @@ class Formula:
         return self.expr is Formula.stored(buffer, self.shape).expr and buffer.size == product(self.shape)
 
     def viewed(self, shape: Shape, axes: Mapping[int, Index] | Sequence[Index]) -> Formula:
-        """The tensor of a new shape, whose element is this one's at an index for each old axis."""
+        """View the tensor in a new shape. `axes` gives the index along each old axis."""
         flat = {axis: Index() if extent == 1 else Index.along(axis) for axis, extent in enumerate(shape)}
         mapping = {axis: axes[axis].moved(flat) for axis in self.expr.axes}
         if all(index == Index.along(axis) for axis, index in mapping.items()):
@@ -73,23 +73,23 @@ class Formula:
         return Formula(shape, move_axes([self.expr], mapping)[self.expr], self.sites)
 
     def placed(self, shape: Shape, positions: Sequence[int]) -> Formula:
-        """With each axis moved to a position in a new shape, and repeated along that shape's other axes."""
+        """Move each axis to a position in a new shape, and repeat along that shape's other axes."""
         return self.viewed(shape, [Index.along(position) for position in positions])
 
     def transposed(self, order: Sequence[int]) -> Formula:
-        """With its axes in this order."""
+        """Put the axes in this order."""
         return self.placed(
             tuple(self.shape[axis] for axis in order), [order.index(a) for a in range(len(order))]
         )
 
     def along(self, axis: int, start: Extent, length: Extent, step: Extent = 1) -> Formula:
-        """A slice of one axis."""
+        """Take a slice of one axis."""
         indices = [Index.along(other) for other in range(len(self.shape))]
         indices[axis] = Index(start) + indices[axis] * step
         return self.viewed((*self.shape[:axis], length, *self.shape[axis + 1 :]), indices)
 
     def split(self, axis: int, *lengths: Extent) -> Formula:
-        """With the first elements of one axis as several axes."""
+        """View the first elements of one axis as several axes."""
         shape = (*self.shape[:axis], *lengths, *self.shape[axis + 1 :])
         indices = [Index.along(other) for other in range(len(shape))]
         indices[axis : axis + len(lengths)] = [dense_index(range(axis, axis + len(lengths)), shape)]

@@ -36,7 +36,7 @@ def _looked_up(value: Expr) -> Index:
 
 
 def _counts_within(low: Lowering, index: Formula, extent: Extent) -> Index | None:
-    """An `arange` that stays within the extent, as a plain index."""
+    """Give an `arange` that stays within the extent as a plain index, and None for anything else."""
     if type(index.expr) is not Position or index.expr.index.lookups or index.expr.index.offset != 0:
         return None
     match index.expr.index.strides:
@@ -48,7 +48,7 @@ def _counts_within(low: Lowering, index: Formula, extent: Extent) -> Index | Non
 
 
 def _constants_within(low: Lowering, index: Formula, extent: Extent) -> Index | None:
-    """Constant indices that are all in range, which no call need check. They are stored narrow."""
+    """Give constant indices that are all in range as a narrow lookup, which no call need check."""
     given = index.expr
     if not isinstance(given, Load) or given.operands or (data := given.buffer.constant) is None:
         return None
@@ -63,7 +63,7 @@ def _constants_within(low: Lowering, index: Formula, extent: Extent) -> Index | 
 def _positions(
     low: Lowering, node: Apply, first: int, indices: Sequence[Variable], shape: Shape
 ) -> list[Index]:
-    """Where the indices point, over the axes of `shape`: checked, counted from the start, and in range."""
+    """Give where the indices point, over the axes of `shape`: checked, counted from the start, in range."""
     positions: list[Index] = []
     for axis, variable in enumerate(indices, first):
         extent, index = low.shape(node.inputs[0])[axis], low.reusable(low[variable])
@@ -101,7 +101,7 @@ def _joint_shape(low: Lowering, node: Apply, indices: Sequence[Variable]) -> Sha
 
 
 def _picked(source: Formula, first: int, positions: Sequence[Index], shape: Shape) -> Formula:
-    """`source[:, ..., positions, ...]`, which has `shape`."""
+    """Give `source[:, ..., positions, ...]`, which has `shape`."""
     after = len(source.shape) - first - len(positions)
     joint = shape[first : len(shape) - after]
     axes = [Index.along(axis) for axis in range(first)]
@@ -145,7 +145,7 @@ def gather(low: Lowering, node: Apply) -> Formula:
 
 
 def _as_selection(low: Lowering, node: Apply, positions: Sequence[Index], value: Formula) -> Formula | None:
-    """`x[arange(n), y] += v` writes once in each row, so it is a map: x + (column == y) * v."""
+    """Write `x[arange(n), y] += v`, which touches each row once, as the map x + (column == y) * v."""
     assert isinstance(node.op, Scatter)
     x = low[node.inputs[0]]
     if len(x.shape) != 2 or len(value.shape) != 1 or len(positions) != 2 or positions[0] != Index.along(0):
@@ -201,7 +201,7 @@ def write_in_order(
 
 
 def nonzero(low: Lowering, node: Apply) -> Formula:
-    """Each true element writes its place at its rank among them. The others write to one spare element."""
+    """List the true elements. Each writes its place at its rank, and the others write to a spare element."""
     mask, [count] = low.reusable(low[node.inputs[0]]), low.shape(node.output)
     so_far = low.running("add", Formula(mask.shape, cast(mask.expr, "int64"), mask.sites), 0, "int64")
     rank = call("select", mask.expr, call("sub", so_far.expr, const(1, "int64")), number(count))

@@ -93,7 +93,7 @@ def _precedes(a: Expr, b: Expr) -> Expr:
 
 
 def search_sorted(low: Lowering, node: Apply) -> Formula:
-    """Binary search, unrolled. It finds the bits of each result from the highest down."""
+    """Write an unrolled binary search, which finds the bits of each result from the highest down."""
     assert isinstance(node.op, SearchSorted)
     (rows, values), shape = (low.reusable(low[x]) for x in node.inputs), low.shape(node.output)
     length, bits = rows.shape[-1], 0

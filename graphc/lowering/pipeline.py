@@ -83,7 +83,7 @@ def lower(
     guards: ShapeGuards,
     target: Target,
 ) -> LoweredFunction:
-    """`replaces` says which outputs are the new values of which inputs, both by position."""
+    """Lower a graph to tasks. `replaces` says which outputs are new values of which inputs, by position."""
     buffers = [Buffer(x.dtype, product(known.shapes[x]), x.site) for x in inputs]
     given = {x: Formula.stored(buffer, known.shapes[x]) for x, buffer in zip(inputs, buffers, strict=True)}
     low = Lowering(RULES, guards, target, known)

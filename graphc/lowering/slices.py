@@ -88,7 +88,7 @@ def concatenate(low: Lowering, node: Apply) -> Formula:
 
 
 def writable(low: Lowering, node: Apply, layout: Sequence[int] | None = None) -> Formula:
-    """A buffer that holds the node's first input, and that nothing else will read."""
+    """Give a buffer that holds the node's first input, and that nothing else will read."""
     x = node.inputs[0]
     if x in low.amendable and low.readers[x] == 1 and node.inputs.count(x) == 1:
         return low[x]
@@ -96,7 +96,7 @@ def writable(low: Lowering, node: Apply, layout: Sequence[int] | None = None) ->
 
 
 def apart_from(low: Lowering, node: Apply, formula: Formula) -> Formula:
-    """Stored first if it reads what the node amends, which can then be amended in place."""
+    """Store the formula if it reads what the node amends, which can then be amended in place."""
     amended = {load.buffer for load in low[node.inputs[0]].loads}
     return low.copy(formula) if any(load.buffer in amended for load in formula.loads) else formula
 
@@ -122,7 +122,7 @@ def _disjoint(a: Sequence[Span], b: Sequence[Span]) -> bool:
 
 
 def set_slice(low: Lowering, node: Apply) -> Formula:
-    """Blocks that tile a tensor of zeros, as the gradients of its slices do, become a concatenation."""
+    """Write into a slice. Blocks that tile zeros, as the gradients of slices do, become a concatenation."""
     assert isinstance(node.op, SetSlice)
     x, y = node.inputs[:2]
     block = _block(low, node)

@@ -60,7 +60,7 @@ class Lowering(Builder):
         return self.formulas[variable]
 
     def run(self, inputs: Mapping[Variable, Formula], outputs: Sequence[Variable]) -> list[Formula]:
-        """Nodes that matter only for their shapes are skipped."""
+        """Lower the nodes behind `outputs`, skipping those that matter only for their shapes."""
         self.formulas.update(inputs)
         self.readers.update(outputs)
         live = []
@@ -83,7 +83,7 @@ class Lowering(Builder):
         return [self[output] for output in outputs]
 
     def _kept(self, formula: Formula, variable: Variable) -> Formula:
-        """A formula with one reader is folded into it. Others are stored, and fusion may yet join them."""
+        """Inline a formula that has one reader, and store the others, which fusion may yet join."""
         shape = self.shape(variable)
         if 0 in shape:
             self.amendable.pop(variable, None)
@@ -97,7 +97,7 @@ class Lowering(Builder):
         return self.reusable(formula) if self.readers[variable] > 1 else formula
 
     def spread(self, variable: Variable, shape: Shape) -> Formula:
-        """An operand, repeated along its broadcastable axes to a shape of its own rank."""
+        """Repeat an operand along its broadcastable axes, to a shape of its own rank."""
         formula = self[variable]
         if any(have == 1 and want != 1 for have, want in zip(formula.shape, shape, strict=True)):
             formula = self.formulas[variable] = self.reusable(formula)

@@ -23,7 +23,7 @@ def _windows_of(formula: Formula, first: int, axes: Sequence[Sliding[Extent]], s
 
 
 def windows(low: Lowering, node: Apply) -> Formula:
-    """Where windows overlap, the operand is stored: else each would compute or store its own copy."""
+    """View the operand as windows. Where they overlap it is stored, or each would compute its own copy."""
     assert isinstance(node.op, Windows)
     x, axes = node.inputs[0], slidings(low.known.sizes(node))
     apart = all(less(axis.stride, axis.length * axis.dilation) == 0 for axis in axes)
@@ -97,7 +97,7 @@ def pad(low: Lowering, node: Apply) -> Formula:
 
 
 def overlap_add(low: Lowering, node: Apply) -> Formula:
-    """Windows that tile a block are one plain write, which fuses with its neighbours as any map does."""
+    """Add windows into their places. Those that tile a block are one plain write, which fuses like a map."""
     assert isinstance(node.op, OverlapAdd)
     value, shape = low[node.inputs[0]], low.shape(node.output)
     first, rank, zero = node.op.first, node.op.rank, const(0, value.dtype)

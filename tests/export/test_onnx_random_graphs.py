@@ -1,6 +1,5 @@
 """ONNX Runtime against the interpreter. GRAPHC_TEST_SEEDS is a count, or a range like 150:3000."""
 
-
 import backends
 import engines
 import pytest
