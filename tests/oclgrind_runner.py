@@ -13,25 +13,25 @@ import numpy as np
 
 from graphc.compile.devices import configured_device
 from graphc.runtime.gpu import calls, memory
-from graphc.runtime.gpu.pieces import Pieces
+from graphc.runtime.gpu.arena_parts import ArenaParts
 
 
-def a_piece_for_each_buffer(call):
+def a_part_for_each_buffer(call):
     spans = call._program.arena_spans
     sizes = [call._table[size] for size in spans.values()]
-    return Pieces(sizes or [0], {slot: (piece, 0) for piece, slot in enumerate(spans)})
+    return ArenaParts(sizes or [0], {slot: (part, 0) for part, slot in enumerate(spans)})
 
 
 def exact_arena(self, sizes):
     self._arena = []
     self._arena = [self.empty((nbytes,), np.dtype(np.uint8)) for nbytes in sizes]
-    return [piece.pointer for piece in self._arena]
+    return [part.pointer for part in self._arena]
 
 
 if __name__ == "__main__":
     _, vector_bytes, *sys.argv = sys.argv
     memory.block_bytes = lambda nbytes: max(nbytes, 1)
-    memory.Memory.arena, calls.Call._cut_arena = exact_arena, a_piece_for_each_buffer
+    memory.Memory.arena, calls.Call._cut_arena = exact_arena, a_part_for_each_buffer
     driver = configured_device().driver
     assert "Oclgrind" in driver.card.name, driver.card.name
     target = dataclasses.replace(driver.card.target, has_float64=False, vector_bytes=int(vector_bytes))

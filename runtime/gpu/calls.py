@@ -12,10 +12,10 @@ import numpy as np
 from .. import job
 from ..interrupts import signals
 from ..plan import Launch, LibraryCall
+from .arena_parts import ArenaParts, cut_arena
 from .driver import Prepared
 from .footprint import STATUS_BYTES
 from .memory import GpuArray, Memory
-from .pieces import Pieces, cut_arena
 from .program import (
     ARENA,
     STATUS,
@@ -84,17 +84,17 @@ class Call:
         assert numbers is not None
         return Call(memory, program, signature, numbers)
 
-    def place(self, pieces: list[int], status: int, arrays: list[int]) -> None:
-        """Takes addresses. The `pieces` are those of `arena`, and the `arrays` the inputs and the outputs."""
-        program, (arena, *further) = self._program, pieces
+    def place(self, parts: list[int], status: int, arrays: list[int]) -> None:
+        """Takes addresses. The `parts` are those of `arena`, and the `arrays` the inputs and the outputs."""
+        program, (arena, *further) = self._program, parts
         self._addresses = [0, arena, status, program.parameters.pointer if program.parameters else 0, *arrays]
         self._addresses += [constant.pointer for constant in program.constants or ()]
         self._is_bound = False
         if self.arena.places:
-            self._addresses += further  # So that they are part of a recording's key.
+            self._addresses += further  # So that a recording's key holds them.
             self._table = self._table.copy()
-            for slot, (piece, offset) in self.arena.places.items():
-                self._table[slot] = pieces[piece] + offset - arena
+            for slot, (part, offset) in self.arena.places.items():
+                self._table[slot] = parts[part] + offset - arena
 
     def run(self) -> None:
         """Queue the steps, as graphs where they have come before."""
@@ -130,14 +130,14 @@ class Call:
         if failed:
             raise checks[failed - 1](*details)
 
-    def _cut_arena(self) -> Pieces:
+    def _cut_arena(self) -> ArenaParts:
         table, driver = self._table, self._driver
         workspace = max((each.workspace_bytes for each in self._prepared.values()), default=0)
         nbytes = table[self._program.workspace] + workspace
-        if nbytes <= self._memory.largest_piece or driver.largest_allocation >= driver.card.memory_bytes:
-            return Pieces([nbytes], {})
+        if nbytes <= self._memory.largest_part or driver.largest_allocation >= driver.card.memory_bytes:
+            return ArenaParts([nbytes], {})
         spans = {slot: (table[slot], table[size]) for slot, size in self._program.arena_spans.items()}
-        return cut_arena(spans, self._memory.largest_piece)
+        return cut_arena(spans, self._memory.largest_part)
 
     def _prepare(self, step: LibraryStep) -> Prepared:
         call, operation = step.origin, step.operation(self._table)

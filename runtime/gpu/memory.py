@@ -163,22 +163,22 @@ class Memory:
         return GpuArray(self, pointer, shape, dtype)
 
     @property
-    def largest_piece(self) -> int:
+    def largest_part(self) -> int:
         return self.driver.largest_allocation - ARENA_SLACK
 
     def arena(self, sizes: list[int]) -> list[int]:
-        """The addresses of the pieces of a call's working memory, valid until the next allocation."""
+        """The addresses of the parts of a call's working memory, valid until the next allocation."""
         sizes = [nbytes + ARENA_SLACK for nbytes in sizes]
-        held = [piece.nbytes for piece in self._arena]
+        held = [part.nbytes for part in self._arena]
         if len(held) < len(sizes) or any(map(operator.lt, held, sizes)):
             if held:
                 self.free_unused()
-            self._arena = [self._piece(nbytes) for nbytes in sizes]
-        for piece, nbytes in zip(self._arena, sizes, strict=False):
-            self.driver.discard(piece.pointer, nbytes)
-        return [piece.pointer for piece in self._arena[: len(sizes)]]
+            self._arena = [self._part(nbytes) for nbytes in sizes]
+        for part, nbytes in zip(self._arena, sizes, strict=False):
+            self.driver.discard(part.pointer, nbytes)
+        return [part.pointer for part in self._arena[: len(sizes)]]
 
-    def _piece(self, nbytes: int) -> GpuArray:
+    def _part(self, nbytes: int) -> GpuArray:
         pointer = self._take(nbytes)
         if pointer is None:
             raise self._exhausted(nbytes, "the intermediate results of a call")
@@ -199,9 +199,9 @@ class Memory:
     def write(self, destination: GpuArray, array: np.ndarray) -> None:
         data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         for start in range(0, data.size, _STAGING_BYTES):
-            piece = data[start : start + _STAGING_BYTES]
-            staged = self._stage(piece.size)
-            staged[:] = piece
+            part = data[start : start + _STAGING_BYTES]
+            staged = self._stage(part.size)
+            staged[:] = part
             self.driver.upload(destination.pointer + start, staged)
 
     def download(self, pointer: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
@@ -209,17 +209,17 @@ class Memory:
         array = np.empty(shape, dtype)
         data = array.reshape(-1).view(np.uint8)
         for start in range(0, data.size, _STAGING_BYTES):
-            piece = data[start : start + _STAGING_BYTES]
-            staged = self._stage(piece.size)
+            part = data[start : start + _STAGING_BYTES]
+            staged = self._stage(part.size)
             self.driver.download(staged, pointer + start)
-            self._arriving.append((piece, staged))
+            self._arriving.append((part, staged))
         return array
 
     def wait(self) -> None:
         self.driver.wait()
         while self._arriving:
-            piece, staged = self._arriving.pop()
-            piece[:] = staged
+            part, staged = self._arriving.pop()
+            part[:] = staged
         self.staged.value = 0
 
     def wait_for_owners(self, arrays: list[GpuArray]) -> None:

@@ -33,12 +33,12 @@ def time_plans(
     try:
         needs = itertools.zip_longest(*(call.arena.sizes for call in calls), fillvalue=0)
         scratch = [memory.empty((max(need) + 1,), np.dtype(np.uint8)) for need in needs]
-        pieces = [piece.pointer for piece in scratch]
-        for pointer, nbytes in [(piece.pointer, piece.nbytes) for piece in scratch]:
+        parts = [part.pointer for part in scratch]
+        for pointer, nbytes in [(part.pointer, part.nbytes) for part in scratch]:
             driver.zero(pointer, nbytes)
         driver.zero(status.pointer, STATUS_BYTES)
         for call in calls:
-            call.place(pieces, status.pointer, [])
+            call.place(parts, status.pointer, [])
             call.queue_all()
             runs.append(functools.partial(_repeat, call))
             if uses_graphs and not isinstance(graph := memory.recordings.record(runs[-1]), Refusal):

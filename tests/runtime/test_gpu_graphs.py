@@ -20,9 +20,14 @@ pytestmark = pytest.mark.parametrize("backend", backends.gpus(), indirect=True)
 
 
 @pytest.fixture(autouse=True)
-def no_garbage():
-    """An earlier test's arrays, if freed during this one, would give a step new addresses to record."""
+def no_garbage(backend):
+    """An earlier test's arrays, if freed during this one, would give a step new addresses to record.
+
+    Its arena goes too, since the stand-in copies all of the arena at each launch.
+    """
     gc.collect()
+    with configured_device().memory as memory:
+        memory.free_unused()
 
 
 def recurrent(**options):
@@ -118,7 +123,7 @@ def test_tuning_takes_the_quickest_way_and_remembers_it(backend, monkeypatch, tm
 
 
 @standin.only
-@pytest.mark.parametrize("name", sweeps.sample(workloads.TRAINING, ["logreg", "mlp", "lenet"]))
+@pytest.mark.parametrize("name", sweeps.sample(workloads.TRAINING, ["mlp", "lenet", "lstm"]))
 def test_a_training_step_is_one_graph_launch_one_wait_and_no_allocation(backend, name):
     with standin.without_running():
         step = peers.Theano("graphc").build(workloads.ALL[name](workloads.Data(0))).step
