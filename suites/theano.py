@@ -12,9 +12,9 @@ from collections import Counter
 from pathlib import Path
 
 from .running import PROGRAMS, graphc_run, require
-from .theano_reasons import FILES, LACKING, SET_ASIDE
+from .theano_reasons import COMPARES_VALUES, FILES, LACKING, SET_ASIDE
 
-WITHOUT = {"complex": " without its complex cases", "optimiser": " without its checks of the optimiser"}
+PARTLY = "passed without its checks of the optimiser"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,15 +35,21 @@ def run_file(options: argparse.Namespace, file: str, tests: list[str]) -> dict[s
     return {test: {"status": "failed", "error": "the process ended", "lines": []} for test in tests or ["*"]}
 
 
+def found(pattern: str, text: str) -> bool:
+    return bool(re.search(pattern.replace("~", " "), text))
+
+
 def verdict(test: str, result: dict) -> str:
     if result["status"] == "passed":
-        return "passed" + "".join(WITHOUT[part] for part in result["without"][:1])
+        return PARTLY if result["without"] else "passed"
     if result["status"] == "skipped":
         return "skipped itself"
-    text = "\n".join([test, *result["lines"], result["error"]])
+    failure = "\n".join([*result["lines"][-1:], result["error"]])
+    needs_name = any(found(pattern, failure) for pattern in COMPARES_VALUES.split())
     for reason, patterns in (SET_ASIDE | LACKING).items():
-        if any(re.search(pattern.replace("~", " "), text, re.MULTILINE) for pattern in patterns.split()):
-            return reason
+        for name, _, pattern in (entry.rpartition("@") for entry in patterns.split()):
+            if (found(name, test) if name else not needs_name) and found(pattern, failure):
+                return reason
     return "unexplained"
 
 
@@ -74,9 +80,7 @@ def main(options: argparse.Namespace) -> int:
     counts = Counter(verdicts.values())
     for reason, count in counts.most_common():
         print(f"{count:5} {reason}")
-    passed = counts["passed"] + counts["passed" + WITHOUT["optimiser"]]
-    judged = passed + sum(
-        counts[reason] for reason in (*LACKING, "unexplained", "passed" + WITHOUT["complex"])
-    )
+    passed = counts["passed"] + counts[PARTLY]
+    judged = passed + sum(counts[reason] for reason in (*LACKING, "unexplained"))
     print(f"{passed} of the {judged} of the documented interface pass. There are {len(verdicts)} tests.")
     return int(bool(unexplained))

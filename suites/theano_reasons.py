@@ -22,70 +22,78 @@ FILES = [
     for topic in topics.split()
 ]
 
-# Each reason has patterns, between spaces, in which `~` is a space. They are sought in a failed test's name,
-# last lines and error. The first reason that matches counts.
+# Each reason has patterns, between spaces, in which `~` is a space. They are sought in a test's failing line
+# and its error, never in its name alone: `NAME@PATTERN` needs both. The first reason that matches counts.
+
+# A failure that matches this compares values, so only a pattern that names its test can explain it.
+COMPARES_VALUES = r"""
+    WrongValue GradientError wrong~value allclose\( values_eq Arrays~are~not \.all\(\) np\.all\( array_equal
+"""
 
 # These tests are not of the documented interface, or cannot judge it here.
 SET_ASIDE = {
     "in-place operations, and which arrays share memory": r"""
-        name~'inplace' \.test_inplace test_join_inplace _mutable borrow_output constant_output no_aliasing_2
-        shared_options\.test_(shared_do|return_internal|set_value|inplace) may_share_memory
+        (name|key)~'inplace' join_inplace@'view' test_inplace@(destroy_map|id0~==|\.owner\.inputs)
+        _mutable@(not~np\.all\(aval|because~of~mutable) borrow_output@not~np\.all\(four out2~is~out
+        no_aliasing_2@data_of\( attribute~'may_share_memory' x~is~get_x
+        shared_options\.test_(shared_do|return_internal)@ref_fct\(x\),~total_func
+        (value|constructor)_(borrow|internal_type)@assert~(\S+~is~|\S+\.rand\(\)~==)
     """,
     "Theano's optimiser, or the nodes that it builds": r"""
         \.owner\.op\b \.owner\.inputs scan_node '(ins|acc_dtype)' RewriteDatabase has_cx1hot softmax_grad_node
-        nnet\.sigm\. T_sigmoid_opts T_softplus_opts join_oneInput unbroadcast_addbroadcast remove_nan
-        grad_duplicate_outputs_connection savemem_does_not sparse\.opt tensor\.blas test_dot_optimization
+        nnet\.sigm\. join_0~is unbroadcast\(addbroadcast.*~is~x remove_nan attribute~'connection_pattern'
+        savemem_does_not@is~Constant sparse\.opt tensor\.blas
     """,
     "Theano's C interface, linkers and DebugMode": r"""
-        Linker DEBUG_MODE DebugMode debugmode c_code IncOneC attribute~'fn' expanded_inputs unroll_\w+_fail
-        test_unalign
+        Linker DEBUG_MODE DebugMode debugmode attribute~'(c_code|fn|expanded_inputs)' IncOneC~has~no~perform
+        unroll_\w+_fail@should~have~generated~an~error
     """,
     "private or undocumented names": r"""
-        lacks~theano\.\S*\._\w attribute~'_\w _fn_cache TestAutoName 'defaults' get_canonical_form_slice
-        map_variables sandbox\.multinomial rng_mrg\.(mrg_uniform|ff_2p|DotModulo) _rstates 'target' 'rstate'
-        java_samples autocast _vec\. isnan_\. type_eps allow_remove_inf name~'(scal|default)' Apply~of~dtype
-        EmptyConstantError diagonal_subtensor_view AbstractBatchNorm 1HotGrad Subtensor\(\) Op_dims
-        T_scalarfromtensor scalar\.sharedvar [JI]vTester.test_grad_none ConjTester permutation_helper
-        SharedVariable\.__init__ a\.data\.shape is~None,~of~dtype orig_atol pydot_imported [sS]lice[tT]ype
-        NoneConst equal_compuations too_big_rank grad_sources_inputs '_constructor_Function'
+        lacks~theano\.\S*\._\w attribute~'_\w _fn_cache constant_cache 'defaults' get_canonical_form_slice
+        map_variables lacks~theano\.sandbox\.multinomial rng_mrg\.(mrg_uniform|ff_2p) 'rstate' autocast_float
+        _vec\. isnan_\. type_eps allow_remove_inf name~'(scal|default)' Apply~of~dtype EmptyConstantError
+        diagonal_subtensor_view 1HotGrad Subtensor\(\) TypeError,~_dot scalar\.sharedvar basic\._convert_to
+        permutation_helper@rf0\( a\.data\.shape pydot_imported [sS]lice[tT]ype NoneConst\.clone
+        equal_compuations@'NoneType'
     """,
     "the wording of an error, a name or a printout": r"""
-        str\(e\) function_name \.name~== truth\.strip no_shared_as_input test_printing
+        str\(e\) func\.name \.name~== truth\.strip no_shared_as_input@is~a~shared~variable
+        test_printing@(==~reference|theano\.pp\()
     """,
     "written for an older NumPy or SciPy": r"""
-        np\.inexact Unique.test_basic_matrix inhomogeneous only~integers,~slices out~of~bounds~for~int8
-        (Ceil|Floor|Trunc|Erf|Gamma|Gammaln|Psi|TriGamma|[IJ][01])Tester\.test_good
+        np\.inexact Unique.test_basic_matrix@shapes~\(6,\)~\(3,2\) test_boolean@inhomogeneous
+        (list_slice|FactorMax\w*Stride)@only~integers,~slices gcc_crash@out~of~bounds~for~int8
     """,
-    "the test gives unsorted input, or ignores its own argument": r"""
-        searchsortedOp_on_right_side test_unravel_index
-    """,
-    "too slow for the interpreter": r"stopped~after",
+    "too slow for the interpreter": r"::(?!test_overflow_cpu)@KeyboardInterrupt:~stopped~after",
 }
 
-# These are of the documented interface, and count against graphc.
+# These are of the documented interface, and count against graphc. docs/theano.md explains each of the first.
 LACKING = {
-    "complex numbers, or BSR matrices": r"""
-        complex(64|128|_) test_complex\.py \b[cz](scalar|vector|matrix)\b 'bsr' DotTests.test_sparse_sparse
-        UsmmTests
+    "a number that differs": r"""
+        TestARange.test_float@f_val~==~expected_val CAReduce.test_\w+_nan@is~not~true
+        Eigh_float32.test_grad@element~7~of searchsortedOp_on_right_side@np\.searchsorted\(self\.a
+        test_unravel_index@Arrays~are~not
     """,
     "other random numbers than NumPy's or MRG31k3p's, or their state": r"""
-        test_shared_randomstreams gibbs_chain simple_shared_random
+        SharedRandomStreams@(numpy_m?val|RandomStreams'|rv_u\.rng|p~is~0|does~not~fit) _rstates
+        (gibbs_chain|simple_shared_random)@WrongValue consistency_randomstreams@java_samples
+    """,
+    "complex numbers beyond what graphc has, or BSR matrices": r"""
+        ComplexError complex(64|128) test_complex\.py@(zvector|complex\() name~'zmatrix' 'bsr'
     """,
     "another class of error, or none": r"""
-        assertRaises assert_raises not~raised did~not~raise checkfor stack_new_interface missing_inputs
-        infer_shape_join Neibs.test_grad_(full|half) invalid_filter_shape key_string test_invalid_input
-        _cost_grad T_lstsq
+        assertRaises assert_raises not~raised did~not~raise checkfor stack_new_interface@len\(w\)
+        missing_inputs@MissingInput infer_shape_join@ShapeError Neibs.test_grad_(full|half)@ShapeError
+        invalid_filter_shape@ShapeError Did~not~throw test_invalid_input@TypeError _cost_grad@TypeError
+        T_lstsq@TypeError test_unalign@assert~False too_big_rank@65~axes [JI]vTester@NullTypeGradError
+        overflow_cpu@stopped~after
     """,
     "something else that is missing": r"""
-        gof\.type\.Type [gG]eneric MonitorMode sparse_grad sandbox\.sp2 shape_of_variables
-        an~axis~must~be~a~fixed NotScalarConstantError must~fill needs~a~dense 'Function'~object
-        UnusedInputError Test_rebuild_strict not_copy_inputs copy_delete_updates mintap_onestep
-        test_empty_dtype OpFromGraph.test_connection_pattern test_broadcastable$ test_patternbroadcast
-        mean_custom_dtype no~perform~method output_order_sorted cannot~reduce cannot~pool padding~cannot
-        of~dtype~<U
-    """,
-    "a number or a shape that differs": r"""
-        TestARange.test_float TestKron Eigh_float32.test_grad cholesky_grad_indef
-        ::test_batch_normalization_train$ CAReduce.test_\w+_nan
+        generic np\.core\.memmap MonitorMode sparse_grad NotScalarConstantError must~fill needs~a~dense
+        'Function'~object UnusedInputError rebuild_strict=False not~y2~in copy_delete_updates@0-dimensional
+        starts~as~int8 empty_dtype@\.dtype~== OpFromGraph.test_connection_pattern@expect_result
+        assert~\S+\.broadcastable patternbroadcast\( mean_var\.dtype no~perform~method str\(f\.outputs
+        cannot~reduce cannot~pool SharedVariable\.__init__ DotModulo 'target' AbstractBatchNorm
+        is~None,~of~dtype isinstance\(v,~np\.int8 '_constructor_Function' known_grads~gives~a~0-d
     """,
 }

@@ -1,8 +1,10 @@
 """Reads the C code of a user's scalar operation into a graph, which then compiles for any device.
 
-    z = x > 0 ? round(x) : 0.1f * x;    ->    switch(x > 0, round_half_away_from_zero(x), 0.1 * x)
+    z = x > 0 ? round(x) : 0.1f * x;    ->    switch(x > 0, round_half_away_from_zero(x), float32(0.1) * x)
 
 The code is a row of assignments and declarations. Anything else raises `Unreadable`. No text is executed.
+Types follow C++, as which Theano compiled it: `0.1` is a double and `0.1f` a float, `expf` computes in float,
+and `exp` in float only if every argument is one.
 """
 
 from __future__ import annotations
@@ -23,11 +25,11 @@ _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/|\bstd::|\bconst\b")
 _TYPES = {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}
 _TYPES |= {f"npy_{dtype}": dtype for dtype in DTYPES}
 _NUMBERS = {
-    "M_PI": math.pi,
-    "M_E": math.e,
-    "M_LN2": math.log(2),
-    "M_SQRT2": math.sqrt(2),
-    "INFINITY": math.inf,
+    "M_PI": np.float64(math.pi),
+    "M_E": np.float64(math.e),
+    "M_LN2": np.float64(math.log(2)),
+    "M_SQRT2": np.float64(math.sqrt(2)),
+    "INFINITY": np.float32(math.inf),
 }
 _AS_IN_C = "exp exp2 expm1 log log2 log10 log1p sqrt sin cos tan sinh cosh tanh erf erfc floor ceil trunc pow"
 _FUNCTIONS: dict[str, Any] = {
@@ -77,9 +79,11 @@ _LEVELS: list[dict[str, Callable[[Variable, Variable], Variable]]] = [
 
 
 class _Parser:
-    def __init__(self, code: str, values: Mapping[str, Variable], float_dtype: str) -> None:
+    def __init__(self, code: str, values: Mapping[str, Variable]) -> None:
         self.tokens = ["", *_TOKEN.findall(_COMMENT.sub(" ", code))[::-1]]
-        self.values, self.float_dtype = dict(values), float_dtype
+        self.values = {
+            name: T.cast(x, "float32") if x.dtype == "float16" else x for name, x in values.items()
+        }
 
     def accept(self, *choices: str) -> str | None:
         return self.tokens.pop() if self.tokens[-1] in choices else None
@@ -130,23 +134,24 @@ class _Parser:
         if function := _FUNCTIONS.get(token) or _FUNCTIONS.get(token.removesuffix("f")):
             arguments: list[Variable] = []
             while self.take(*([",", ")"] if arguments else ["("])) != ")":
-                x = self.expression()
-                arguments.append(x if x.dtype in FLOATS else T.cast(x, self.float_dtype))
-            result: Variable = function(*arguments)
+                arguments.append(self.expression())
+            is_float = token not in _FUNCTIONS or all(x.dtype == "float32" for x in arguments)
+            result: Variable = function(*(T.cast(x, "float32" if is_float else "float64") for x in arguments))
             return result
         if token in self.values:
             return self.values[token]
         if re.fullmatch(r"0|[1-9]\d{0,8}", token):
             return Constant(np.int32(token))
-        if token in _NUMBERS or re.match(r"\d*\.\d|\d+[.eE]", token):
-            return Constant(np.array(_NUMBERS.get(token) or float(token.removesuffix("f")), self.float_dtype))
+        if token in _NUMBERS:
+            return Constant(_NUMBERS[token])
+        if re.match(r"\d*\.\d|\d+[.eE]", token):
+            return Constant(np.float32(token[:-1]) if token.endswith("f") else np.float64(token))
         raise Unreadable(repr(token))
 
 
 def read_c(code: str, inputs: Mapping[str, Variable], outputs: Mapping[str, str]) -> list[Variable]:
     """Return the values that the code gives to the outputs, which come with their dtypes."""
-    floats = [dtype for dtype in (*(x.dtype for x in inputs.values()), *outputs.values()) if dtype in FLOATS]
-    parser = _Parser(code, inputs, upcast("float32", *floats) if floats else "float64")
+    parser = _Parser(code, inputs)
     parser.statements(dict(outputs))
     if not outputs.keys() <= parser.values.keys():
         raise Unreadable("the end, before the result is set")

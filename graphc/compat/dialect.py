@@ -1,7 +1,14 @@
-"""Where a program that imports `theano` gets Theano's behaviour in place of graphc's own."""
+"""Where a program that imports `theano` gets Theano's behaviour in place of graphc's own.
+
+Both share one `tensor` module, so each such place asks who is calling. A file that imports only `graphc`
+keeps graphc's results, whatever else the process has imported.
+"""
 
 from __future__ import annotations
 
+import functools
+import linecache
+import re
 import sys
 from typing import Any
 
@@ -12,10 +19,29 @@ from ..compile.devices import configured_gpu
 from ..core import Constant, SharedVariable, Variable, as_variable, is_encoded
 from ..core.configuration.store import device_checks
 from ..runtime.launchers import launcher
-from ..tensor import elementwise
+from ..tensor import elementwise, slinalg
+from . import complex_calls
 from .classes import Recognises
+from .complex_maths import extend_to_complex
+from .complex_tensors import is_complex, refuse_complex
 
 _index_as_numpy, _apply_symbolically = Variable.__getitem__, Variable.__array_function__
+_kron_as_numpy = slinalg.kron
+
+
+@functools.cache
+def _imports_only_graphc(file: str) -> bool:
+    text = "".join(linecache.getlines(file))
+    imported = set(re.findall(r"(?m)^\s*(?:from|import)\s+(?:[\w. ]+,\s*)*?(graphc|theano)\b", text))
+    return imported == {"graphc"} and not re.search(r"install_as_theano\(|\bimport\b.*\btheano\b", text)
+
+
+def _caller_wants_theano() -> bool:
+    """Judge by the file of the nearest caller outside graphc and NumPy."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("graphc.", "numpy.")):
+        frame = frame.f_back
+    return not _imports_only_graphc(frame.f_code.co_filename)
 
 
 class _LikeVariable(Recognises):
@@ -32,7 +58,8 @@ class TensorVariable(Variable, metaclass=_LikeVariable):
 
     recognises = staticmethod(
         lambda x: (
-            isinstance(x, Variable) and not isinstance(x, Constant | SharedVariable) and not is_encoded(x)
+            isinstance(x, Variable)
+            and not ((isinstance(x, Constant | SharedVariable) or is_encoded(x)) and _caller_wants_theano())
         )
     )
 
@@ -49,7 +76,7 @@ def _without_trailing_axes(x: Variable, key: Any) -> Variable:
     is_basic = (
         part is None or isinstance(part, int | slice) or getattr(part, "ndim", 1) == 0 for part in parts
     )
-    return x.dimshuffle(*range(kept)) if all(is_basic) else x
+    return x.dimshuffle(*range(kept)) if all(is_basic) and _caller_wants_theano() else x
 
 
 def _index(x: Variable, key: Any) -> Variable:
@@ -59,7 +86,7 @@ def _index(x: Variable, key: Any) -> Variable:
 
 def _apply_numpy_function(x: Variable, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     """Let NumPy join scalars into an array of variables, which programs use as a list."""
-    if function in (np.hstack, np.append):
+    if function in (np.hstack, np.append) and _caller_wants_theano():
         parts = arguments[0] if function is np.hstack else arguments[:2]
         if not any(isinstance(part, Variable) and part.ndim for part in parts):
             lists: Any = [[part] if isinstance(part, Variable) else part for part in parts]
@@ -69,13 +96,27 @@ def _apply_numpy_function(x: Variable, function: Any, types: Any, arguments: Any
 
 def clip(x: Any, min: Any = None, max: Any = None, **bounds: Any) -> Variable:
     """Limit x to a range. If the bounds are crossed, what is below `min` becomes `min`, unlike in NumPy."""
+    if any(map(is_complex, (x, min, max, *bounds.values()))):
+        refuse_complex("clip")
     result = elementwise.clip(x, min, max, **bounds)
-    if min is None or max is None:
+    if min is None or max is None or not _caller_wants_theano():
         return result
     low, high = as_variable(min), as_variable(max)
     if isinstance(low, Constant) and isinstance(high, Constant) and not (low.data > high.data).any():
         return result
     return elementwise.switch(elementwise.lt(x, min), min, result)
+
+
+def kron(a: Any, b: Any) -> Variable:
+    """Return the Kronecker product. Unless both are matrices, its axes are SciPy's and not NumPy's."""
+    a, b = as_variable(a), as_variable(b)
+    if a.ndim + b.ndim < 3 or not _caller_wants_theano():
+        return _kron_as_numpy(a, b)
+    products = tensor.tensordot(a, b, 0)
+    if products.ndim == 3:
+        return products.dimshuffle(1, 0, 2).flatten()
+    first, second, third, fourth, *others = products.shape
+    return products.swapaxes(1, 2).reshape([first * third, second * fourth, *others])
 
 
 def _open_gpu() -> None:
@@ -88,4 +129,8 @@ def adopt() -> None:
     Variable.__getitem__ = _index  # type: ignore[method-assign]
     Variable.__array_function__ = _apply_numpy_function  # type: ignore[assignment, method-assign]
     vars(tensor).update(TensorVariable=TensorVariable, clip=clip)
+    vars(slinalg).update(kron=kron)
+    _kron_as_numpy.__module__ = "graphc.tensor"  # Where a pickle still finds it.
     device_checks.append(_open_gpu)
+    Variable.eval = complex_calls.evaluate  # type: ignore[assignment, method-assign]
+    extend_to_complex()

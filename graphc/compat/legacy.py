@@ -11,13 +11,14 @@ import numpy as np
 
 from .. import sparse, tensor
 from ..compile import In, SharedVariable
-from ..core import Variable, refuse, types
+from ..core import Variable, blame, refuse, types
 from ..core.configuration import config
 from ..core.configuration.legacy import FIXED, OBSOLETE
 from ..core.configuration.settings import SETTINGS
 from ..core.public import Public
 from ..core.substitution import as_pairs
 from ..printing import debugprint
+from .complex_tensors import PART_DTYPES
 from .pickles import StripPickler
 from .stateful import function
 
@@ -25,7 +26,7 @@ PY3, NoneConst = True, None
 float_dtypes, int_dtypes, uint_dtypes, integer_dtypes, all_dtypes = map(
     list, (types.FLOATS, types.SIGNED, types.UNSIGNED, types.INTEGERS, types.DTYPES)
 )
-discrete_dtypes, complex_dtypes = ["bool", *integer_dtypes], list[str]()
+discrete_dtypes, complex_dtypes, no_dtypes = ["bool", *integer_dtypes], list(PART_DTYPES), list[str]()
 
 
 def Param(
@@ -111,6 +112,17 @@ def extract_constant(x: Any) -> Any:
         return tensor.get_scalar_constant_value(x) if isinstance(x, Variable) and not x.ndim else x
     except tensor.NotScalarConstantError:
         return x
+
+
+def shape_of_variables(fgraph: Any, input_shapes: Any) -> dict[Variable, tuple[int, ...]]:
+    """Return the shape of each variable of a `FunctionGraph`, from those of its inputs."""
+    if absent := [x for x in fgraph.inputs if x not in input_shapes]:
+        fix = "give one for each of fgraph.inputs, which are copies unless it was made with clone=False"
+        raise ValueError(blame(f"{absent[0]} is given no shape", fix))
+    variables = list(fgraph.variables)
+    blanks = {x: tensor.zeros(input_shapes[x], x.dtype) for x in fgraph.inputs}
+    shapes = function([], [x.shape for x in variables], givens=blanks)()
+    return {x: tuple(shape.tolist()) for x, shape in zip(variables, shapes, strict=True)}
 
 
 def is_flat(var: Variable, ndim: int = 1, outdim: int | None = None) -> bool:

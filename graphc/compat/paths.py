@@ -36,7 +36,10 @@ _CUDNN, _FFT, _LISTS, _MACHINERY, _NNET, _SPARSE, _TENSOR = (
         "tensor_classes",
     )
 )
-_STATEFUL = "graphc.compat.stateful"
+_COMPLEX, _COMPLEX_MATHS, _OBJECTS, _STATEFUL = (
+    f"graphc.compat.{name}" for name in ("complex_tensors", "complex_maths", "objects", "stateful")
+)
+_TYPES = {_OBJECTS: "Generic Type generic"}
 _SCANS = "scan map reduce foldl foldr"
 _MODE_NAMES = "DebugMode Mode FAST_RUN FAST_COMPILE get_mode get_default_mode predefined_modes"
 _GRAPH = {"graphc.compat": "Apply", "graphc.tensor": "Variable Constant"}
@@ -61,7 +64,10 @@ _INDEXING = """
     advanced_subtensor advanced_subtensor1
 """
 _BASIC = {
-    "graphc": "config pprint=pp _shared=shared",
+    "graphc": "config pprint=pp",
+    _COMPLEX: "* complex=pair",
+    _COMPLEX_MATHS: "complex_from_polar",
+    _OBJECTS: "_shared=shared",
     "graphc.compat": "Apply",
     "graphc.extending": "Op",
     _LEGACY: f"{_DTYPES} _allclose=are_close _get_atol_rtol=tolerances extract_constant is_flat NoneConst",
@@ -69,7 +75,7 @@ _BASIC = {
     _TENSOR: f"""
         Alloc AllocDiag AllocEmpty ARange Argmax CAReduce Choose Dot ExtractDiag Eye Flatten Join MaxAndArgmax
         Mean Nonzero PermuteRowElements Rebroadcast Reshape ScalarFromTensor Shape SpecifyShape Split Sum
-        TensorFromScalar Tile Tri scalar_from_tensor=view_op tensor_copy=view_op tensor_from_scalar=view_op
+        TensorFromScalar Tile Tri scalar_from_tensor=view_op tensor_copy tensor_from_scalar=view_op
         {_INDEXING}
     """,
 }
@@ -86,6 +92,7 @@ _NNET_NAMES = {
 _SOFTMAXES = "softmax_op=softmax softmax_graph=softmax logsoftmax_op=logsoftmax"
 _SCALAR_NAMES = {
     "graphc.tensor": "as_scalar=as_tensor_variable constant",
+    _COMPLEX: "ComplexError",
     _LEGACY: "upcast",
     _SCALARS: """
         * GammaLn=Gammaln bool=boolean get_scalar_type=Scalar continuous_types=float_types
@@ -95,7 +102,7 @@ _SCALAR_NAMES = {
     """,
 }
 _SPARSE_NAMES = {
-    _LEGACY: "complex_dtypes discrete_dtypes=integer_dtypes int_dtypes integer_dtypes uint_dtypes",
+    _LEGACY: "complex_dtypes=no_dtypes discrete_dtypes=integer_dtypes int_dtypes integer_dtypes uint_dtypes",
     _SPARSE: """
         all_dtypes=matrix_dtypes continuous_dtypes=matrix_float_dtypes float_dtypes=matrix_float_dtypes
         AddSSData=AddSS add_s_s_data
@@ -130,7 +137,11 @@ _TRANSFER_CLASSES = "GpuAllocEmpty GpuFromHost HostFromGpu"
 
 # What a pickle may name, but that has no row below.
 ONLY_IN_PICKLES = {
-    "graphc.compat.dialect": "clip",
+    "graphc.compat.complex_calls": "ComplexFunction",
+    "graphc.compat.dialect": "clip kron",
+    _COMPLEX: "ComplexSharedVariable ComplexType ComplexVariable",
+    _COMPLEX_MATHS: "Holomorphic",
+    _OBJECTS: "SharedObject",
     _MACHINERY: "RewriteDatabase",
     "graphc.compat.user_scalars": "ElemwiseInC ElemwiseInPython",
     _STATEFUL: "Slot StatefulFunction",
@@ -138,9 +149,8 @@ ONLY_IN_PICKLES = {
 
 # Modules of Theano's reference that can be imported, but of whose contents graphc has nothing.
 _EMPTY = """
-    compile.profilemode d3viz.d3viz d3viz.formatting gof.type gpuarray.elemwise
-    gpuarray.kernel_codegen gpuarray.nnet gpuarray.opt_util sparse.sandbox.sp sparse.sandbox.sp2 tensor.io
-    tests.breakpoint
+    compile.profilemode d3viz.d3viz d3viz.formatting gpuarray.elemwise
+    gpuarray.kernel_codegen gpuarray.nnet gpuarray.opt_util sparse.sandbox.sp tests.breakpoint
 """
 
 # For each module, the names that it takes from each of graphc's. `new=old` renames one, and `*` is all the
@@ -149,7 +159,8 @@ NAMES: dict[str, dict[str, str]] = {
     **{f"theano.{path}": {} for path in _EMPTY.split()},
     "theano": {
         **_GRAPH,
-        "graphc": f"Out shared grad clone config pp {_SCANS} scan_checkpoints",
+        "graphc": f"Out grad clone config pp {_SCANS} scan_checkpoints",
+        _OBJECTS: "Generic Type generic shared",
         "graphc.extending": "Op OpFromGraph as_op",
         "graphc.gradient": "Lop Rop subgraph_grad",
         "graphc.printing": "pprint",
@@ -170,7 +181,8 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.compat.six": {"six": "*"},
     "theano.compat.six.moves": {"six.moves": "*"},
     "theano.compile": {
-        "graphc": "Out shared config",
+        "graphc": "Out config",
+        _OBJECTS: "shared",
         _STATEFUL: "function In",
         "graphc.compat": "Function SharedVariable",
         "graphc.errors": "UnusedInputError",
@@ -193,9 +205,9 @@ NAMES: dict[str, dict[str, str]] = {
         "graphc.tensor": "shape specify_shape",
         _TENSOR: _COMPILE_OPS,
     },
-    "theano.compile.pfunc": {"graphc": "config shared", _STATEFUL: "In", _LEGACY: "Param pfunc"},
+    "theano.compile.pfunc": {"graphc": "config", _OBJECTS: "shared", _STATEFUL: "In", _LEGACY: "Param pfunc"},
     "theano.compile.profiling": {"graphc.tools.profiling": "ProfileStats=Profile"},
-    "theano.compile.sharedvalue": {"graphc": "shared", "graphc.compat": "SharedVariable"},
+    "theano.compile.sharedvalue": {_OBJECTS: "generic shared", "graphc.compat": "SharedVariable"},
     "theano.configdefaults": {
         "graphc": "config",
         _LEGACY: "local_bitwidth=bitwidth python_int_bitwidth=bitwidth",
@@ -204,6 +216,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.gof": {
         **_GRAPH,
         **_OP,
+        **_TYPES,
         "graphc.errors": "MissingInputError",
         _MACHINERY: f"{_REWRITES} EnumList=KernelPart EnumType=KernelPart ParamsType=KernelPart",
         _PICKLES: "Container",
@@ -214,7 +227,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.gof.graph": {
         **_GRAPH,
         _WALKS: """
-            ancestors clone clone_get_equiv equal_computations general_toposort inputs=graph_inputs
+            ancestors as_string clone clone_get_equiv equal_computations general_toposort inputs=graph_inputs
             io_connection_pattern io_toposort is_in_ancestors is_same_graph list_of_nodes ops orphans
             stack_search variables variables_and_orphans view_roots
         """,
@@ -229,6 +242,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.gof.opt": {_MACHINERY: _REWRITES},
     "theano.gof.params_type": {_MACHINERY: "Params=KernelPart ParamsType=KernelPart"},
     "theano.gof.toolbox": {_MACHINERY: "Bookkeeper=Rewrite Feature=Rewrite ReplaceValidate=Rewrite"},
+    "theano.gof.type": _TYPES,
     "theano.gof.utils": {
         _MACHINERY: "MethodNotDefined",
         _PICKLES: "scratchpad Scratchpad=scratchpad ValidatingScratchpad=scratchpad",
@@ -328,12 +342,22 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.scan_module.scan_views": {"graphc": "map reduce foldl foldr"},
     "theano.sparse": {**_SPARSE_NAMES, _PROBES: "enable_sparse"},
     "theano.sparse.basic": {**_SPARSE_NAMES, "graphc.sparse": "*"},
+    "theano.sparse.sandbox.sp2": {
+        "graphc.compat.sparse_draws": """
+            Binomial Multinomial Poisson csc_dbinomial csc_fbinomial csr_dbinomial csr_fbinomial
+            multinomial=sparse_multinomial poisson=sparse_poisson
+        """
+    },
     "theano.sparse.sandbox.truedot": {"graphc.sparse": "true_dot", _SPARSE: "TrueDot"},
     "theano.sparse.sharedvar": {
         "graphc.sparse": "SparseTensorSharedVariable=SparseSharedVariable sparse_constructor=shared",
     },
     "theano.sparse.type": {"graphc.sparse": "SparseType"},
-    "theano.tensor": {**_BASIC, "graphc.tensor": "Tensor=TensorType"},
+    "theano.tensor": {
+        **_BASIC,
+        "graphc.tensor": "Tensor=TensorType",
+        _OBJECTS: "_shared=shared load=load_array",
+    },
     "theano.tensor.basic": {**_BASIC, "graphc.tensor": "* _dot=dot"},
     "theano.tensor.elemwise": {_OPERATIONS: "DimShuffle Elemwise", _TENSOR: _REDUCTIONS},
     "theano.tensor.extra_ops": {
@@ -343,6 +367,7 @@ NAMES: dict[str, dict[str, str]] = {
         """
     },
     "theano.tensor.fft": {_FFT: "IRFFTOp RFFTOp irfft irfft_op rfft rfft_op"},
+    "theano.tensor.io": {_OBJECTS: "LoadFromDisk load=load_array"},
     "theano.tensor.nlinalg": {
         _TENSOR: "AllocDiag=AllocDiagonalMatrix ExtractDiag QRFull QRIncomplete=QRFull TensorInv TensorSolve"
     },
@@ -389,7 +414,7 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.tensor.type": {"graphc.tensor": "TensorType"},
     "theano.tensor.var": {"graphc.tensor": "TensorConstant", "graphc.compat.dialect": "TensorVariable"},
     "theano.tensor.type_other": {_LEGACY: "NoneConst"},
-    "theano.tensor.utils": {_LEGACY: "hash_from_ndarray=hex_digest"},
+    "theano.tensor.utils": {_LEGACY: "hash_from_ndarray=hex_digest shape_of_variables"},
     "theano.tests.unittest_tools": {
         "graphc.gradient": "verify_grad",
         _LEGACY: "assert_allclose fetch_seed seed_rng",

@@ -16,6 +16,7 @@ from ..core.public import Public
 from ..core.substitution import as_stand_in
 from ..core.values import convert
 from .classes import Recognises
+from .complex_calls import ComplexFunction, holds_complex
 
 
 class Slot(metaclass=Public):
@@ -153,7 +154,9 @@ class StatefulFunction(metaclass=Public):
 
 
 def function(inputs: Any, outputs: Any = None, *args: Any, **kwargs: Any) -> Any:
-    """Do what `graphc.function` does, and also take inputs that are state."""
+    """Do what `graphc.function` does, and also take inputs that are state, and complex variables."""
+    if holds_complex(inputs, outputs, *args, **kwargs):
+        return ComplexFunction(inputs, outputs, *args, **kwargs)
     if isinstance(inputs, list | tuple) and any(type(x) is In for x in inputs):
         return StatefulFunction(inputs, outputs, *args, **kwargs)
     return compile.function(inputs, outputs, *args, **kwargs)

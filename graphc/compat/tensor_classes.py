@@ -36,6 +36,10 @@ AdvancedSubtensor = without_settings(
 )
 
 
+def tensor_copy(x: Any) -> Any:
+    return T.as_tensor_variable(x).copy()
+
+
 class Scan(metaclass=Recognises):
     """The operation of a loop. Its `inputs` and `outputs` are those of the step."""
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -93,8 +93,12 @@ def general_toposort(outputs: Iterable[Any], deps: Callable[[Any], Iterable[Any]
     """Return all that `deps` leads to from the outputs, each after what it depends on."""
     import graphlib
 
-    needs = {item: deps(item) or () for item in stack_search(outputs, deps, "dfs")}
-    return list(graphlib.TopologicalSorter(needs).static_order())
+    found, readers = stack_search(outputs, deps, "dfs", build_inv=True)
+    sorter: Any = graphlib.TopologicalSorter(dict.fromkeys(found, ()))  # Ties keep the order of the search.
+    for item, following in readers.items():
+        for reader in following:
+            sorter.add(reader, item)
+    return list(sorter.static_order())
 
 
 def io_toposort(
@@ -122,6 +126,30 @@ def io_connection_pattern(inputs: Sequence[Variable], outputs: Sequence[Variable
 
     reached = [set(stack_search([output], sources)) for output in outputs]
     return [[variable in found for found in reached] for variable in inputs]
+
+
+def as_string(
+    i: Variables,
+    o: Sequence[Variable],
+    leaf_formatter: Callable[[Variable], str] = str,
+    node_formatter: Callable[[Apply, list[str]], str] = lambda node, texts: f"{node.op}({', '.join(texts)})",
+) -> list[str]:
+    """Write each output as nested calls. A node that is read twice is first `*1 -> f(x)`, and then `*1`."""
+    stop = set(i)
+    read = [*o, *(source for node in toposort(o, stop) for source in node.inputs)]
+    readers = Counter(v.owner for v in read if v not in stop)
+    labels: dict[Apply, str] = {}
+
+    def text(v: Variable) -> str:
+        if v in stop or not (node := v.owner):
+            return leaf_formatter(v)
+        which = f"::{v.index}" * (len(node.outputs) > 1)
+        if node in labels:
+            return labels[node] + which
+        label = labels.setdefault(node, f"*{len(labels) + 1}") + " -> " if readers[node] > 1 else ""
+        return label + node_formatter(node, list(map(text, node.inputs))) + which
+
+    return list(map(text, o))
 
 
 def view_roots(r: Variable) -> list[Variable]:

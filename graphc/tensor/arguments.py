@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -14,9 +14,11 @@ from ..core.op import label
 from ..core.ops import views
 from ..core.ops.elemwise import cast
 from ..core.ops.markers import Ensure, Require
+from ..core.ops.scalar import EQ
 from ..core.ops.slicing import take_slice
 from ..core.ops.vectors import elements
 from ..core.shapes import follows_from, is_count
+from ..ifelse import ifelse
 
 
 def describe(x: Variable) -> str:
@@ -54,6 +56,23 @@ def as_axis(axis: Any, ndim: int) -> int:
             blame(f"axis {number} is out of range for a tensor of {ndim} axes", fix)
         )
     return number % ndim
+
+
+def is_symbolic(axis: Any) -> bool:
+    return isinstance(axis, Variable) and not isinstance(axis, Constant)
+
+
+def for_any_axis(axis: Variable, ndim: int, build: Callable[[int], Variable]) -> Variable:
+    """Build a result for each axis, of which a call computes the one that a symbolic scalar names."""
+    if axis.ndim:
+        raise TypeError(blame(f"the axis is {describe(axis)}", "give a scalar"))
+    number = cast(axis, "int64")
+    whole = ensure(number, EQ(number, axis), [axis], "the axis is {0}", "give an integer")
+    checked = Constant(np.arange(ndim), "the axes", [False])[whole]
+    result = build(as_axis(0, ndim))
+    for k in range(ndim):  # From 0, so that the axis is checked for a vector too.
+        result = ifelse(EQ(checked, k), build(k) if k else result, result)
+    return result
 
 
 def as_axes(axes: Any, ndim: int) -> list[int]:

@@ -48,7 +48,6 @@ sinh, cosh, tanh = scalar.SINH, scalar.COSH, scalar.TANH
 arcsinh, arccosh, arctanh = scalar.ARCSINH, scalar.ARCCOSH, scalar.ARCTANH
 erf, erfc = scalar.ERF, scalar.ERFC
 round_half_to_even, round_half_away_from_zero = scalar.RINT, scalar.ROUND_AWAY
-real = conj = as_variable  # No dtype is complex.
 
 
 def as_float(x: Any) -> Variable:
@@ -132,6 +131,16 @@ def ceil_intdiv(a: Any, b: Any) -> Variable:
 def divmod(x: Any, y: Any) -> tuple[Variable, Variable]:
     """Return `x // y` and `x % y`."""
     return int_div(x, y), mod(x, y)
+
+
+def real(z: Any) -> Variable:
+    """Return the tensor itself, since no dtype is complex."""
+    return as_variable(z)
+
+
+def conj(z: Any) -> Variable:
+    """Return the same values, since no dtype is complex."""
+    return Identity()(z)
 
 
 def imag(z: Any) -> Variable:

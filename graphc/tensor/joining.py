@@ -23,7 +23,9 @@ from .arguments import (
     as_size,
     as_sizes,
     describe,
+    for_any_axis,
     is_several,
+    is_symbolic,
     require,
     with_length,
 )
@@ -53,6 +55,8 @@ def concatenate(tensor_list: Any, axis: int | None = 0) -> Variable:
         parts, axis = list(map(flatten, parts)), 0
     if not all(part.ndim for part in parts):
         raise TypeError(blame("a scalar has no axis to join along", "use T.stack, or put it in a list"))
+    if is_symbolic(axis):
+        return for_any_axis(as_variable(axis), parts[0].ndim, lambda k: joining.concatenate(parts, k))
     return joining.concatenate(parts, as_axis(axis, parts[0].ndim))
 
 

@@ -13,7 +13,7 @@ from ..core.ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
 from ..core.types import INTEGERS, UNSIGNED, dtype_name, upcast
-from .arguments import as_axes, as_axis, product
+from .arguments import as_axes, as_axis, for_any_axis, is_symbolic, product
 from .shapes import flatten, flip
 
 __all__ = [
@@ -253,6 +253,8 @@ def argsort(
     """Return the places that sort an axis. It is always stable, and NaN counts as the largest value."""
     if order is not None:
         raise ValueError(blame("a tensor has no fields to sort by", "leave order out"))
+    if is_symbolic(axis):
+        return for_any_axis(axis, as_variable(a).ndim, lambda k: argsort(a, k, descending=descending))
     a, axis = along(a, axis)
     if descending:  # Reversed before and after, so that ties keep their order.
         return Dim(axis)(a) - 1 - flip(ArgSort(axis)(flip(a, axis)), axis)
@@ -274,6 +276,10 @@ def sort(
     descending: bool = False,
 ) -> Variable:
     """Sort along an axis, or with `axis=None` the flattened tensor. NaN counts as the largest value."""
+    if is_symbolic(axis):
+        return for_any_axis(
+            axis, as_variable(a).ndim, lambda k: sort(a, k, kind, order, descending=descending)
+        )
     a, axis = along(a, axis)
     places = argsort(a, axis, kind, order, descending=descending)
     return rebroadcast(take_along(a, places, axis), a.broadcastable)

@@ -9,7 +9,7 @@ from typing import Any
 from ..core import Apply, Grads, Variable, as_variable, blame
 from ..core.ops.linalg import Factor, Solution, Structure
 from ..core.ops.markers import Identity
-from ..core.ops.scalar import MAXIMUM
+from ..core.ops.scalar import ISNAN, MAXIMUM, SELECT
 from ..core.ops.views import Dim, broadcast, dims, dimshuffle, with_rank
 from .creation import tril, zeros_like
 from .joining import concatenate
@@ -57,7 +57,8 @@ class Cholesky(MatrixOp, Factor):
         upper = swapped(factor)
         inner = halved_diagonal(tril(times(upper, tril(g))))
         term = solve_upper_triangular(upper, swapped(solve_upper_triangular(upper, swapped(inner))))
-        return [folded(term, self.lower)]
+        gradient = folded(term, self.lower)
+        return [SELECT(ISNAN(term), term, gradient) if self.on_error == "nan" else gradient]
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 
 from ..core import Constant, Trait, Variable, as_variable, blame, toposort
+from ..core.interpreter import Interpreter
 from ..core.ops.elemwise import Cast, Elemwise
+from ..core.ops.gathering import Gather
 from ..core.ops.markers import Identity
 from ..core.ops.scalar import EQ
+from ..core.ops.slicing import Slice
 from ..core.ops.vectors import elements
 from ..core.ops.views import Dim, dims
 from ..core.public import Public
@@ -47,6 +50,10 @@ def get_scalar_constant_value(v: Any) -> np.ndarray:
         elif isinstance(node.op, Elemwise | Cast) and all(value is not None for value in values):
             with np.errstate(all="ignore"):
                 known[node.output] = np.asarray(node.op.compute(node, *values)[0], node.output.dtype)
+        elif isinstance(node.op, Slice | Gather) and all(isinstance(v, Constant) for v in node.inputs):
+            [picked] = Interpreter([], node.outputs)([])
+            if (value := _uniform(Constant(picked), known)) is not None:
+                known[node.output] = value
     if (value := _uniform(x, known)) is None:
         raise NotScalarConstantError(blame(f"{describe(x)} is not one fixed number", "use .eval()"))
     return value

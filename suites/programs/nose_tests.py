@@ -3,8 +3,8 @@
 Under `graphc run`, `theano` is graphc. Only the packages named `tests` come from the checkout. A file is
 executed one statement at a time, so that a missing name fails the tests that use it and no others.
 
-Many tests check numbers and also what Theano's optimiser left in `f.maker.fgraph`, or also try complex
-numbers. Those statements and cases are left out so that the numbers are reached, and the test is marked.
+Many tests check numbers and also what Theano's optimiser left in `f.maker.fgraph`. Those statements are
+left out so that the numbers are reached, and the test is marked.
 """
 
 import ast
@@ -30,6 +30,8 @@ from graphc.compile import functions
 CHECKOUT = Path(sys.argv[1])
 SECONDS = 20  # Of CPU time, for one test.
 VARIANTS = 24
+# For integers, NumPy or SciPy now gives these functions another dtype than the tests were written for.
+NEW_DTYPES = ["ceil", "floor", "trunc", "erf", "gamma", "gammaln", "psi", "trigamma", "j0", "j1", "i0", "i1"]
 left_out = set()  # What the present test has had to do without.
 
 
@@ -51,15 +53,6 @@ def missing(name, error, tests=()):
     return Missing(name, (), {"error": error, "tests": tests})
 
 
-class RealDtypes(tuple):
-    def __new__(cls, dtypes):
-        return super().__new__(cls, (dtype for dtype in dtypes if not str(dtype).startswith("complex")))
-
-    def __iter__(self):
-        left_out.add("complex")
-        return super().__iter__()
-
-
 def names_in(node, context=ast.Load):
     return {n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, context)}
 
@@ -75,13 +68,6 @@ class WithoutOptimisedGraphs(ast.NodeTransformer):
         self.generic_visit(node)
         self.tainted = outer
         return node
-
-    def visit_List(self, node):
-        if any(getattr(item, "value", None) in ("complex64", "complex128") for item in node.elts):
-            return ast.Call(ast.Name("__real_dtypes__", ast.Load()), [node], [])
-        return self.generic_visit(node)
-
-    visit_Tuple = visit_List
 
     def visit(self, node):
         match node:
@@ -134,7 +120,7 @@ class TestPackages:
             return
         file = module.__file__ = module.__spec__.origin + ".py"
         # The last two come with Theano's `import *`.
-        vars(module).update(__left_out__=left_out, __real_dtypes__=RealDtypes, np=np, theano=theano)
+        vars(module).update(__left_out__=left_out, np=np, theano=theano)
         for node in statements(WithoutOptimisedGraphs().visit(ast.parse(Path(file).read_text()))):
             try:
                 exec(compile(ast.fix_missing_locations(ast.Module([node], [])), file, "exec"), vars(module))
@@ -154,18 +140,20 @@ def is_method(member):
     return inspect.isroutine(member) and member.__name__ not in ("<lambda>", "issparse")
 
 
-def is_complex(case):
-    return any(np.iscomplexobj(value) for value in case)
+def in_old_dtype(reference):
+    return lambda x: np.asarray(reference(x), np.result_type(x.dtype, "float32"))
+
+
+def old_scipy_kron(a, b):
+    """Unless both are matrices, this differs from NumPy's."""
+    return np.concatenate(np.concatenate(np.multiply.outer(a, b), axis=1), axis=1)
 
 
 def method_test(kind, name):
     def test():
         instance = kind(name) if issubclass(kind, unittest.TestCase) else kind()
-        for table in ("good", "grad") if hasattr(kind, "bad_runtime") else ():
-            cases = getattr(kind, table)
-            setattr(instance, table, {key: case for key, case in cases.items() if not is_complex(case)})
-            if table in name.replace("grad_none", "good") and any(map(is_complex, cases.values())):
-                left_out.add("complex")
+        if "good" in name and kind.__name__.removesuffix("Tester").lower() in NEW_DTYPES:
+            instance.expected = in_old_dtype(kind.expected)
         instance.check_name = False  # It would evaluate the text of an operation as a name.
         call_first(kind, "setUpClass", "setup_class")
         call_first(instance, "setUp", "setup")
@@ -239,6 +227,9 @@ def outcome(test):
             text = str(error)
         except Exception:
             text = ""
+        text = "".join(
+            line for line in text.splitlines(True) if not line.startswith(("Called from", "Fix: "))
+        )
         return {"status": "failed", "error": f"{type(error).__name__}: {text[:600]}", "lines": lines[-3:]}
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
@@ -251,11 +242,10 @@ def restore_what_tests_use():
     class Decorators:
         skipif = staticmethod(lambda condition, why="": unittest.skipIf(condition, why))
 
-    np.testing.dec, np.MAXDIMS, scipy.linalg.kron = Decorators, 64, np.kron
+    np.testing.dec, np.MAXDIMS, scipy.linalg.kron = Decorators, 64, old_scipy_kron
     theano.config.unittests.rseed = "666"
     for module in (theano.tensor.nnet.conv, theano.tensor.nnet.abstract_conv):
         module.imported_scipy_signal = True
-    theano.tensor.ctensor3 = theano.tensor.ftensor3  # Tests of indexing make one as they set up.
     theano.gof.opt.check_stack_trace = lambda *args, **kwargs: not left_out.add("optimiser")
     np.vstack = lambda rows, vstack=np.vstack: vstack(list(rows))
     vars(theano.tensor.basic).update(

@@ -43,7 +43,7 @@ ROWS_BY_DOMAIN = {
     ANYWHERE: """add sub mul neg abs sign maximum minimum exp exp2 expm1 sin cos arctan arctan2 sinh cosh tanh
         arcsinh erf erfc sigmoid softplus eq ne lt le gt ge isnan isinf floor ceil trunc rint round_away
         erfcx j0 j1 i0 i1 relu strong_mul masking_mul""",
-    POSITIVE: "div strong_div floordiv mod pow sqrt log log2 log10 log1p gamma gammaln psi tri_gamma",
+    POSITIVE: "div strong_div floordiv mod pow sqrt rsqrt log log2 log10 log1p gamma gammaln psi tri_gamma",
     UNIT: "tan arcsin arccos arctanh erfinv",
     ABOVE_ONE: "arccosh",
     (0.2, 1.8): "erfcinv",

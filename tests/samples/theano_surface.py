@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import runpy
 
 import numpy as np
 import pytest
@@ -55,6 +56,26 @@ def test_constants_and_shared_variables_are_not_tensor_variables():
 def test_numpy_joins_scalars_into_a_list():
     a, b, c = T.scalars(3)
     assert np.hstack([[a, b], c]).tolist() == np.append([a, b], c).tolist() == [a, b, c]
+
+
+def test_kron_has_scipys_order():
+    a, b, c = rng.rand(2, 3), rng.rand(4), rng.rand(2, 2, 3)
+    assert_allclose(T.slinalg.kron(a, a).eval(), np.kron(a, a))
+    assert_allclose(T.slinalg.kron(a, b).eval(), np.einsum("ij,k->jik", a, b).ravel())
+    assert_allclose(T.slinalg.kron(a, c).eval(), np.einsum("ij,klm->ikjlm", a, c).reshape(4, 6, 3))
+
+
+def test_a_file_that_imports_only_graphc_keeps_its_results(tmp_path):
+    (file := tmp_path / "native.py").write_text(
+        """import numpy as np, graphc.tensor as T
+x, s = T.constant([-5.0, 5.0]), T.scalar()
+clipped = [T.clip(x, 1, -1), x.clip(1, -1), np.clip(x, 1, -1)]
+ranks = [T.col()[:, None].ndim, T.slinalg.kron(T.matrix(), x).ndim]
+are_variables = [isinstance(v, T.TensorVariable) for v in (x, np.hstack([s, s]), np.append(s, s))]"""
+    )
+    native = runpy.run_path(str(file))
+    assert [x.eval().tolist() for x in native["clipped"]] == [[-1, -1]] * 3
+    assert native["ranks"] == [3, 2] and all(native["are_variables"])
 
 
 def test_an_absent_gpu_is_refused_at_the_assignment():
@@ -111,6 +132,24 @@ def test_c_code_keeps_the_meaning_that_c_gives_it():
     x, y = T.dvectors(2)
     f = compiled([x, y], [T.Elemwise(InC(code))(x, y) for code in cases])
     assert_allclose(f(a, b), list(cases.values()))
+
+
+def test_c_code_keeps_the_types_that_c_gives_it():
+    x, y = T.fvectors(2)
+    a, b = np.float32([0.1, 1e-9]), np.float32([100, 1])
+    cases = {
+        "{z} = {0} > 0.1;": [1, 0],
+        "{z} = {0} > 0.1f;": [0, 0],
+        "{z} = ({0} + 1.0) - 1.0;": a,
+        "{z} = ({0} * 0 + {1}) * 1e300 / 1e299;": 10 * b,
+        "{z} = log(exp(1.0 * {1}));": b,
+        "{z} = isinf(expf(1.0 * {1}));": [1, 0],
+        "{z} = (M_PI - 3.14159265) * 1e9;": [(np.pi - 3.14159265) * 1e9] * 2,
+    }
+    results = compiled([x, y], [T.Elemwise(InC(code))(x, y) for code in cases])(a, b)
+    assert_allclose(results, list(cases.values()), rtol=1e-6)
+    wide = T.Elemwise(InC("{z} = 0.1f;"))(np.zeros(1), np.zeros(1))
+    assert wide.eval().tolist() == [float(np.float32(0.1))]
 
 
 @pytest.mark.parametrize(
@@ -183,6 +222,113 @@ def test_typed_lists():
     assert (item.tolist(), place, nested.tolist()) == ([2, 3, 4], 3, [1, 2, 3])
     with pytest.raises(TypeError, match="the list needs"):
         items.append(T.dvector())
+
+
+FUNCTIONS = """
+    exp sqrt exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arccosh
+    arctanh conj angle tril
+"""
+FORMULAS = """
+    z + x; x - z; z * w; z / w; 2 / z; z ** w; -z; abs(z); z.imag; x * 1j; m.dot(z, w.T); m.dot(x, z.T);
+    z.sum(0); z.mean(); z[1, ::-1]; m.concatenate([z, x]); m.maximum(z, w); m.minimum(z, x); z * (z < w);
+    z * (z >= x); z.reshape((3, 2))
+"""
+COMPLEX = [*(f"m.{name}(z)" for name in FUNCTIONS.split()), *map(str.strip, FORMULAS.split(";"))]
+
+
+def complex_values():
+    return rng.randn(2, 3) + 1j * rng.randn(2, 3), rng.randn(2, 3) + 1j * rng.randn(2, 3), rng.randn(2, 3)
+
+
+def test_complex_tensors_give_what_numpy_does():
+    symbols, values = {"z": T.zmatrix("z"), "w": T.zmatrix(), "x": T.dmatrix()}, complex_values()
+    results = [eval(text, {"m": T, **symbols}) for text in COMPLEX]
+    found = theano.function(list(symbols.values()), results)(*values)
+    for text, result, got in zip(COMPLEX, results, found, strict=True):
+        want = eval(text, {"m": np, **dict(zip(symbols, values, strict=True))})
+        assert result.dtype == got.dtype == want.dtype, text
+        assert_allclose(got, want, rtol=1e-12, err_msg=text)
+
+
+@pytest.mark.parametrize("text", COMPLEX)
+def test_a_real_cost_has_its_gradient_through_complex_tensors(text):
+    z, w, x = complex_values()
+
+    def cost(real, imag):
+        whole = T.complex(real, imag)
+        return T.real(eval(text, {"m": T, "z": whole, "w": w * whole[::-1], "x": x * real}) * (2 - 3j)).sum()
+
+    T.verify_grad(cost, [z.real, z.imag], n_tests=1, rng=rng)
+
+
+def test_complex_state_compiles_and_pickles():
+    state, z = theano.shared(np.complex64([1, 1j])), T.cscalar("z")
+    f = theano.function([z], {"root": T.sqrt(state)}, "FAST_RUN", updates={state: state * z / 2})
+    f, state = pickle.loads(pickle.dumps((f, state)))
+    assert_allclose([f(2j)["root"], f(z=2)["root"]], np.sqrt([[1, 1j], [1j, -1]]), atol=1e-6)
+    assert state.get_value().dtype == "complex64" and state.get_value().tolist() == [1j, -1]
+    assert theano.function([], z + 1, givens={z: 1j})() == 1 + 1j and z.imag.eval({z: 3j}) == 3
+    with pytest.raises(TypeError, match="could lose precision"):
+        f(np.array(0.1j))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "T.ceil(z)",
+        "z % 2",
+        "z.sum(dtype='float64')",
+        "T.cast(z, 'float64')",
+        "T.nnet.softmax(z)",
+        "T.max(z)",
+        "T.grad(abs(z).sum(), z)",
+    ],
+)
+def test_what_has_no_complex_rule_is_refused(text):
+    with pytest.raises(TypeError):
+        eval(text, {"T": T, "z": T.zmatrix()})
+
+
+class Text(theano.Type):
+    def filter(self, data, strict=False, allow_downcast=None):
+        return str(data)
+
+
+TEXT = Text()
+
+
+class Repeat(theano.Op):
+    __props__, itypes, otypes = (), [TEXT, T.lscalar], [TEXT]
+
+    def perform(self, node, inputs, output_storage):
+        output_storage[0][0] = inputs[0] * int(inputs[1])
+
+
+def test_values_that_are_python_objects(tmp_path):
+    text, count, path = TEXT("text"), T.lscalar("count"), theano.generic()
+    twice = Repeat()(Repeat()(text, count), count)
+    assert theano.function([text, count], twice, mode="FAST_RUN")(12, 2) == "12" * 4
+    assert theano.gof.graph.as_string([], [twice]) == ["Repeat(Repeat(text, count), count)"]
+    np.save(file := str(tmp_path / "array.npy"), np.arange(3.0))
+    assert compiled([path], T.load(path, "float64", [False]) * 2)(file).tolist() == [0, 2, 4]
+    held = theano.shared({"a": 1})
+    theano.function([path], updates={held: path})(None)
+    assert pickle.loads(pickle.dumps(held)).get_value() is None
+    with pytest.raises(TypeError, match="dense tensor"):
+        theano.function([text], text * 2)
+
+
+def test_sparse_draws_and_the_shapes_of_a_graph():
+    from theano.sparse.sandbox import sp2
+
+    chances = scipy.sparse.csr_matrix([[0, 1.0], [0.5, 0.5]])
+    counts = sp2.multinomial([3, 4], chances).eval().toarray()
+    assert counts[0].tolist() == [0, 3] and counts[1].sum() == 4
+    assert (sp2.csc_dbinomial(5, 1.0, [2, 3]).eval().toarray() == 5).all()
+    assert (sp2.poisson(chances * 1e4).eval().toarray() > 0).tolist() == [[False, True], [True, True]]
+    tail = (x := T.matrix())[1:]
+    graph = theano.FunctionGraph([x], [tail], clone=False)
+    assert T.utils.shape_of_variables(graph, {x: (5, 2)})[tail] == (4, 2)
 
 
 def test_inputs_that_are_state():

@@ -225,6 +225,15 @@ RINT: Elemwise = row("rint", 1, common, _whole(np.rint))
 ROUND_AWAY: Elemwise = row("round_away", 1, common, _whole(_round_away))
 
 SQRT: Elemwise = row("sqrt", 1, floating, np.sqrt, lambda g, out, x: [STRONG_DIV(g, 2 * out)])
+# Its slope reads only its result, so holding that constant holds all of it.
+RSQRT: Elemwise = row(
+    "rsqrt",
+    1,
+    floating,
+    lambda x: 1 / np.sqrt(x),
+    lambda g, out, x: [chain(chain(g, out), out * out * like(x, -0.5))],
+    lambda x: 1 / SQRT(x),
+)
 EXP: Elemwise = smooth("exp", np.exp, lambda out, x: out)
 EXP2: Elemwise = smooth("exp2", np.exp2, lambda out, x: out * like(x, math.log(2)))
 EXPM1: Elemwise = smooth("expm1", np.expm1, lambda out, x: EXP(x))

@@ -13,7 +13,7 @@ import numpy as np
 from ...core import Variable, as_variable, blame
 from ...core.ops.elemwise import cast
 from ...core.ops.reduction import restore_axes, without
-from ...core.ops.scalar import ADD, MAXIMUM, SELECT, SQRT
+from ...core.ops.scalar import ADD, MAXIMUM, RSQRT, SELECT
 from ...core.ops.views import Dim, dimshuffle, rebroadcast
 from ...core.types import upcast
 from ..arguments import as_axes, describe, product
@@ -49,7 +49,7 @@ def _aligned(x: Variable, axes: list[int], **parameters: Any) -> tuple[str, list
 def _inverse_deviation(variance: Variable, epsilon: Any) -> Variable:
     if not isinstance(epsilon, Variable) and epsilon < 0:
         raise ValueError(blame(f"epsilon is {epsilon}", "give a small positive number, such as 1e-4"))
-    return 1 / SQRT(variance + in_dtype(epsilon, variance.dtype))
+    return RSQRT(variance + in_dtype(epsilon, variance.dtype))
 
 
 def batch_normalization(

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
-from ...core import FLOATS, Variable, as_variable, blame
+from ...core import FLOATS, Constant, Variable, as_variable, blame
 from ...core.ops import pooling
 from ...core.ops.elemwise import cast
 from ...core.ops.pooling import Mode
-from ..arguments import as_sizes, describe, is_literal
+from ...core.ops.scalar import EQ
+from ..arguments import as_sizes, describe, is_literal, require
 from ..reductions import total_dtype
 
 __all__ = ["pool_2d", "pool_3d", "max_pool_2d_same_size"]
@@ -45,10 +46,11 @@ def _pool(
     lengths = as_sizes(ws, rank)
     strides = lengths if stride is None else as_sizes(stride, rank)
     margins = as_sizes([0] * rank if pad is None else pad, rank)
-    if not ignore_border and not all(is_literal(margin, 0) for margin in margins):
-        raise NotImplementedError(
-            blame("padding cannot be combined with partial windows", "give ignore_border=True")
-        )
+    if not ignore_border and (padded := [margin for margin in margins if not is_literal(margin, 0)]):
+        cause, fix = "padding cannot be combined with partial windows", "give ignore_border=True"
+        if any(isinstance(margin, Constant) for margin in padded):
+            raise NotImplementedError(blame(cause, fix))
+        x, margins = require(x, [EQ(margin, 0) for margin in padded], cause, fix), as_sizes([0] * rank)
     dtype = total_dtype(x.dtype) if mode == "sum" else x.dtype
     exact = cast(x, "float64" if mode.startswith("average") and dtype not in FLOATS else dtype)
     pool = pooling.Pool("output", mode, rank, bool(ignore_border))
