@@ -1,4 +1,4 @@
-"""Finds where float64 came into a graph of narrower floats, for errors and for `explain`."""
+"""Finds where float64 came into a graph of narrower floats, for errors, `explain` and rehearsals."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ class Widening(NamedTuple):
     node: Apply
     cause: str
     fix: str
+    origin: Variable  # The float64 that it all began with.
 
 
 class _Narrow:
@@ -37,10 +38,15 @@ def _widened_from(x: Variable) -> str | None:
     return None
 
 
-def _source(x: Variable, dtype: str) -> tuple[str, str]:
-    """Say what made a variable float64 in the first place, and how to make it `dtype` instead."""
+def _origin(x: Variable) -> Variable:
+    """Find what made a variable float64 in the first place."""
     while x.owner and (wide := [source for source in x.owner.inputs if source.dtype == "float64"]):
         x = min(wide, key=lambda source: isinstance(source, Constant))  # A number takes the other's dtype.
+    return x
+
+
+def _source(x: Variable, dtype: str) -> tuple[str, str]:
+    """Describe an origin, and say how to make it `dtype` instead."""
     made = f" (made at {x.site.file}:{x.site.line})" if x.site else ""
     if isinstance(x, Constant) and x.data.size == 1:
         fix = f"write np.{dtype}(number), or use a Python float with floatX set to {dtype}"
@@ -76,8 +82,18 @@ def widenings(nodes: Sequence[Apply]) -> Iterator[Widening]:
         # A cast on another line is the user's own, and not one that this operation added.
         narrow = [dtype for x in wide if (dtype := _widened_from(x)) and x.site == node.site]
         if narrow and (foreign := [x for x in wide if x not in derived]):
-            source, fix = _source(foreign[0], narrow[0])
-            yield Widening(node, f"{node.op.name} joins {narrow[0]} with {source}", fix)
+            source, fix = _source(origin := _origin(foreign[0]), narrow[0])
+            yield Widening(node, f"{node.op.name} joins {narrow[0]} with {source}", fix, origin)
+
+
+def first_widening(nodes: Sequence[Apply]) -> Widening | None:
+    """Find the earliest of the `widenings`, or a cast of the user's own that comes before it."""
+    nodes = sorted(nodes, key=lambda node: node.serial)
+    cast = next((node for node in nodes if _widened_from(node.outputs[0])), None)
+    found = next(widenings(nodes), None)
+    if cast and (found is None or (found.node.site != cast.site and cast.serial < found.node.serial)):
+        return Widening(cast, "it is made by a cast", "leave that cast out", cast.outputs[0])
+    return found
 
 
 def why_wider(x: Variable, dtype: str, otherwise: str) -> tuple[str, str]:
@@ -87,13 +103,8 @@ def why_wider(x: Variable, dtype: str, otherwise: str) -> tuple[str, str]:
     """
     if x.dtype != "float64" or dtype not in ("float16", "float32") or x.owner is None:
         return "", otherwise
-    nodes = sorted(toposort([x], _Narrow()), key=lambda node: node.serial)
-    cast = next((node for node in nodes if _widened_from(node.outputs[0])), None)
-    found = next(widenings(nodes), None)
-    if cast and (found is None or (found.node.site != cast.site and cast.serial < found.node.serial)):
-        found = Widening(cast, "it is made by a cast", "leave that cast out")
-    if found is None:
-        source, fix = _source(x, dtype)
+    if (found := first_widening(toposort([x], _Narrow()))) is None:
+        source, fix = _source(_origin(x), dtype)
         return f".\nThe float64 comes from {source}", f"{otherwise}; or better, {fix}"
     where = f" at {quoted(site.file, site.line)}" if (site := found.node.site) else ""
     return (

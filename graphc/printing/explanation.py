@@ -180,7 +180,7 @@ def _float64(function: Any) -> Iterator[str]:
         found.setdefault(one.node.site and one.node.site[:2], one)
     if found:
         yield "float64, which is slower, comes into narrower floats here:"
-        for node, cause, fix in list(found.values())[:_WIDENINGS_SHOWN]:
+        for node, cause, fix, _ in list(found.values())[:_WIDENINGS_SHOWN]:
             yield from [f"  {place(node.site)}  {code_at(node.site)}"] if node.site else []
             yield one_line(f"    {cause}. Fix: {fix}.")
         yield ""

@@ -20,6 +20,9 @@ _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SURVEY = ctypes.CFUNCTYPE(
     ctypes.c_char_p, _POINTER, _INTEGER, _INTEGER, *[_POINTER, _INTEGER] * 2, _INTEGER, _POINTER, _POINTER
 )
+_UNSURVEYED = ctypes.CFUNCTYPE(
+    ctypes.c_char_p, _POINTER, _INTEGER, _INTEGER, *[_POINTER, _INTEGER] * 2, _POINTER
+)
 _RELEASE = ctypes.CFUNCTYPE(None, _POINTER, _INTEGER)
 
 
@@ -73,6 +76,8 @@ class Surveyor:
         self.build = SimulatorBuild(compiler, cache, counting=True)
         library = self.build.engine_library()
         self._survey, self._release = _SURVEY(("sim_survey", library)), _RELEASE(("sim_release", library))
+        self._unsurveyed = _UNSURVEYED(("sim_unsurveyed", library))
+        self._copies = np.empty(0, np.uint8)
 
     def launch(
         self, kernel: int, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray, visits: int
@@ -87,3 +92,14 @@ class Surveyor:
         finally:
             self._release(journals, bounds.size)
         return Survey(complaint and complaint.decode(), AccessCounts(*counts), copies)
+
+    def launch_unsurveyed(
+        self, kernel: int, blocks: int, threads: int, words: np.ndarray, bounds: np.ndarray
+    ) -> str | None:
+        """Run all the blocks, with every check but with no counts or journals, and give the complaint."""
+        if self._copies.size < (needed := 2 * int(bounds.sum())):
+            self._copies = np.empty(2 * needed, np.uint8)  # Only the pages that get used take memory.
+        arguments = words.tobytes(), words.size, bounds.tobytes(), bounds.size
+        with engine_lock:
+            complaint = self._unsurveyed(kernel, blocks, threads, *arguments, self._copies.ctypes.data)
+        return str(complaint, "utf-8") if complaint else None

@@ -33,8 +33,8 @@ class Elements(NamedTuple):
     values: np.ndarray
 
     def where(self, mask: np.ndarray) -> Elements:
-        positions = np.flatnonzero(mask) if self.positions is None else self.positions[mask]
-        return Elements(positions, self.values[mask])
+        places = np.flatnonzero(mask)
+        return Elements(places if self.positions is None else self.positions[places], self.values[places])
 
     def in_order(self) -> Elements:
         order = np.argsort(self.positions, kind="stable")
@@ -43,11 +43,9 @@ class Elements(NamedTuple):
     def unlike(self, buffer: np.ndarray, dtype: str) -> Elements:
         """Keep those that differ from a buffer's. All NaNs are alike, and so are both zeros."""
         wanted = buffer if self.positions is None else buffer[self.positions]
-        differs = self.values != wanted
-        if differs.any():
-            got, wanted = as_numbers(self.values, dtype), as_numbers(wanted, dtype)
-            differs = (got != wanted) & ((got == got) | (wanted == wanted))
-        return self.where(differs)
+        found = self.where(self.values != wanted)
+        got, wanted = as_numbers(found.values, dtype), as_numbers(buffer[found.positions], dtype)
+        return found.where((got != wanted) & ((got == got) | (wanted == wanted)))
 
 
 def described(wrong: Elements, wanted: np.ndarray, dtype: str) -> str:

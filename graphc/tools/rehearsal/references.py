@@ -16,7 +16,7 @@ from ...codegen.emit.routine import Routine
 from ...codegen.gpu.products import SplitK, is_split
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
-from ...codegen.ir.dtypes import as_held, as_numbers, held_as
+from ...codegen.ir.dtypes import as_held, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Block, Piece, Task, kernels_in
@@ -39,6 +39,21 @@ _FILLER_PERIOD = 65521  # A prime, so that no stride meets the same values again
 def aligned_bytes(nbytes: int) -> np.ndarray:
     block = np.empty(nbytes + ALIGNMENT, np.uint8)
     return block[-block.ctypes.data % ALIGNMENT :][:nbytes]
+
+
+def _widen(held: np.ndarray, wide: np.ndarray) -> None:
+    if held.dtype == held_as("bfloat16"):
+        np.left_shift(held, 16, out=wide.view("uint32"), dtype="uint32")
+    else:
+        wide[:] = held
+
+
+def _narrow(wide: np.ndarray, held: np.ndarray) -> None:
+    """Move back the values of a twin, which its kernel has already rounded."""
+    if held.dtype == held_as("bfloat16"):
+        np.right_shift(wide.view("uint32"), 16, out=held, casting="unsafe")
+    else:
+        held[:] = wide
 
 
 def piece_on_cpu(piece: Piece) -> Kernel | None:
@@ -66,6 +81,7 @@ class References:
         scheduler = CpuScheduler(self._target, sizes)
         self._routines: dict[Kernel, list[Routine]] = {}
         self._twins: dict[Kernel, dict[Buffer, Buffer]] = {}
+        self._spare: list[np.ndarray] = []
         for kernel in kernels:
             twins = self._twins[kernel] = {}
             pieces = [widened(replace(kernel, check=None), twins)] if kernel.stores else []
@@ -79,19 +95,40 @@ class References:
 
     def run(self, kernels: Sequence[Kernel], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
         """Buffers that `arrays` lacks are scratch."""
-        own = dict(arrays)
-        for kernel in kernels:
-            twins, unplaced = self._twins[kernel], kernel.reads + kernel.writes
-            unplaced += [*twins.values(), *(b for routine in self._routines[kernel] for b in routine.buffers)]
-            own |= {
-                b: aligned_bytes(sizes(b.nbytes)).view(held_as(b.dtype)) for b in unplaced if b not in own
-            }
-            for narrow, wide in twins.items():
-                own[wide][:] = as_numbers(own[narrow], narrow.dtype)
+        last_uses = {b: place for place, kernel in enumerate(kernels) for b in kernel.reads + kernel.writes}
+        lent: dict[Buffer, np.ndarray] = {}
+
+        def array_for(buffer: Buffer, owner: Buffer | None = None) -> np.ndarray:
+            if buffer in arrays:
+                return arrays[buffer]
+            owner, nbytes = owner or buffer, sizes(buffer.nbytes)
+            if owner not in lent:
+                lent[owner] = self._borrow(nbytes)
+            return lent[owner][:nbytes].view(held_as(buffer.dtype))
+
+        for place, kernel in enumerate(kernels):
+            twins = self._twins[kernel]
+            # No kernel uses bfloat16 itself, so scratch of that dtype stays wide from one to the next.
+            owners = {wide: b for b, wide in twins.items() if b.dtype == "bfloat16" and b not in arrays}
+            pairs = {b: (array_for(b), array_for(wide)) for b, wide in twins.items() if wide not in owners}
+            for narrow, wide in pairs.values():
+                _widen(narrow, wide)
             for routine in self._routines[kernel]:
-                self._run(routine, [own[buffer] for buffer in routine.buffers], sizes)
-            for narrow in twins.keys() & kernel.writes:
-                own[narrow][:] = as_held(own[twins[narrow]], narrow.dtype)
+                self._run(routine, [array_for(b, owners.get(b)) for b in routine.buffers], sizes)
+            for narrow, wide in (pairs[b] for b in pairs.keys() & kernel.writes):
+                _narrow(wide, narrow)
+            self._spare += [lent.pop(b) for b in list(lent) if last_uses.get(b, place) == place]
+
+    def release_scratch(self) -> None:
+        self._spare.clear()
+
+    def _borrow(self, nbytes: int) -> np.ndarray:
+        """Reuse a block, since the page faults of a new one cost more than most kernels."""
+        self._spare.sort(key=len)
+        for place, block in enumerate(self._spare):
+            if block.size >= nbytes:
+                return self._spare.pop(place)
+        return aligned_bytes(nbytes)
 
     def run_tasks(self, tasks: Sequence[Task], arrays: Mapping[Buffer, np.ndarray], sizes: Sizes) -> None:
         """Run a nest's body: kernels, and loops of known length around them."""

@@ -88,6 +88,7 @@ class Walk:
         self._on_progress = on_progress
         self._steps(self._draft.plan.steps, self._sizes, simulate=True)
         self._blocks.clear()
+        self._references.release_scratch()
 
     def compare_outcome(self, real: Sequence[np.ndarray], rerun: Callable[[], Sequence[np.ndarray]]) -> None:
         """Make the third comparison: with the real call's outcome, or failing that with `rerun()`.
@@ -221,17 +222,15 @@ class Walk:
                 definitions.append(member)
             else:  # Its own results go on, to the second comparison.
                 kept.update(member.writes)
-        # A sample could miss a whole member of a shared launch. Those are small.
+        # A sample could miss a whole member of a shared launch.
         sample = self._sampler.run(launch, [*map(self._at, launch.buffers)], sizes, bool(kept or members[1:]))
         complaint, got = sample.complaint, {}
         if self._blocks["status"].any():
             self._blocks["status"].fill(0)
             complaint = "it refuses an index or a divisor that the CPU accepts"
-        for buffer, journal in sample.journals.items():
+        for buffer in sample.journals:
             if buffer not in kept and any(buffer in kernel.writes for kernel in definitions):
-                whole = Elements(None, arrays[buffer].copy()) if sample.is_whole else None
-                changes = undone(arrays[buffer], journal)
-                got[buffer] = whole or changes
+                got[buffer] = sample.taken_back(buffer, arrays[buffer])
         self._references.run(references, arrays, sizes)
         if complaint:
             return self._report(launch.sites, first_site(launch.sites), f"would fail on a GPU: {complaint}")

@@ -255,6 +255,19 @@ static const char *run_both_ways(char *before, char *after_backwards) {
     return NULL;
 }
 
+static long long all_written_bytes(void) {
+    long long written = 0;
+    for (int place = 0; place < buffer_count; place++) written += written_bytes(place);
+    return written;
+}
+
+static const char *run_with_traps(char *copies) {
+    catch_traps();
+    const char *verdict = run_both_ways(copies, copies + all_written_bytes());
+    release_traps();
+    return verdict;
+}
+
 static const char *prepare(const struct sim_kernel *launched, long long blocks, long long threads,
                            const long long *words, long long word_count, const long long *bounds,
                            long long bound_count) {
@@ -292,13 +305,9 @@ const char *sim_launch(const struct sim_kernel *launched, long long blocks, long
                        const long long *words, long long word_count, const long long *bounds,
                        long long bound_count) {
     if (prepare(launched, blocks, threads, words, word_count, bounds, bound_count)) return complaint;
-    long long written = 0;
-    for (int place = 0; place < buffer_count; place++) written += written_bytes(place);
-    char *copies = malloc(2 * written + 1);
+    char *copies = malloc(2 * all_written_bytes() + 1);
     if (!copies) REFUSE("the host has no memory for copies of its results");
-    catch_traps();
-    const char *verdict = run_both_ways(copies, copies + written);
-    release_traps();
+    const char *verdict = run_with_traps(copies);
     free(copies);
     return verdict;
 }

@@ -54,7 +54,7 @@ template <class T> struct Element {
         if (__builtin_expect(offset < 0 || offset > size - (long long)sizeof(T) || address % alignof(T), 0))
             machine->bad_access(start, size, offset, sizeof(T));
 #ifdef SIM_COUNTING
-        machine->accessed(start, size, offset, sizeof(T));
+        if (machine->accessed) machine->accessed(start, size, offset, sizeof(T));
 #endif
         return *(T *)address;
     }

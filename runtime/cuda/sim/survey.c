@@ -227,6 +227,15 @@ const char *sim_survey(const struct sim_kernel *launched, long long blocks, long
     return verdict;
 }
 
+/* Runs all the blocks with every check of sim_launch, but neither counts nor keeps a journal. `copies` has room
+   for all the buffers twice, and is the caller's, so that its pages serve many launches. */
+const char *sim_unsurveyed(const struct sim_kernel *launched, long long blocks, long long threads,
+                           const long long *words, long long word_count, const long long *bounds,
+                           long long bound_count, char *copies) {
+    if (prepare(launched, blocks, threads, words, word_count, bounds, bound_count)) return complaint;
+    return run_with_traps(copies);
+}
+
 void sim_release(struct sim_journal *kept, long long count) {
     for (; count--; kept++) free(kept->lines), free(kept->before), free(kept->backwards), free(kept->marks);
 }

@@ -14,7 +14,7 @@ from graphc.codegen.emit.routine import Arguments
 from graphc.codegen.gpu import folds, libraries, packing, scheduler
 from graphc.codegen.plan import planning
 from graphc.ifelse import ifelse
-from graphc.tools.rehearsal import simulating
+from graphc.tools.rehearsal import sampling, simulating
 from graphc.tools.rehearsal.agreement import Elements
 
 
@@ -235,6 +235,28 @@ def test_a_slight_fault_in_a_kernel_is_caught(fault):
     with planted(*edit):
         found = findings(formula, x)
     assert found and all("off by more than its rounding" in message for message in found)
+
+
+@pytest.mark.parametrize(
+    ("edit", "problem"),
+    [
+        (r"\1[\2] = (\2) == 777 ? nextafterf(\3, 0.0f) : \3;", "1 element differs: element 777 "),
+        (r"if ((\2) != 777) \1[\2] = \3;", "1 element differs: element 777 "),
+        (r"\1[(\2) == 777 ? 776 : (\2)] = \3;", "a race"),
+        (r"\1[(\2) == 777 ? 99999 : (\2)] = \3;", "out of bounds"),
+    ],
+    ids=["a last bit", "not stored", "a race", "out of bounds"],
+)
+def test_a_shared_launch_is_checked_beyond_the_blocks_that_are_counted(monkeypatch, edit, problem):
+    def model(x, y):
+        return [x * x + x / 3, y * y - y / 3]
+
+    monkeypatch.setattr(sampling, "_CALL_WORK", 1)
+    values = ROWS.ravel()[:11999], ROWS[:2, :7].copy()
+    assert findings(model, *values) == []
+    with planted(r"(b\d+)\[([^;]*)\] = (v\d+);", edit):
+        [message] = findings(model, *values)
+    assert problem in message
 
 
 def test_a_term_that_falls_between_the_parts_of_a_sum_is_caught(monkeypatch):

@@ -113,7 +113,10 @@ def test_a_memory_budget_is_suggested_and_then_fits(rehearse):
     [
         ("b = theano.shared(np.zeros(16), 'b')  # leak\nhidden += b", "in the shared variable b"),
         ("hidden = hidden * np.ones(16)  # leak", "in the constant"),
-        ("hidden = hidden / x.shape[0]  # leak", "float32 and int64 gives float64"),
+        (
+            "hidden = hidden / x.shape[0]  # leak",
+            "div joins float32 with the length of an axis, which is int64",
+        ),
     ],
 )
 def test_a_float64_leak_is_a_warning_at_the_line_where_it_enters(rehearse, lines, cause):
