@@ -41,7 +41,8 @@ SET_ASIDE = {
     """,
     "Theano's optimiser, or the nodes that it builds": r"""
         \.owner\.op\b \.owner\.inputs scan_node '(ins|acc_dtype)' RewriteDatabase has_cx1hot softmax_grad_node
-        nnet\.sigm\. join_0~is unbroadcast\(addbroadcast.*~is~x remove_nan attribute~'connection_pattern'
+        nnet\.sigm\. join_0~is unbroadcast\(addbroadcast.*~is~x useless_sum@remove_nan
+        attribute~'connection_pattern'
         savemem_does_not@is~Constant sparse\.opt tensor\.blas
     """,
     "Theano's C interface, linkers and DebugMode": r"""
@@ -51,7 +52,8 @@ SET_ASIDE = {
     "private or undocumented names": r"""
         lacks~theano\.\S*\._\w attribute~'_\w _fn_cache constant_cache 'defaults' get_canonical_form_slice
         map_variables lacks~theano\.sandbox\.multinomial rng_mrg\.(mrg_uniform|ff_2p) 'rstate' autocast_float
-        _vec\. isnan_\. type_eps allow_remove_inf name~'(scal|default)' Apply~of~dtype EmptyConstantError
+        _vec\. isnan_\. type_eps eq_approx@allow_remove_inf
+        name~'(scal|default)' Apply~of~dtype EmptyConstantError
         diagonal_subtensor_view 1HotGrad Subtensor\(\) TypeError,~_dot scalar\.sharedvar basic\._convert_to
         permutation_helper@rf0\( a\.data\.shape pydot_imported [sS]lice[tT]ype NoneConst\.clone
         equal_compuations@'NoneType'
@@ -90,7 +92,8 @@ LACKING = {
     """,
     "something else that is missing": r"""
         generic np\.core\.memmap MonitorMode sparse_grad NotScalarConstantError must~fill needs~a~dense
-        'Function'~object UnusedInputError rebuild_strict=False not~y2~in copy_delete_updates@0-dimensional
+        multiple_functions@subscriptable 'Function'~object
+        UnusedInputError rebuild_strict=False not~y2~in copy_delete_updates@0-dimensional
         starts~as~int8 empty_dtype@\.dtype~== OpFromGraph.test_connection_pattern@expect_result
         assert~\S+\.broadcastable patternbroadcast\( mean_var\.dtype no~perform~method str\(f\.outputs
         cannot~reduce cannot~pool SharedVariable\.__init__ DotModulo 'target' AbstractBatchNorm

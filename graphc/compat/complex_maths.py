@@ -253,11 +253,12 @@ def _overloaded(function: Callable[..., Any], rule: Callable[..., Any]) -> Calla
     return either
 
 
-def _new_type(cls: type, dtype: Any = None, *args: Any, **named: Any) -> Any:
+def _new_type(cls: type, /, *args: Any, **named: Any) -> Any:
     """Let a program's `TensorType("complex64", ...)` give a `ComplexType`. The core's is still an error."""
-    name = complex_dtype(dtype) if cls is TensorType else None
+    name = complex_dtype(args[0] if args else named.get("dtype")) if cls is TensorType else None
     if name and not sys._getframe(1).f_globals.get("__name__", "").startswith("graphc.core"):
-        return ComplexType(name, TensorType("float32", *args, **named).broadcastable)
+        named.pop("dtype", None)
+        return ComplexType(name, TensorType("float32", *args[1:], **named).broadcastable)
     return object.__new__(cls)
 
 

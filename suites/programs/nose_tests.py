@@ -149,10 +149,10 @@ def old_scipy_kron(a, b):
     return np.concatenate(np.concatenate(np.multiply.outer(a, b), axis=1), axis=1)
 
 
-def method_test(kind, name):
+def method_test(kind, title, name):
     def test():
         instance = kind(name) if issubclass(kind, unittest.TestCase) else kind()
-        if "good" in name and kind.__name__.removesuffix("Tester").lower() in NEW_DTYPES:
+        if "good" in name and title.removesuffix("Tester").lower() in NEW_DTYPES:
             instance.expected = in_old_dtype(kind.expected)
         instance.check_name = False  # It would evaluate the text of an operation as a name.
         call_first(kind, "setUpClass", "setup_class")
@@ -199,7 +199,7 @@ def collect(module):
                     variants.setdefault(written.__name__ if written else method, []).append(method)
             for method, names in variants.items():
                 sample = random.Random(0).sample(names, min(len(names), VARIANTS))
-                yield f"{name}.{method}", all_of([method_test(member, variant) for variant in sample])
+                yield f"{name}.{method}", all_of([method_test(member, name, variant) for variant in sample])
         elif inspect.isfunction(member) and is_test(name):
             yield name, function_test(member)
 

@@ -261,6 +261,11 @@ def test_a_real_cost_has_its_gradient_through_complex_tensors(text):
     T.verify_grad(cost, [z.real, z.imag], n_tests=1, rng=rng)
 
 
+def test_types_take_their_arguments_by_name():
+    assert T.TensorType(dtype="complex64", broadcastable=[False]) == T.cvector
+    assert theano.sparse.SparseType("csr", dtype="float32") == theano.sparse.csr_fmatrix
+
+
 def test_complex_state_compiles_and_pickles():
     state, z = theano.shared(np.complex64([1, 1j])), T.cscalar("z")
     f = theano.function([z], {"root": T.sqrt(state)}, "FAST_RUN", updates={state: state * z / 2})
