@@ -265,7 +265,7 @@ def _new_type(cls: type, /, *args: Any, **named: Any) -> Any:
 def extend_to_complex() -> None:
     """Give `theano.tensor` these rules. Each replaces a `TypeError`, so no result changes."""
     Elemwise.__call__, Elemwise.grad = _apply, _gradient  # type: ignore[assignment, method-assign]
-    TensorType.__new__ = staticmethod(_new_type)  # type: ignore[method-assign]
+    TensorType.__new__ = staticmethod(_new_type)  # type: ignore[assignment]
     new = {id(old): _overloaded(old, _FUNCTIONS[name]) for name in _FUNCTIONS for old in [getattr(T, name)]}
     for namespace in map(vars, public_modules(T)):  # Under every name, since pickles look a function up.
         namespace.update({name: new[id(old)] for name, old in namespace.items() if id(old) in new})
