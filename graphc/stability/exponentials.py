@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 # Operations whose results can overflow or vanish, and are worth taking apart in any quotient.
 EXPONENTIALS = {EXP, EXPM1, scalar.EXP2, scalar.COSH, scalar.SINH, scalar.ERF, scalar.ERFC, scalar.POW}
-# Those that are taken apart only under a logarithm, since they cost more that way.
+# Those that are taken apart only under a logarithm or in a quotient of two, since they cost more that way.
 UNDER_LOG = {SIGMOID, SOFTPLUS, scalar.TANH, special.GAMMA}
 
 _ERFC_TAIL = {"float16": 2.5, "float32": 6.0, "float64": 20.0}  # From here on its series is exact.
@@ -77,11 +77,12 @@ class Search:
 
     `outermost` marks the sum that the logarithm or the quotient takes. Only that one may have ordinary
     terms, so that a whole network is not rewritten because an exponential was once added to a layer.
+    A `thorough` search also takes apart sigmoids and softmaxes, as one for a logarithm always does.
     """
 
-    def __init__(self, forms: StableForms, for_log: bool) -> None:
-        self.forms, self.for_log = forms, for_log
-        self.candidates = forms.under_log if for_log else forms.exponential
+    def __init__(self, forms: StableForms, for_log: bool, thorough: bool = False) -> None:
+        self.forms, self.for_log, self.is_thorough = forms, for_log, for_log or thorough
+        self.candidates = forms.under_log if self.is_thorough else forms.exponential
         self._found: dict[tuple[Variable, float, float, bool], Scaled | None] = {}
 
     def of(
@@ -217,7 +218,7 @@ class Search:
         if not 0 <= position < len(loop.stacked):
             return None
         result, body.looked = loop.stacked[position], []
-        found = Search(body, self.for_log).of(result, weight, constant, outermost)
+        found = Search(body, self.for_log, self.is_thorough).of(result, weight, constant, outermost)
         if found is None:
             return None
         pieces = {v: spread_like(v, result) for v in (found.mantissa, found.exponent) if v is not None}
@@ -232,7 +233,8 @@ class Search:
         if loop is None or around is None:
             return None
         given = loop.sequences if x in loop.sequences else loop.constants
-        found = Search(around, self.for_log).of(given[x], weight, constant, outermost) if x in given else None
+        search = Search(around, self.for_log, self.is_thorough)
+        found = search.of(given[x], weight, constant, outermost) if x in given else None
 
         def inside(piece: Variable) -> Variable:
             given[inner := x.type()] = spread_like(piece, given[x])
@@ -247,7 +249,7 @@ class Search:
 
     def _of_node(self, node: Apply, outermost: bool) -> Scaled | None:
         found = self._of_function(node) or self._of_arithmetic(node, outermost)
-        found = found or (self._of_function_under_log(node) if self.for_log else None)
+        found = found or (self._of_costly_function(node) if self.is_thorough else None)
         return None if found is None or found.exponent is None else found
 
     def _of_function(self, node: Apply) -> Scaled | None:
@@ -270,22 +272,24 @@ class Search:
                 return _erfc(x)
         return None
 
-    def _of_function_under_log(self, node: Apply) -> Scaled | None:
+    def _of_costly_function(self, node: Apply) -> Scaled | None:
         x = node.inputs[0]
         match node.op:
-            case scalar.SIGMOID:
+            case scalar.SIGMOID if self.for_log:
                 return Scaled(None, -SOFTPLUS(-x))
+            case scalar.SIGMOID:  # This exponent is not rounded, so a quotient keeps all its digits.
+                return Scaled(SIGMOID(SELECT(x < 0, -x, x)), SELECT(x < 0, x, 0))
             case scalar.SOFTPLUS:
                 is_far = x < like(x, _SOFTPLUS_TAIL[x.dtype])
                 return Scaled(SELECT(is_far, 1, SOFTPLUS(x)), SELECT(is_far, x, 0))
-            case special.GAMMA:
+            case special.GAMMA if self.for_log:
                 sign = SELECT(x > 0, 1, SIGN(node.output))
                 return Scaled(sign, special.GAMMALN(x), overflows=True)
             case Softmax() if node.op == Softmax():
                 return Scaled(None, LogSoftmax()(x))
-            case Reduce("prod", axes):
+            case Reduce("prod", axes) if self.for_log:
                 return scaled.multiplied(self.of_factor(x), x, axes)
-            case HasSignAndLog() as op:
+            case HasSignAndLog() as op if self.for_log:
                 sign, size = op.sign_and_log(node)
                 return Scaled(sign, size, summable=False)
         return None
@@ -327,6 +331,9 @@ class Search:
         assert x.exponent is not None
         if x.mantissa is None and self.forms.unshifted(x.exponent, axes) is not x.exponent:
             return Scaled(node.output)  # Its author has taken the maximum off already.
+        terms = self.forms.open(node.inputs[0]).owner
+        if not self.for_log and terms and terms.op == Softmax() and terms.output.ndim - 1 in axes:
+            return Scaled(node.output)  # Whole rows add up to 1.
         if x.mantissa is None and self.for_log and outermost:
             return replace(x, exponent=LogSumExp(axes)(x.exponent))
         return scaled.summed(x, node.inputs[0], axes)

@@ -101,17 +101,31 @@ def use_sigmoid(forms: StableForms, node: Apply) -> Variable | None:
     return None
 
 
+def _both(search: Search, a: Variable, b: Variable, outermost: bool) -> tuple[Scaled, Scaled] | None:
+    if a not in search.candidates or b not in search.candidates:
+        return None
+    second = search.of(b, outermost=outermost)
+    first = second and search.of(a, outermost=outermost)
+    return (first, second) if first and second else None
+
+
 def cancel_exponents(forms: StableForms, node: Apply) -> Variable | None:
-    """exp(a) / exp(b) -> exp(a - b), and likewise for a product, and for sums of exponentials."""
+    """exp(a) / exp(b) -> exp(a - b), and likewise for a product, and for sums of exponentials.
+
+    A quotient also takes sigmoids and softmaxes apart, if nothing keeps its divisor from vanishing.
+    """
     a, b = node.inputs
-    if (a is b and node.op is scalar.MUL) or a not in forms.exponential or b not in forms.exponential:
-        return None
-    search = Search(forms, False)
-    second = search.of(b, outermost=node.op is scalar.DIV)
-    first = second and search.of(a, outermost=node.op is scalar.DIV)
-    if not (first and second):
-        return None
-    return (first.over(second) if node.op is scalar.DIV else first.times(second)).value()
+    if node.op is scalar.MUL:
+        pair = None if a is b else _both(Search(forms, False), a, b, False)
+        return pair and pair[0].times(pair[1]).value()
+    may_vanish = (
+        a in forms.under_log and b in forms.under_log and not forms.sum_of(b, forms.under_log).constant
+    )
+    pair = _both(Search(forms, False, thorough=True), a, b, False) if may_vanish else None
+    if pair is None:
+        forms.looked = []
+        pair = _both(Search(forms, False), a, b, True)
+    return pair and pair[0].over(pair[1]).value()
 
 
 def exp_times_sigmoid(forms: StableForms, node: Apply) -> Variable | None:

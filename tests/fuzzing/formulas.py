@@ -42,6 +42,7 @@ UNDER_LOG = """
     1 + T.erf({z} / 8); 0.5 * (1 - T.erf({z} / 8)); graphc.map(lambda p: T.exp(p) / T.exp(p).sum(), [{z}])[0]
     1 / (1 + T.exp(-{z})); T.exp({z}) / T.exp({z}).sum({x}, keepdims=True)
 """
+VANISHING = "sigmoid({z}); softmax({z}); softplus({z}); 1 - sigmoid({z}); 1 / (1 + T.exp(-{z}))"
 COMBINED = """
     {a} + {b}; {a} * {b}; {a} / {b}; 3 * {a}; {a} / 4; {a} * w; {a} ** 2; T.sqrt({a}); {a} / 2 + 2 * {b}
     {a} * {b}.mean({x}); {a} * m + {b} * (1 - m); {a} + {b}.sum(); {a} / {b}.sum({x})
@@ -49,6 +50,10 @@ COMBINED = """
 QUOTIENTS = """
     {a} / {b}; {a} * {b}; {a} / ({a} + {b}); {a} / {a}.sum({x}, keepdims=True); {a} / {a}.sum()
     {a} * m / ({a} * m).sum({x}, keepdims=True); ({a} - {b}) / ({a} + {b}); {a} * (1 / {a}.sum({x}))
+"""
+RATIOS = """
+    {a} / {b}; {a} / ({a} + {b}); {a} / {a}.sum({x}, keepdims=True)
+    {a} * m / ({a} * m).sum({x}, keepdims=True)
 """
 LOGARITHMS = """
     T.log({a}); T.log({a}); T.log({a} + {b}); T.log({a}.sum({x})); T.log({a}.mean({x}, keepdims=True))
@@ -88,7 +93,12 @@ class Writer:
         if self.random.random() < 0.4:
             arguments.append(self.write(ARGUMENTS, arguments))
         sources, ending = choose(
-            [(EXPONENTIALS, QUOTIENTS), (EXPONENTIALS, LOGARITHMS), (UNDER_LOG, LOGARITHMS)]
+            [
+                (EXPONENTIALS, QUOTIENTS),
+                (EXPONENTIALS, LOGARITHMS),
+                (UNDER_LOG, LOGARITHMS),
+                (VANISHING, RATIOS),
+            ]
         )
         parts = [self.write(sources, arguments, arguments, True) for _ in range(choose([1, 2]))]
         written = " ".join(self.lines.values())
