@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
-from ..core import SharedVariable, Variable, bindings, blame, is_encoded, toposort
+from ..core import SharedVariable, Variable, bindings, blame, is_encoded, leaves, toposort
 from ..core.configuration import config
 from ..core.configuration.pinning import pinned
 from ..core.control.bodies import Run, nodes_within
@@ -80,6 +80,9 @@ class Function(metaclass=Public):
         _require_gil()
         options = options or Options.configured(mode)
         self.definition, self.mode, self.name = definition, mode, name
+        for x in (*(target for target, _ in definition.updates), *leaves(definition.roots)):
+            if isinstance(x, SharedVariable):
+                x._in_function = True
         with pinned(options.floatX):
             lockstep = Lockstep.of(definition, name, options)
         if lockstep:  # It may just have joined the job, which decides the device.

@@ -42,6 +42,7 @@ class SharedVariable(Variable):
     """A variable that holds a value. A function that reads it also applies its `default_update`, if any."""
 
     _has_gradient = False  # Set by `grad`, and kept in pickles. By it the ranks of a job know a weight.
+    _in_function = False  # Set once a function uses it. Modules then leave its name alone.
 
     def __init__(
         self,

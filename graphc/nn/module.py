@@ -59,12 +59,13 @@ class Module(metaclass=Public):
         """Return every shared variable by its dotted name. One that layers share has only its first name.
 
         A variable with no name of its own takes the dotted one, from the outermost module that holds it.
+        Once a function uses a variable it keeps its name, which is its key in that function's checkpoints.
         """
         first: dict[SharedVariable, str] = {}
         for path, member in dotted(self):
             if isinstance(member, SharedVariable) and member not in first:
                 first[member] = path
-                if member.name is None or path.endswith(f".{member.name}"):
+                if not member._in_function and (member.name is None or path.endswith(f".{member.name}")):
                     member.name = path
         return {path: variable for variable, path in first.items()}
 

@@ -85,10 +85,15 @@ def _by_name(items: Sequence[Any], left_out: set[Cell]) -> list[dict[str, Shared
     """Give a group for each name. Those that share one, or have none, are numbered: `W#1`, `W#2`, `#1`."""
     groups: dict[str, list[SharedVariable]] = defaultdict(list)
     seen = set(left_out)
-    for variable in (variable for item in items for variable in _shared_in(item)):
-        if variable.cell not in seen:
-            seen.add(variable.cell)
-            groups[str(variable.name or "")].append(variable)
+    for item in items:
+        # A module gives its own names, which no module around it can change.
+        named = (
+            item.state_dict().items() if isinstance(item, Module) else ((x.name, x) for x in _shared_in(item))
+        )
+        for name, variable in named:
+            if variable.cell not in seen:
+                seen.add(variable.cell)
+                groups[str(name or "")].append(variable)
     keyed = []
     for name, group in groups.items():
         plain = len(group) == 1 and "#" not in name and name not in ("", METADATA)

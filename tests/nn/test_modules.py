@@ -96,3 +96,21 @@ def test_a_copy_of_a_model_and_its_step_trains_apart(duplicate):
     assert [each.blocks[0][1].num_batches_tracked.get_value() for each in (model, twin)] == [0, 1]
     assert step(DATA) == first
     assert b"normalisation" not in pickle.dumps(model)  # Only public paths.
+
+
+def test_a_module_around_others_changes_no_key_of_a_function_that_exists(tmp_path):
+    def program(seed):
+        nn.manual_seed(seed)
+        first, second, x = nn.Linear(3, 3), nn.Linear(3, 3), T.matrix()
+        return first, second, graphc.function([x], second(first(x)))
+
+    *layers, f = program(0)
+    nn.Sequential(*layers)(T.matrix())
+    graphc.save(tmp_path / "function", f)
+    graphc.save(tmp_path / "layers", layers)
+    for around in (lambda *layers: None, lambda *layers: nn.Sequential(*layers[::-1])(T.matrix())):
+        for name in ("function", "layers"):
+            *others, g = program(1)
+            around(*others)
+            graphc.load(tmp_path / name, g if name == "function" else others)
+            np.testing.assert_array_equal(g(DATA), f(DATA))
