@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from .. import tensor
+from ..autodiff.forward import push_forward
 from ..core import FLOATS, Apply, Grads, TensorType, Variable, as_variable, blame
+from ..core.control.branches import IfElse
 from ..core.op import HasSignAndLog
 from ..core.ops.elemwise import cast
 from ..core.ops.linalg import Determinant, Solution
 from ..core.ops.reduction import reduce
 from ..core.ops.scalar import EQ, NE, SELECT, STRONG_DIV
 from ..core.ops.views import Dim, dims
+from ..errors import NullTypeGradError
 from . import reductions
 from .arguments import as_axes, as_int, product
 from .cofactors import cofactors
@@ -216,6 +219,29 @@ class QR(LapackOp):
         return [concatenate([direct[:, :k] + STRONG_DIV(moving, 1 - dependent), direct[:, k:]], 1)]
 
 
+def _at_zero_values(node: Apply, for_u: Variable, for_s: Variable, for_vt: Variable) -> Variable:
+    """Return what the vectors of singular values that are exactly zero add to the gradient.
+
+    In `(u * s).dot(vt)` their gradients vanish with s, and are then divided by it. L'Hôpital's rule gives the
+    limit. Where the graph does not show how they follow from s, it is NaN if the cost has a slope at that s.
+    """
+    u, s, vt = node.outputs
+    is_zero = EQ(s, 0)
+    try:
+        changes = push_forward([for_u, for_vt], {s: cast(is_zero, s.dtype)})
+    except NullTypeGradError:
+        changes = [None, None]
+    if all(change is None for change in changes):
+        unknown = SELECT(NE(for_s, 0), np.array(np.nan, s.dtype), 0)
+        changes = [zeros_like(u) + unknown, zeros_like(vt) + unknown[:, None]]
+    left, right = (zeros_like(x) if g is None else g for x, g in zip((u, vt), changes, strict=True))
+    left, right = SELECT(is_zero, left, 0), SELECT(is_zero, right.T, 0)
+    along_u, along_v = dot(u.T, left), dot(vt, right)
+    inner = _off_diagonal(SELECT(is_zero & is_zero[:, None], along_u + along_v.T, 0)) / 2
+    limit = dot(dot(u, inner) + _outside(u, left, along_u), vt) + dot(u, _outside(vt.T, right, along_v).T)
+    return IfElse()(is_zero.any(), limit, zeros_like(limit))
+
+
 @dataclass(frozen=True)
 class SVD(LapackOp):
     """As `svd`."""
@@ -246,6 +272,8 @@ class SVD(LapackOp):
         if for_s is not None:
             inner += diag(for_s)
         term = dot(dot(u, inner) + STRONG_DIV(_outside(u, for_u, left), s), vt)
+        if for_s is not None:
+            term += _at_zero_values(node, for_u, for_s, for_vt)
         return [term + dot(u, STRONG_DIV(_outside(vt.T, for_vt.T, right), s).T)]
 
 

@@ -214,6 +214,11 @@ def projector(v):
     return T.dot(v, v.T)
 
 
+def recomposed(a, change):
+    u, s, vt = N.svd(a, 0)
+    return T.dot(u * change(s), vt)
+
+
 Q = L.qr(A)[0]
 # Smooth functions of factors that are not unique, and where.
 DEGENERATE = {
@@ -222,6 +227,9 @@ DEGENERATE = {
         np.diag([3.0, 0, 0, 0])[:, :3],
     ),
     "svd, beside equal values": (lambda a: N.svd(a, 0)[2][0] ** 2 * N.svd(a, 0)[1][0], np.diag([3.0, 1, 1])),
+    "svd, put together at zero": (lambda a: recomposed(a, lambda s: s), np.zeros((4, 3))),
+    "svd, put together, wide": (lambda a: recomposed(a, T.tanh), np.diag([3.0, 0, 0, 0])[:3]),
+    "svd, with clipped values": (lambda a: recomposed(a, lambda s: T.minimum(s, 1)), np.diag([3.0, 0, 0])),
     "svd, null vector": (lambda a: N.svd(a, 0)[2][-1] ** 2, TALL[:, :2] @ WIDE[:2, :3]),
     "svd, exact null vector": (lambda a: N.svd(a, 0)[2][-1] ** 2, TALL * [1, 1, 0]),
     "svd, polar factor of the identity": (lambda a: T.dot(*N.svd(a, 0)[::2]), np.eye(3)),
