@@ -6,6 +6,7 @@
 | A loop changes a few rows of a table                         | `tables.written_after_loop`          |
 | A branch does                                                | `tables.written_after_branch`        |
 | A lookup reads a few elements of a product                   | `narrowing.looked_up_early`          |
+| A product reads the gradient of such a lookup                | `narrowing.scattered_late`           |
 """
 
 from __future__ import annotations
@@ -22,15 +23,17 @@ from ..core.control.bodies import SIZE_ERRORS, data_inputs
 from ..core.control.branches import Cond
 from ..core.control.loops import Loop, Scan
 from ..core.op import ShapeGuards
-from ..core.ops.gathering import Gather
-from ..core.ops.views import rebroadcast
+from ..core.ops.contraction import Contract
+from ..core.ops.gathering import Gather, Scatter
+from ..core.ops.slicing import SetSlice
+from ..core.ops.views import Rebroadcast, rebroadcast
 from ..core.shapes import Inferred
 from ..core.sites import on_behalf_of
-from ..core.walk import with_inputs
+from ..core.walk import under, with_inputs
 from ..runtime.extents import Extent, less, product
 from .loop_blocking import in_blocks
 from .loop_motion import stacked_by_motion
-from .narrowing import looked_up_early, way_to_product
+from .narrowing import as_few_elements, looked_up_early, scattered_late, way_to_product
 from .simplify import dissolve_composites, simplify
 from .tables import rows_in_use, unwritten, written_after_branch, written_after_loop
 
@@ -143,10 +146,34 @@ def _for_lookup(
     return Choice(_fitted_lookup, (way,)) if guards.holds(less(few * product(joint), among)) else None
 
 
+def _for_product(node: Apply, known: Inferred, guards: ShapeGuards) -> Choice | None:
+    for place, x in enumerate(node.inputs):
+        if (scatter := as_few_elements(x)) is None:
+            continue
+        # The lookup's own indices, which a slice around it does not make more or fewer.
+        lookup = under(x, Rebroadcast).owner
+        lookup = (
+            under(lookup.inputs[1], Rebroadcast).owner
+            if lookup and isinstance(lookup.op, SetSlice)
+            else lookup
+        )
+        assert lookup and isinstance(scatter.op, Scatter)
+        indices = lookup.inputs[2:]
+        if len({(known.shapes[index], index.broadcastable) for index in indices}) > 1:
+            continue
+        among = product(known.shapes[x][scatter.op.axis :][: len(indices)])
+        count = (_FEW if len(indices) == 1 else _FEW**3) * product(known.shapes[indices[0]])
+        if guards.holds(less(LEAST_TABLE_BYTES, _bytes([x], known))) and guards.holds(less(count, among)):
+            return Choice(scattered_late, (place,))
+    return None
+
+
 def choices_for(outputs: Sequence[Variable], known: Inferred, guards: ShapeGuards) -> dict[Apply, Choice]:
     """Give the rewrites for a simplified graph, and for the steps of its loops, before any work is moved."""
     readers, live, nodes = Counter(outputs), {}, toposort(outputs)
-    for node in reversed(nodes if any(isinstance(node.op, Scan | Cond | Gather) for node in nodes) else ()):
+    for node in reversed(
+        nodes if any(isinstance(node.op, Scan | Cond | Gather | Scatter) for node in nodes) else ()
+    ):
         if read := [x.index for x in node.outputs if readers[x]]:
             live[node] = read
             readers.update(set(data_inputs(node, read)))
@@ -164,6 +191,8 @@ def choices_for(outputs: Sequence[Variable], known: Inferred, guards: ShapeGuard
             found[node] = _for_branch(node, known, guards)
         elif isinstance(op, Gather):
             found[node] = _for_lookup(node, readers, known, guards)
+        elif isinstance(op, Contract):
+            found[node] = _for_product(node, known, guards)
     return {node: choice for node, choice in found.items() if choice}
 
 

@@ -19,7 +19,7 @@ from ..core.ops.scalar import ADD, DIV, MUL, NEG, SUB
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import DimShuffle, Rebroadcast, dimshuffle, rebroadcast
 from ..core.walk import under
-from .tables import summed_by_row
+from .tables import summed_by_row, with_lookup_outermost
 
 _MOST_NODES = 20  # Looking further from every sum would take quadratic time.
 _MOST_NODES_OF_AN_UPDATE = 10_000
@@ -56,7 +56,7 @@ def _increments(term: Variable, is_update: bool) -> list[_Part]:
             continue
         match node := x.owner:
             case Apply(SetSlice(accumulate=True) | Scatter(accumulate=True), [rest, *_]):
-                found.append(part)
+                found.append(part._replace(value=with_lookup_outermost(node).output) if is_update else part)
                 pending.append(part._replace(value=rest))
             case Apply(Rebroadcast(), [source]):
                 pending.append(part._replace(value=source))

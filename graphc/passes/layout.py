@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from ..core import Apply, Variable
+from ..core.constants import scalar_value
 from ..core.ops.contraction import Contract, contract
 from ..core.ops.elemwise import divides_integers
-from ..core.ops.slicing import WHOLE, Slice
+from ..core.ops.slicing import WHOLE, Slice, key_of, take_slice
 from ..core.ops.views import (
     Broadcast,
     Dim,
@@ -101,3 +102,24 @@ def transpose_by_labels(node: Apply) -> Variable | None:
     a, left = _untransposed(node.inputs[0], node.op.left)
     b, right = _untransposed(node.inputs[1], node.op.right)
     return None if [a, b] == node.inputs else contract(a, left, b, right, node.op.result, node.op.precision)
+
+
+def count_from_the_end(node: Apply) -> Variable | None:
+    """x[::-1][k] -> x[-1 - k], and x[::-1][:1] -> x[-1:], which other passes know as the last rows."""
+    match node.op, node.inputs[0].owner:
+        case Slice(layout), Apply(Slice(inner_layout), [x, *numbers]):
+            inner, outer = list(key_of(inner_layout, numbers)), list(key_of(layout, node.inputs[1:]))
+        case _:
+            return None
+    for place, axis in enumerate(axis for axis, part in enumerate(inner_layout) if part is not None):
+        if inner_layout[axis] != (False, False, True) or scalar_value(inner[axis].step) != -1:
+            continue
+        if layout[place] is None:
+            outer[place] = -1 - outer[place]
+        elif layout[place] == (False, True, False) and scalar_value(outer[place].stop) == 1:
+            outer[place] = slice(-1, None)
+        else:
+            continue
+        inner[axis] = slice(None)
+        return rebroadcast(take_slice(take_slice(x, inner), outer), node.output.broadcastable)
+    return None

@@ -186,11 +186,14 @@ def _build_with_sunk_work(loop: Loop) -> list[Variable]:
     sinking = _Sinking(loop)
     carries = [carry._replace(following=sinking.remaining(carry)) for carry in loop.carries]
     carries = [c for c in carries if not (sinking.links[c.inner] and c.following is c.inner)]
-    stacked = [x for x in sinking.stacked if x not in loop.sequences]
+    outer = outer_values(loop)  # What follows from the sequences alone is not worth a kernel in each step.
+    timed = [x for x in sinking.stacked if x in outer and outer[x].ndim > x.ndim]
+    known = {x: rebroadcast(outer[x], (False, *x.broadcastable)) for x in timed}
+    stacked = [x for x in sinking.stacked if x not in known]
     built = replace(loop, carries=carries, stacked=stacked).without_unused_inputs().build()
 
     def rows(x: Variable) -> Variable:
-        return loop.sequences[x] if x in loop.sequences else built.stacks[x]
+        return known[x] if x in known else built.stacks[x]
 
     def output(x: Variable) -> Variable | None:
         if x.owner is None or x not in sinking.late_outputs:

@@ -10,21 +10,25 @@ computed in two ways, which might round differently. Slices also move towards a 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from ..autodiff.rows import along_result, axes_kept, axes_left
 from ..core import Apply, Trait, Variable, toposort
+from ..core.constants import is_zeros
 from ..core.control.bodies import data_inputs
 from ..core.control.loops import Scan
 from ..core.ops.contraction import Contract, contract
 from ..core.ops.elemwise import Cast, Elemwise, divides_integers
-from ..core.ops.gathering import Gather
+from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.reduction import ArgExtreme, ArgSort, Reduce, restore_axes, without
 from ..core.ops.slicing import WHOLE, Slice
-from ..core.ops.views import Dim, DimShuffle, Iota, Rebroadcast, dimshuffle, rebroadcast
+from ..core.ops.views import Dim, DimShuffle, Iota, Rebroadcast, broadcast, dims, dimshuffle, rebroadcast
 from ..core.sites import on_behalf_of
 from ..core.walk import under, with_inputs
+from .tables import with_lookup_outermost
 
 # What is taken of one axis: its entry in a slice's layout, and its numbers. An integer leaves a length of 1.
 Cut: TypeAlias = tuple[tuple[bool, bool, bool] | None, tuple[Variable, ...]]
@@ -180,15 +184,47 @@ def looked_up_early(x: Variable, first: int, indices: Sequence[Variable], way: S
     assert isinstance(op, Contract)
     picked = dict(zip(op.result[first:], indices, strict=False))
     joint = [-1 - axis for axis in range(indices[0].ndim)]
-
-    def operand(y: Variable, labels: Sequence[int]) -> tuple[Variable, list[int]]:
-        axes = [axis for axis, name in enumerate(labels) if name in picked]
-        if not axes:
-            return y, list(labels)
-        moved = dimshuffle(y, [*axes, *without(range(y.ndim), axes)])
-        return Gather(0)(moved, *(picked[labels[axis]] for axis in axes)), [*joint, *without(labels, axes)]
-
     result = [*op.result[:first], *joint, *op.result[first + len(indices) :]]
-    return contract(
-        *operand(x.owner.inputs[0], op.left), *operand(x.owner.inputs[1], op.right), result, op.precision
-    )
+    left, right = x.owner.inputs
+    return contract(*_picked(left, op.left, picked), *_picked(right, op.right, picked), result, op.precision)
+
+
+def _picked(y: Variable, labels: Sequence[int], picked: Mapping[int, Variable]) -> tuple[Variable, list[int]]:
+    """Look an operand up along its labels that have an index. The indices' own axes are -1, -2 and so on."""
+    axes = [axis for axis, name in enumerate(labels) if name in picked]
+    if not axes:
+        return y, list(labels)
+    indices = [picked[labels[axis]] for axis in axes]
+    moved = dimshuffle(y, [*axes, *without(range(y.ndim), axes)])
+    return Gather(0)(moved, *indices), [*range(-1, -1 - indices[0].ndim, -1), *without(labels, axes)]
+
+
+def as_few_elements(x: Variable) -> Apply | None:
+    """Give the scatter that x is, if it adds to zeros, as the gradient of a lookup does."""
+    source = under(x, Rebroadcast).owner
+    node = source and with_lookup_outermost(source)
+    is_found = node and isinstance(node.op, Scatter) and node.op.accumulate and is_zeros(node.inputs[0])
+    return node if is_found else None
+
+
+def scattered_late(node: Apply, place: int) -> Sequence[Variable]:
+    """Multiply only the elements that are scattered into the operand at `place`, and scatter the results.
+
+    The indices have one shape.
+    """
+    op, few = node.op, as_few_elements(node.inputs[place])
+    assert isinstance(op, Contract) and few and isinstance(few.op, Scatter)
+    (zeros, value, *indices), first = few.inputs, few.op.axis
+    own, other = (op.right, op.left) if place else (op.left, op.right)
+    picked, joint = dict(zip(own[first:], indices, strict=False)), [*range(-1, -1 - indices[0].ndim, -1)]
+    value = broadcast(value, dims(Gather(first)(zeros, *indices)))
+    labels = [*own[:first], *joint, *own[first + len(indices) :]]
+    axes = [axis for axis, name in enumerate(op.result) if name in picked]
+    result = [*(joint if axes else ()), *without(op.result, axes)]
+    terms = contract(value, labels, *_picked(node.inputs[1 - place], other, picked), result, op.precision)
+    if not axes:
+        return [terms]
+    order = [*axes, *without(range(len(op.result)), axes)]
+    blank = broadcast(np.zeros((), terms.dtype), [Dim(axis)(node.output) for axis in order])
+    whole = Scatter(0, True)(blank, terms, *(picked[op.result[axis]] for axis in axes))
+    return [dimshuffle(whole, [order.index(axis) for axis in range(len(order))])]

@@ -22,6 +22,7 @@ from ..runtime.extents import Extent, Shape
 from ..runtime.job import Job
 from .branches import enclose_branches
 from .callbacks import merge_callbacks
+from .clipping import clip_only_rows
 from .fitting import Choice, choices_for, fitted
 from .histories import drop_histories_of_early_stops, use_final_carries
 from .increments import update_only_rows
@@ -105,6 +106,7 @@ PASSES = [
     Pass("prepare", stabilize, "stabilizes"),  # Before anything dissolves, which would hide its patterns.
     Pass("prepare", factor_sums),  # It needs the strong products that the next pass spells out.
     Pass("prepare", expand_markers),
+    Pass("prepare", clip_only_rows),
     Pass("prepare", update_only_rows),  # For the interpreter too, since it changes where NaN spreads.
     Pass("prepare", merge_callbacks),  # Before branches set equal ones apart.
     Pass("prepare", prepare_loop_bodies, "stabilizes"),

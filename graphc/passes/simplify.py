@@ -68,6 +68,7 @@ SIMPLIFY = Rules(
     (tables.widen_only_rows, [Cast]),
     (increments.increment_in_place_of_sum, [ADD, SUB]),
     (layout.drop_idle_view, [Slice, Reshape, Broadcast]),
+    (layout.count_from_the_end, [Slice]),
     (layout.join_views, [DimShuffle, Rebroadcast, Reshape]),
     (layout.known_length, [Dim]),
     (layout.shuffle_before_broadcast, [DimShuffle]),

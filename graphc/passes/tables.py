@@ -16,16 +16,28 @@ from dataclasses import replace
 import numpy as np
 
 from ..core import FLOATS, Apply, Variable, rebuild, toposort
+from ..core.constants import is_zeros
 from ..core.control.branches import Cond, cond
 from ..core.control.loops import Loop, element_of
 from ..core.ops.elemwise import Cast, cast
 from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.joining import Concatenate
 from ..core.ops.scalar import SELECT, like
-from ..core.ops.slicing import SetSlice, Slice, take_slice
-from ..core.ops.views import Dim, Reshape, as_size, broadcast, dims, dimshuffle, iota, rebroadcast, zeros_like
+from ..core.ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
+from ..core.ops.views import (
+    Dim,
+    Rebroadcast,
+    Reshape,
+    as_size,
+    broadcast,
+    dims,
+    dimshuffle,
+    iota,
+    rebroadcast,
+    zeros_like,
+)
 from ..core.sites import on_behalf_of
-from ..core.walk import with_inputs
+from ..core.walk import under, with_inputs
 from .loop_motion import outer_values
 
 _LONGEST_CHAIN = 64  # Looking further from every choice would take quadratic time.
@@ -101,6 +113,31 @@ def summed_by_row(op: Scatter, table: Variable, value: Variable, *indices: Varia
     totals = op(broadcast(like(value, 0), [*before, count, *after]), value, slots)
     shape = [*before, *dims(slots), *after]
     return Reshape(Gather(op.axis)(table, *indices).broadcastable)(totals, *shape)
+
+
+def with_lookup_outermost(node: Apply) -> Apply:
+    """Give the gradient of `W[rows, :4]` as whole rows that are added to W. Any other node stays as it is.
+
+    As `grad` writes it, they are added to zeros as long as the table, and those then to a slice of it.
+    """
+    if not (isinstance(op := node.op, SetSlice) and op.accumulate):
+        return node
+    table, block, *numbers = node.inputs
+    match under(block, Rebroadcast).owner:
+        case Apply(Scatter(place, True), [zeros, value, index]) if is_zeros(zeros):
+            kept = [axis for axis, part in enumerate(op.layout) if part is not None]
+        case _:
+            return node
+    if block.broadcastable != Slice(op.layout)(table, *numbers).broadcastable:
+        return node
+    axis, key = kept[place], key_of(op.layout, numbers)
+    if op.layout[axis] != WHOLE:
+        index = Gather(0)(take_slice(iota(Dim(axis)(table)), [key[axis]]), index)
+    blank = broadcast(like(value, 0), [*dims(table)[:axis], *dims(index), *dims(table)[axis + 1 :]])
+    part = take_slice(blank, [*key[:axis], *[slice(None)] * index.ndim, *key[axis + 1 :]]).owner
+    assert part and isinstance(part.op, Slice)
+    rows = SetSlice(part.op.layout, True)(blank, broadcast(value, dims(part.output)), *part.inputs[1:])
+    return Scatter(axis, True).make_node(table, rows, index)
 
 
 def widen_only_rows(node: Apply) -> Variable | None:

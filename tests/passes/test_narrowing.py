@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
+from graphc.passes import fitting
 
 a, b, i, k = T.dmatrix("a"), T.dmatrix("b"), T.lvector("i"), T.lscalar("k")
 PARTS = {
@@ -73,6 +74,11 @@ ROWS = {
     "an element of a softmax": lambda: T.log(T.nnet.softmax(a.dot(b))[-1, k]),
     "a maximum": lambda: a.dot(b).T.max(1)[k],
     "a batch": lambda: T.batched_dot(T.stack([a, b]), T.stack([b, a]))[1, 2],
+    "rows by index": lambda: (a.dot(b) + b[0])[i],
+    "columns by index": lambda: a.dot(b)[:, i],
+    "part of some rows": lambda: a.dot(b)[i, :4],
+    "pairs": lambda: a.dot(b)[i, i[::-1]],
+    "the diagonal": lambda: T.diag(a.dot(b)),
     "skip connections": lambda: skipping(skipping(a))[0],
     "in a loop": lambda: graphc.scan(lambda t, h: T.tanh(h + (a * b)[t]), T.arange(a.shape[0]), a[0])[0][-1],
 }
@@ -94,3 +100,24 @@ def test_the_gradient_of_a_row_agrees_with_differences(name):
     f = function([T.sin(ROWS[name]()).sum(), *slopes(name)], mode="FAST_COMPILE")
     above, below = (f(*(at + step * along), [0], 2)[0] for step in (1e-6, -1e-6))
     assert_allclose(np.vdot(f(*at, [0], 2)[1:], along), (above - below) / 2e-6, atol=1e-7)
+
+
+def test_the_gradients_of_lookups_in_a_product_are_the_interpreters(monkeypatch):
+    monkeypatch.setattr(fitting, "LEAST_TABLE_BYTES", 0)
+    names = ["rows by index", "columns by index", "part of some rows", "pairs", "the diagonal"]
+    arguments = *np.random.default_rng(0).normal(size=(2, 70, 70)) / 8, [4, -1, 4], 2
+    outputs = [g for name in names for g in slopes(name)]
+    got, want = (function(outputs, mode=mode)(*arguments) for mode in ("FAST_RUN", "FAST_COMPILE"))
+    assert_allclose(got, want, atol=1e-12)
+
+
+FIRST_OF_REVERSED = [lambda h: h[::-1][0], lambda h: h[::-1, 1:][:1], lambda h: T.tanh(h).T[:, ::-1][:, 0]]
+
+
+@pytest.mark.parametrize("part", FIRST_OF_REVERSED)
+def test_the_first_row_of_a_reversed_history_keeps_no_other(part):
+    states = graphc.scan(lambda h: T.sin(h) + 1, None, a[0], n_steps=k)[0]
+    f = function(part(states))
+    assert cost_of(f, blank(2, 100), blank(2, 2), blank(1, dtype="int64"), 10**5).nbytes < 10**4
+    arguments = np.eye(3), np.eye(3), [0], 4
+    assert_allclose(f(*arguments), function(part(states), mode="FAST_COMPILE")(*arguments))

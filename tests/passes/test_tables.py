@@ -36,7 +36,30 @@ def in_halves(table):
     return T.cast(table - rate * graphc.grad(T.sqr(table[i]).sum(), table), table.dtype)
 
 
+def by_norm(table):
+    g = graphc.grad(T.sqr(table[i]).sum(), table)
+    norm = T.sqrt((g**2).sum())
+    return table - rate * T.switch(norm > 1, g / norm, g)
+
+
+def descent(part):
+    return lambda table: table - rate * graphc.grad(T.sqr(part(table)).sum(), table)
+
+
 UPDATES = {
+    "clipped": lambda table: table - rate * T.clip(slope(table), -1, 1.5),
+    "clipped by its norm": by_norm,
+    "clipped by an optimiser": lambda table: graphc.optim.sgd([slope(table)], [table], rate, clip_norm=2.0)[
+        table
+    ],
+    "by its sign": lambda table: T.sgn(graphc.grad(table[T.stack([i, i]), :2].sum(), table)) * rate + table,
+    "float16, clipped": lambda table: graphc.optim.sgd(T.sqr(table[i]).sum(), table, rate, clip_norm=2.0)[
+        table
+    ],
+    "some columns": descent(lambda table: table[i, :2]),
+    "one column": descent(lambda table: table[i, -1]),
+    "rows of a slice": descent(lambda table: table[::-1, 1::2][i]),
+    "the diagonal": descent(T.diag),
     "renormalised": renormalised,
     "a row from another": lambda table: T.set_subtensor(table[3], table[2] * 2),
     "a symbolic rate": lambda table: table - rate * slope(table),
@@ -81,6 +104,25 @@ def updating(names, rows, **options):
 def test_the_table_is_not_copied(backend, name):
     f, _ = updating([name], 100_000)
     assert cost_of(f, blank(8, dtype="int64"), blank(dtype="float32"), np.int8(0)).points < 5000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name in UPDATES if "clipped" in name] + ["by its sign", "some columns", "rows of a slice"],
+)
+def test_the_rows_get_what_the_whole_gradient_would_give(name):
+    (f, [table]), whole = (
+        updating([name], 9, mode="FAST_COMPILE"),
+        graphc.shared(np.zeros((9, 4), "float16" if "float16" in name else "float32")),
+    )
+    whole.set_value(table.get_value())
+    new = UPDATES[name](whole)
+    # Adding to a copy, which is no shared variable, leaves the gradient whole.
+    expected = graphc.function([i, rate], new, givens={whole: whole * 1}, mode="FAST_COMPILE")(
+        [5, 7, 5, -4], 0.25
+    )
+    f([5, 7, 5, -4], 0.25, 0)
+    assert_allclose(table.get_value(), expected, rtol=2e-3 if "float16" in name else 1e-6, atol=1e-6)
 
 
 def test_nor_is_a_table_that_has_grown():
