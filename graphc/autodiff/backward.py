@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import cached_property
 
-from ..core import FLOATS, Apply, Constant, Variable, is_encoded, toposort
+import numpy as np
+
+from ..core import FLOATS, Apply, Constant, SharedVariable, Variable, is_encoded, leaves, toposort
+from ..core.control.bodies import downstream
 from ..core.control.branches import IfElse, Path, any_of, common_path, side_of, zero_elsewhere
+from ..core.control.loops import Scan
 from ..core.encoded import as_tensor
 from ..core.ops.markers import Identity
 from ..core.ops.views import rebroadcast, zeros_like
@@ -15,6 +20,7 @@ from ..errors import NullTypeGradError
 from ..stability import StableForms
 from .draws import draw_error, draw_in
 from .flow import Flow, through
+from .loops import through_loop
 from .masks import unused
 from .placeholders import NullType
 
@@ -50,17 +56,20 @@ class Backward:
     Nothing flows on from a variable in `constant`, though it has a gradient of its own. Inside a branch of an
     `ifelse` a flow holds only where the branch is taken, and `paths` says which that is.
 
-    The walk goes through stable forms, but through none that would skip an `observed` variable.
+    The walk goes through stable forms, but through none that would skip an `observed` variable. In a loop's
+    step, `changing` holds what differs from step to step.
     """
 
     def __init__(
         self,
-        seeds: Iterable[tuple[Variable, Variable]],
+        seeds: Iterable[tuple[Variable, Variable | Flow]],
         wrt: Iterable[Variable],
         constant: Iterable[Variable] = (),
         known: Mapping[Variable, Variable] | None = None,
         observed: Iterable[Variable] = (),
+        changing: Container[Variable] | None = None,
     ) -> None:
+        self.changing = changing
         self.seeds, self.wrt = list(seeds), set(wrt)
         self.constant = set(constant)
         self.known = dict(known or {})
@@ -69,7 +78,7 @@ class Backward:
         self._arrivals: dict[Variable, dict[Path, Flow]] = {}  # Not yet in `flows`: a sum for each branch.
         self.undefined: dict[Variable, NullTypeGradError] = {}
         for variable, g in self.seeds:
-            self._receive(variable, Flow(g))
+            self._receive(variable, g if isinstance(g, Flow) else Flow(g))
             self._gather(variable)
         self.reached = set(self.flows)  # Connected to a seed, if only by a gradient of zero.
         self.felt = set(self.flows)  # Likewise, but by a path that no `zero_grad` cuts.
@@ -90,16 +99,32 @@ class Backward:
 
     def gradient(self, x: Variable) -> Variable | None:
         """None if no seed depends on the values of x."""
-        if (
-            x in self.skipped
-        ):  # It has a walk of its own, as for the p of `log(p)`, so that the others stay stable.
-            return Backward(self.seeds, [x], self.constant, self.known, [x]).gradient(x)
+        flow = self.flow(x)
+        return None if flow is None else flow.value
+
+    def flow(self, x: Variable) -> Flow | None:
+        """Give the gradient with its mask."""
+        # Such a variable has a walk of its own, as for the p of `log(p)`, so that the others stay stable.
+        if x in self.skipped:
+            return Backward(self.seeds, [x], self.constant, self.known, [x], self.changing).flow(x)
         if x in self.undefined:
             raise self.undefined[x]
         self._gather(x)
         if x in self.flows:
-            return _widened(self.flows[x], x, self.paths.get(x, ()), ()).value
-        return zero_gradient(x) if x in self.reached else None
+            return _widened(self.flows[x], x, self.paths.get(x, ()), ())
+        return Flow(zero_gradient(x)) if x in self.reached else None
+
+    @cached_property
+    def _from_data(self) -> set[Variable]:
+        """What may have gaps, unlike that which follows from trained weights and integers alone."""
+        roots = [*(x for x, _ in self.seeds), *self.known]
+
+        def is_data(x: Variable) -> bool:
+            if isinstance(x, Constant):
+                return not np.isfinite(x.data).all()
+            return bool(x.ndim) and not (isinstance(x, SharedVariable) and x in self.wrt)
+
+        return downstream([x for x in leaves(roots) if x.dtype in FLOATS and is_data(x)], roots)
 
     def _receive(self, x: Variable, flow: Flow, path: Path = ()) -> None:
         if x in self.known:
@@ -154,7 +179,13 @@ class Backward:
         path = common_path(list(paths.values()))
         flows = [_widened(self.flows[x], x, paths[x], path) if x in paths else None for x in node.outputs]
         flows = [flow and _in_dtype_of(flow, x) for x, flow in zip(node.outputs, flows, strict=True)]
-        for x, flow, want in zip(node.inputs, through(node, flows, wanted), wanted, strict=False):
+        if not isinstance(node.op, Scan):
+            terms = through(node, flows, wanted, self.changing)
+        elif any(flow and flow.mask for flow in flows) and self._from_data.isdisjoint(node.inputs):
+            terms = through_loop(node, [flow and Flow(flow.value) for flow in flows], wanted)
+        else:
+            terms = through_loop(node, flows, wanted)
+        for x, flow, want in zip(node.inputs, terms, wanted, strict=False):
             if not flow or not want or x in self.known:
                 continue
             if isinstance(flow.value.type, NullType):

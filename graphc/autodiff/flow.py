@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from ..core import Apply, Trait, Variable, is_encoded
@@ -11,6 +11,7 @@ from ..core.ops.elemwise import Cast, cast
 from ..core.ops.scalar import ADD, SELECT
 from ..core.ops.views import rebroadcast
 from ..core.walk import with_inputs
+from .choices import Side
 from .masks import Mask, mask_for
 from .reverse import derivative
 from .rows import as_row, derivative_of_row
@@ -40,20 +41,32 @@ def _sum(total: Variable, term: Variable) -> Variable:
     return cast(cast(total, "float32") + term, "float16")
 
 
-def _without_unused(node: Apply, mask: Mask) -> Apply:
+def _may_be_data(x: Variable, mask: Mask, changing: Container[Variable] | None) -> bool:
+    """Say whether an operand is worth zeroing as a whole, which a copy of the weights is not."""
+    if changing is None:
+        return x.owner is not None
+    return x in changing or (x.owner is not None and isinstance(mask.origin, Side))
+
+
+def _without_unused(node: Apply, mask: Mask, changing: Container[Variable] | None) -> Apply:
     """Give the same product, of operands that are zero wherever they reach nothing that is in use."""
     inputs = list(node.inputs)
     for position, x in enumerate(inputs[:2]):
         own = mask_for(node, mask, position)
-        if own and (own.axes or x.owner):  # Not worth a copy of the weights.
+        if own and (own.axes or _may_be_data(x, mask, changing)):
             inputs[position] = rebroadcast(SELECT(own.used, x, 0), x.broadcastable)
     return with_inputs(node, inputs)
 
 
-def through(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> list[Flow | None]:
-    """From the gradients of a node's outputs, those of its leading inputs. None means zero."""
+def through(
+    node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool], changing: Container[Variable] | None
+) -> list[Flow | None]:
+    """From the gradients of a node's outputs, those of its leading inputs. None means zero.
+
+    In a loop, `changing` holds what differs from step to step.
+    """
     mask = flows[0].mask if flows[0] else None
-    guarded = _without_unused(node, mask) if mask and node.has(Trait.PRODUCT) else node
+    guarded = _without_unused(node, mask, changing) if mask and node.has(Trait.PRODUCT) else node
     terms = derivative_of_row(guarded, flows[0].value) if flows[0] else None
     if terms is None:
         terms = derivative(guarded, [flow.value if flow else None for flow in flows], wanted)

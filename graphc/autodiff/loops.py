@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ..core import FLOATS, Apply, Constant, Grads, Variable, is_encoded
+from ..core import FLOATS, Apply, Constant, Variable, is_encoded
 from ..core.constants import is_zeros
-from ..core.control.bodies import zeros_for
+from ..core.control.bodies import downstream, zeros_for
 from ..core.control.loops import Carry, Loop, Scan, element_of
 from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
 from ..core.ops.slicing import WHOLE, SetSlice, take_slice
-from ..core.ops.views import Rebroadcast, Reshape, as_size, dims, zeros_like
+from ..core.ops.views import Rebroadcast, Reshape, as_size, broadcast, dims, rebroadcast, zeros_like
 from ..core.types import upcast
 from ..core.walk import under
+from .choices import SEVERAL, Slices
+from .flow import Flow
+from .loop_masks import StepMasks, entering, last_row
+from .masks import Mask
 from .residuals import with_residuals
 
 
@@ -41,66 +46,121 @@ def _of_rows_made(g: Variable) -> Variable:
     return g
 
 
-def _incoming(loop: Loop, grads: Grads) -> tuple[dict[Variable, Variable], list[tuple[Variable, Variable]]]:
+def _incoming(
+    loop: Loop, flows: Sequence[Flow | None]
+) -> tuple[dict[Variable, Flow], list[tuple[Variable, Flow]]]:
     """Return the gradients for each carry's last value, and (step's result, gradients for its rows) pairs."""
-    finals = {c.inner: g for c, g in zip(loop.carries, grads, strict=False) if g is not None}
+    finals = {
+        carry.inner: flow if flow.mask and flow.mask.is_of_samples else Flow(flow.value)
+        for carry, flow in zip(loop.carries, flows, strict=False)
+        if flow
+    }
     carried = {carry.following: carry.inner for carry in loop.carries}
     stacks = []
-    for x, g in zip(loop.stacked, grads[len(loop.carries) :], strict=False):
-        if g is None:
+    for x, flow in zip(loop.stacked, flows[len(loop.carries) :], strict=False):
+        if flow is None:
             continue
+        g, mask = flow.value, entering(flow.mask, flow.value, bool(carried))
         row = _of_last_row(g) if x in carried and loop.stop is None and not loop.reverse else None
-        if row is None:
-            stacks.append((x, g if loop.stop is None else _of_rows_made(g)))
-        else:
-            finals[carried[x]] = finals[carried[x]] + row if carried[x] in finals else row
+        if row is not None:
+            last = Flow(row, last_row(mask))
+            finals[carried[x]] = finals[carried[x]].plus(last) if carried[x] in finals else last
+        elif loop.stop is None:
+            stacks.append((x, Flow(g, mask)))
+        else:  # The slice that ends at the stop is the loop's own, and no choice.
+            is_chosen = flow.mask and not (
+                isinstance(own := flow.mask.origin, Slices) and _is_history(own, loop)
+            )
+            stacks.append((x, Flow(_of_rows_made(g), mask if is_chosen else None)))
     return finals, stacks
 
 
-def _backward_loop(
-    node: Apply, grads: Grads, wanted: Sequence[bool]
-) -> tuple[Loop, dict[Variable, Variable]]:
-    """Give a loop that still uses the forward step's variables, and where it leaves each input's gradient."""
-    from .backward import backpropagate  # The rule for a loop is the whole walk, over its step.
+def _is_history(slices: Slices, loop: Loop) -> bool:
+    node = slices.source.owner
+    return bool(node and isinstance(node.op, Scan) and node.op.stop is loop.stop)
+
+
+class _Reversed(NamedTuple):
+    """A backward loop. For inputs of the forward step, it has the places of their gradients and masks."""
+
+    loop: Loop
+    holders: dict[Variable, int]  # Among the loop's outputs.
+    in_use: dict[Variable, int]
+    known_in_use: dict[Variable, Variable]  # Masks that are computed outside it.
+
+
+def _backward_loop(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> _Reversed:
+    """Give a loop that still uses the forward step's variables."""
+    from .backward import Backward  # The rule for a loop is the whole walk, over its step.
 
     op, loop = node.op, Loop.of(node)
     assert isinstance(op, Scan)
-    finals, stacks = _incoming(loop, grads)
-    dtype = upcast(*(g.dtype for g in grads if g is not None))
-    reached = {k for output, g in enumerate(grads) if g is not None for k in op.connected(node, output)}
+    finals, stacks = _incoming(loop, flows)
+    dtype = upcast(*(flow.value.dtype for flow in flows if flow))
+    reached = {k for output, flow in enumerate(flows) if flow for k in op.connected(node, output)}
     # A gradient for a last row enters by the carry, even if no step reads that.
     reached.update(k for k, carry in enumerate(loop.carries) if carry.inner in finals)
-    active = [
-        carry
+    active = {
+        carry.inner: carry
         for k, carry in enumerate(loop.carries)
         if k in reached and carry.inner.dtype in FLOATS and any(wanted[j] for j in op.connected(node, k))
-    ]
-    starts = [finals.get(carry.inner, zeros_like(carry.initial, dtype)) for carry in active]
-    starts = [cast(g, upcast(g.dtype, c.inner.dtype)) for g, c in zip(starts, active, strict=True)]
-    flowing = [g.type() for g in starts]
-    rows = [element_of(g) for _, g in stacks]
-    seeds = zip([c.following for c in active] + [x for x, _ in stacks], flowing + rows, strict=True)
+    }
+    starts = {x: finals[x].value if x in finals else zeros_like(c.initial, dtype) for x, c in active.items()}
+    starts = {x: cast(g, upcast(g.dtype, x.dtype)) for x, g in starts.items()}
+    flowing = {x: g.type() for x, g in starts.items()}
+    rows = [element_of(flow.value) for _, flow in stacks]
+    masks = StepMasks(loop, starts, {x: finals[x].mask for x in finals}, [flow.mask for _, flow in stacks])
     others = [x for x, want in zip(op.inputs, wanted, strict=False) if want and x not in op.carry]
-    terms = backpropagate(seeds, [carry.inner for carry in active] + others)
+    changing = downstream([*op.carry, *op.sequences], loop.results)
+    while True:
+        seeds = [(carry.following, Flow(flowing[x], masks.carried.get(x))) for x, carry in active.items()]
+        seeds += [(x, Flow(row, mask)) for (x, _), row, mask in zip(stacks, rows, masks.rows, strict=True)]
+        walk = Backward(seeds, [*active, *others], changing=changing)
+        terms = {x: flow for x in (*active, *others) if (flow := walk.flow(x))}
+        if not masks.revise([x for x, flow in terms.items() if not flow.mask]):
+            break
 
     backward = Loop(loop.steps, constants=dict(loop.constants), reverse=not loop.reverse)
-    backward.sequences = loop.sequences | {row: g for row, (_, g) in zip(rows, stacks, strict=True)}
-    holders = {}
-    for carry, start, inner, term in zip(active, starts, flowing, terms, strict=False):
-        following = zeros_like(inner, inner.dtype) if term is None else cast(term, inner.dtype)
-        backward.carries.append(Carry(inner, start, following))
-        holders[carry.inner] = inner
-    for x, term in zip(others, terms[len(active) :], strict=True):
+    backward.sequences = loop.sequences | masks.sequences
+    backward.sequences |= {row: flow.value for row, (_, flow) in zip(rows, stacks, strict=True)}
+    holders, in_use = dict(flowing), {}
+    mask_carries = {
+        x: masks.carry(x, flowing[x], terms[x].mask if x in terms else None) for x in masks.carried
+    }
+    for x, inner in flowing.items():
+        following = cast(terms[x].value, inner.dtype) if x in terms else zeros_like(inner, inner.dtype)
+        backward.carries.append(Carry(inner, starts[x], following))
+    for x in filter(terms.__contains__, others):
+        term, mask = terms[x]
         # A scalar's terms are added afterwards, by a sum that keeps its digits over any number of steps.
-        if term is not None and (x in loop.sequences or x.ndim == 0):
+        if x in loop.sequences or x.ndim == 0:
             backward.stacked.append(term)
             holders[x] = term
-        elif term is not None:
+        else:
             wide = cast(term, "float32") if term.dtype == "float16" and not is_encoded(term) else term
             total = wide.type()
             backward.carries.append(Carry(total, zeros_for(loop.constants[x], wide.type), total + wide))
             holders[x] = total
-    return backward, holders
+        if mask and x in loop.sequences and masks.leaves(x, mask):
+            in_use[x] = mask.spread(x, mask.axes)
+            backward.stacked.append(in_use[x])
+        elif mask and mask.axes and masks.leaves(x, mask):
+            backward.carries.append(masks.total(x, mask))
+            in_use[x] = backward.carries[-1].inner
+    stacked = list(backward.stacked)
+    backward, last = masks.added_to(backward, list(mask_carries.values()))
+    places = {x: k for k, x in enumerate(carry.inner for carry in backward.carries)}
+    # A carry's own variable may be stacked too, as the gradient for a sequence that is added to it.
+    rows_at = {x: len(backward.carries) + k for k, x in enumerate(stacked)}
+    of_starts = {x: mask.used for x, mask in masks.carried.items() if mask.axes}
+
+    def placed(found: dict[Variable, Variable]) -> dict[Variable, int]:
+        are_stacked = {x for x in others if x in loop.sequences or x.ndim == 0}
+        return {x: (rows_at if x in are_stacked else places)[inner] for x, inner in found.items()}
+
+    if last is None:
+        return _Reversed(backward, placed(holders), placed(in_use | of_starts), {})
+    return _Reversed(backward, placed(holders), placed(in_use), dict.fromkeys(of_starts, last))
 
 
 def _shifted_into(loop: Loop, x: Variable) -> list[Variable]:
@@ -112,47 +172,56 @@ def _shifted_into(loop: Loop, x: Variable) -> list[Variable]:
     return chain
 
 
-def loop_gradient(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
+def through_loop(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> list[Flow | None]:
+    """From the gradients of a loop's outputs, give those of its inputs. None means zero."""
     loop = Loop.of(node)
-    unsaved, holders = _backward_loop(node, grads, wanted)
+    unsaved, holders, in_use, known_in_use = _backward_loop(node, flows, wanted)
     backward, end = with_residuals(loop, unsaved)
     is_partial = loop.stop is not None or loop.gradient_steps is not None
     start = as_size(0) if loop.gradient_steps is None else scalar.MAXIMUM(end - loop.gradient_steps, 0)
     if is_partial:
         backward.steps = end - start
         backward.sequences = {x: take_slice(v, [slice(start, end)]) for x, v in backward.sequences.items()}
-    outputs = backward.build()
-    stacks = dict(zip(unsaved.stacked, outputs.all[len(backward.carries) :], strict=True))
+    outputs = backward.build().all
 
     def for_carry(x: Variable) -> Variable:
         if loop.gradient_steps is None:
-            return outputs.finals[holders[x]]
-        chain = [
-            (k, outputs.finals[holders[y]]) for k, y in enumerate(_shifted_into(loop, x)) if y in holders
-        ]
+            return outputs[holders[x]]
+        chain = [(k, outputs[holders[y]]) for k, y in enumerate(_shifted_into(loop, x)) if y in holders]
         return functools.reduce(scalar.ADD, [scalar.SELECT(scalar.EQ(start, k), g, 0) for k, g in chain])
 
     def for_constant(x: Variable) -> Variable:
         if x.ndim == 0:
-            return reduce("sum", stacks[holders[x]], [0])
-        total = outputs.finals[holders[x]]
+            return reduce("sum", outputs[holders[x]], [0])
+        total = outputs[holders[x]]
         return cast(total, "float16") if (x.dtype, total.dtype) == ("float16", "float32") else total
 
-    def for_sequence(x: Variable) -> Variable:
-        g, whole = stacks[holders[x]], loop.sequences[x]
-        g = Reshape(g.broadcastable)(g, backward.steps, *dims(whole)[1:])  # No steps may leave it shapeless.
+    def in_rows_of(whole: Variable, rows: Variable) -> Variable:
+        lengths = [as_size(1) if one else n for one, n in zip(rows.broadcastable, dims(whole), strict=True)]
+        rows = Reshape(rows.broadcastable)(
+            rows, backward.steps, *lengths[1:]
+        )  # No steps may leave it shapeless.
         if not is_partial:
-            return g
-        layout = ((True, True, False), *[WHOLE] * x.ndim)
-        return SetSlice(layout, accumulate=True)(zeros_like(whole, g.dtype), g, start, end)
+            return rows
+        zeros = rebroadcast(broadcast(cast(0, rows.dtype), lengths), rows.broadcastable)
+        layout = ((True, True, False), *[WHOLE] * (rows.ndim - 1))
+        return SetSlice(layout, accumulate=rows.dtype != "bool")(zeros, rows, start, end)
+
+    def mask_of(x: Variable) -> Variable | None:
+        return outputs[in_use[x]] if x in in_use else known_in_use.get(x)
+
+    def for_input(x: Variable) -> Flow:
+        # Where the gradient is cut short, a start gets that of whichever carry then holds it.
+        is_cut = loop.gradient_steps is not None and x not in loop.sequences and x not in loop.constants
+        found = [mask_of(y) for y in (_shifted_into(loop, x) if is_cut else [x]) if y in holders]
+        masks = [used for used in found if used is not None]
+        used = functools.reduce(scalar.OR, masks) if len(masks) == len(found) else None
+        if x in loop.sequences:
+            g = in_rows_of(loop.sequences[x], outputs[holders[x]])
+            used = None if used is None else in_rows_of(loop.sequences[x], used)
+        else:
+            g = for_constant(x) if x in loop.constants else for_carry(x)
+        return Flow(g, None if used is None else Mask(used, SEVERAL, True))
 
     assert isinstance(node.op, Scan)
-    results: list[Variable | None] = []
-    for x in node.op.inputs:
-        if x not in holders:
-            results.append(None)
-        elif x in loop.constants:
-            results.append(for_constant(x))
-        else:
-            results.append(for_sequence(x) if x in loop.sequences else for_carry(x))
-    return results
+    return [for_input(x) if x in holders else None for x in node.op.inputs]

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core import Apply, Variable
+from ..core import Apply, Constant, Variable
 from ..core.ops.composite import LogSumExp, Softmax
 from ..core.ops.contraction import Contract
 from ..core.ops.convolution import Convolution
@@ -25,7 +25,7 @@ from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Ensure, Identity, Require
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Cumulative, Reduce, reduce, restore_axes
-from ..core.ops.scalar import AND, OR, SELECT
+from ..core.ops.scalar import AND, INVERT, ISINF, ISNAN, OR, SELECT
 from ..core.ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
 from ..core.ops.views import (
     Dim,
@@ -39,6 +39,7 @@ from ..core.ops.views import (
     rebroadcast,
     with_rank,
 )
+from .choices import Side, Slices, axes_cut, together
 
 
 @dataclass(frozen=True)
@@ -67,15 +68,17 @@ class Mask:
         """Keep a whole line along these axes if any of it is in use."""
         return replace(self, used=reduce("top", self.used, sorted(self.axes.intersection(axes)), True))
 
-    def either(self, other: Mask) -> Mask | None:
-        """Give the mask for a sum of two gradients.
+    def spread(self, x: Variable, axes: Collection[int]) -> Variable:
+        """Give `used` with the lengths of x along some axes, and broadcastable along all others."""
+        return OR(self.over(self.axes.difference(axes)).used, unused(x, axes))
 
-        Two choices mostly use everything between them, as the sides of a switch and an LSTM's gates do.
-        """
-        if self.origin != other.origin:
+    def either(self, other: Mask) -> Mask | None:
+        """Give the mask for a sum of two gradients."""
+        origin, are_of_samples = self.origin, self.is_of_samples and other.is_of_samples
+        if origin != other.origin and not (are_of_samples and (origin := together(origin, other.origin))):
             return None
         used = self.used if self.used is other.used else OR(self.used, other.used)
-        return Mask(used, self.origin, self.was_of_samples and other.was_of_samples)
+        return Mask(used, origin, are_of_samples and (self.was_of_samples or other.was_of_samples))
 
 
 def unused(x: Variable, axes: Collection[int]) -> Variable:
@@ -84,11 +87,29 @@ def unused(x: Variable, axes: Collection[int]) -> Variable:
     return rebroadcast(nothing, [axis not in axes for axis in range(x.ndim)])
 
 
+def _finds_gaps(test: Variable, depth: int = 4) -> bool:
+    """Say whether a condition looks for NaN or infinities."""
+    node = test.owner
+    if node is None or not depth or node.op in (ISNAN, ISINF):
+        return bool(node and depth)
+    passes_on = node.op in (AND, OR, INVERT) or isinstance(node.op, Cast | DimShuffle | Rebroadcast)
+    return passes_on and any(_finds_gaps(x, depth - 1) for x in node.inputs)
+
+
+def chosen_by(test: Variable, position: int) -> Mask:
+    """Give the mask for one side of a switch. One that looks for gaps may leave out whole samples."""
+    return Mask(test if position == 1 else ~test, Side(test, position), _finds_gaps(test))
+
+
 def _narrowed(mask: Mask | None, further: Mask | None) -> Mask | None:
     """Of two masks keep the first, unless the second fits in it. One that varies everywhere is of no use."""
     if mask is None or further is None:
         return mask or further
-    return replace(mask, used=AND(mask.used, further.used)) if further.axes <= mask.axes else mask
+    last = mask.used.ndim - 1
+    are_of_samples = further.is_of_samples and (not mask.axes or last not in mask.axes | further.axes)
+    if not (further.axes <= mask.axes or are_of_samples):
+        return mask
+    return Mask(AND(mask.used, further.used), mask.origin, mask.was_of_samples or further.was_of_samples)
 
 
 def _mixed(mask: Mask, axes: Iterable[int]) -> Mask | None:
@@ -131,6 +152,26 @@ def _indexed(node: Apply) -> Mask | None:
     true = with_rank(np.True_, x.ndim - len(axes) + indices[0].ndim)
     # Unlike slices, several gathers from one value seldom cover it, so they count as one choice.
     return Mask(Scatter(axes.start, False)(unused(x, axes), true, *indices), Gather)
+
+
+def _counts(index: Variable, depth: int = 3) -> bool:
+    """Say whether an index is an `arange`, or made from one."""
+    if isinstance(index, Constant):
+        return np.array_equal(index.data.ravel(), np.arange(index.data.size))
+    node = index.owner if depth else None
+    return bool(node and (node.op == Iota() or any(_counts(x, depth - 1) for x in node.inputs if x.ndim)))
+
+
+def _read_by(node: Apply) -> Mask | None:
+    """Give what a slice or a gather reads. Where it picks both samples and features, only samples count."""
+    x = node.inputs[0]
+    if isinstance(node.op, Slice):
+        picked = _sliced(node, axes_cut(node))
+        return Mask(functools.reduce(AND, picked), Slices(x, (node,))) if picked else None
+    indices, axes = _indices_of(node)
+    if len(axes) > 1 and axes.stop == x.ndim and not _counts(indices[0]):
+        return _indexed(Gather(axes.start).make_node(x, *indices[:-1]))
+    return _indexed(node)
 
 
 def _before_slice(node: Apply, mask: Mask) -> Mask:
@@ -212,14 +253,13 @@ def _mask_before(node: Apply, mask: Mask | None, position: int) -> Mask | None:
     x, samples = node.inputs[position], mask if mask and mask.is_of_samples else None
     match node.op:
         case Elemwise() if node.op is SELECT:
-            test = node.inputs[0]
-            return _narrowed(mask, Mask(test if position == 1 else ~test, (test, position)))
+            return _narrowed(mask, chosen_by(node.inputs[0], position))
         case Gather() if _takes_each_row(node):
             return samples and _before_labels(node, samples)
         case Gather():
-            return _before_gather(node, samples) if samples else _indexed(node)
+            return _before_gather(node, samples) if samples else _read_by(node)
         case Slice():
-            return _before_slice(node, samples) if samples else _indexed(node)
+            return _before_slice(node, samples) if samples else _read_by(node)
         case Scatter(_, False) | SetSlice(_, False) if position == 0:
             written = _indexed(node)
             return _narrowed(mask, written and Mask(~written.used, node))

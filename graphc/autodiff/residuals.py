@@ -17,6 +17,7 @@ from ..core.control.bodies import downstream, host_calls, read_under
 from ..core.control.branches import IfElse, always_needed, paths_to, placeholder_for, where_needed
 from ..core.control.inlining import Inlined, inline
 from ..core.control.loops import Loop, Ragged, Scan
+from ..core.encoded import EncodedType
 from ..core.ops import scalar
 from ..core.ops.elemwise import Elemwise
 from ..core.ops.gathering import Gather, Scatter
@@ -110,11 +111,16 @@ def _calls_back(node: Apply) -> bool:
 
 
 def _flattened(x: Variable) -> list[Variable]:
-    """Give the elements and the shape of x, as two vectors."""
+    """Give the elements and the shape of x as two vectors, or of each of its parts if it is encoded."""
+    if isinstance(x.type, EncodedType):
+        return [vector for part in x.type.parts(x) for vector in _flattened(part)]
     return [Reshape((False,))(x, math.prod(dims(x), start=as_size(1))), stack([as_size(0), *dims(x)])]
 
 
-def _restored(x: Variable, elements: Variable, lengths: Variable) -> Variable:
+def _restored(x: Variable, *vectors: Variable) -> Variable:
+    if isinstance(x.type, EncodedType):
+        return x.type.assembled(list(map(_restored, x.type.parts(x), vectors[::2], vectors[1::2])))
+    elements, lengths = vectors
     shape = [take_slice(lengths, [axis + 1]) for axis in range(x.ndim)]
     return Reshape(x.broadcastable)(take_slice(elements, [slice(math.prod(shape))]), *shape)
 
@@ -126,9 +132,10 @@ def _recorded(backward: Loop, later: set[Variable], saved: set[Variable]) -> dic
     for node in callbacks:
         conditions = [condition for path in paths[node] for condition, _ in path]
         if later.isdisjoint([*node.inputs, *conditions]):
-            for x in (x for x in node.outputs if not is_encoded(x)):
-                elements, lengths = where_needed(_flattened(x), paths[node], _flattened(placeholder_for(x)))
-                found[x] = [Ragged()(elements), lengths]
+            is_pure = isinstance(node.op, HostOp) and node.op.is_pure
+            for x in (x for x in node.outputs if not (is_pure and is_encoded(x))):
+                vectors = where_needed(_flattened(x), paths[node], _flattened(placeholder_for(x)))
+                found[x] = [vector if k % 2 else Ragged()(vector) for k, vector in enumerate(vectors)]
     return found
 
 

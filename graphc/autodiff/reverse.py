@@ -15,7 +15,6 @@ from typing import TypeAlias
 import numpy as np
 
 from ..core import Apply, Grads, Op, Variable
-from ..core.control.loops import Scan
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
 from ..core.ops.contraction import Contract, contract
@@ -47,7 +46,6 @@ from ..core.ops.views import (
 from ..core.ops.windows import OverlapAdd, Pad, Windows, overlap_add, slidings
 from ..errors import NullTypeGradError, report
 from .draws import draw_error
-from .loops import loop_gradient
 from .products import from_the_end, product_of_others, running_product_gradient
 
 Rule: TypeAlias = Callable[..., Grads]
@@ -221,9 +219,7 @@ RULES: dict[type[Op], Rule] = {
 
 
 def derivative(node: Apply, grads: Grads, wanted: Sequence[bool]) -> Grads:
-    """Give the gradients for a node's inputs from those for its outputs. The walk itself enters `ifelse`."""
+    """Give the gradients for a node's inputs from its outputs'. The walk enters `ifelse` and loops."""
     if rule := RULES.get(type(node.op)):
         return rule(node.op, grads[0], node.output, *node.inputs)
-    if isinstance(node.op, Scan):
-        return loop_gradient(node, grads, wanted)
     return node.op.derivative(node, grads, wanted)

@@ -41,6 +41,13 @@ class EncodedType(TensorType):
     def zeros(self, lengths: list[Variable]) -> Variable:
         raise NotImplementedError
 
+    def parts(self, variable: Variable) -> list[Variable]:
+        """Return ordinary tensors from which `assembled` makes the very same value."""
+        raise NotImplementedError
+
+    def assembled(self, parts: list[Variable]) -> Variable:
+        raise NotImplementedError
+
 
 def is_encoded(variable: Variable) -> bool:
     return isinstance(variable.type, EncodedType)

@@ -67,6 +67,8 @@ def _is_long(x: Any, axis: int) -> bool:
 class SparseOp(HostOp):
     """Its operands are read-only, and some of SciPy's methods sort in place, so those are given copies."""
 
+    is_pure = True
+
     @property
     def name(self) -> str:
         return f"sparse.{super().name}"

@@ -120,6 +120,12 @@ class SparseType(EncodedType):
         nowhere = np.zeros(0, "int64")
         return sparse.primitives.Place(self.format)(np.zeros(0, self.dtype), nowhere, nowhere, *lengths)
 
+    def parts(self, variable: Variable) -> list[Variable]:
+        return sparse.primitives.Properties().make_node(variable).outputs
+
+    def assembled(self, parts: list[Variable]) -> Variable:
+        return sparse.primitives.Assemble(self.format)(*parts)
+
 
 def type_of(x: Variable) -> SparseType:
     assert isinstance(x.type, SparseType)

@@ -1,11 +1,17 @@
 """What the cost does not use gives no gradient, even if it is NaN. And slopes stay right at the extremes."""
 
 import numpy as np
+from costs import blank
 from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.ir.tasks import Block
+from graphc.codegen.plan.planning import build_plan
+from graphc.core import toposort
+from graphc.core.ops.scalar import SELECT
 from graphc.ifelse import ifelse
+from graphc.runtime.plan import Loop
 from graphc.tensor.nnet import categorical_crossentropy, conv2d, softmax
 from graphc.tensor.signal.pool import pool_2d
 
@@ -146,3 +152,88 @@ def test_the_angle_is_flat_at_infinity(backend):
     by_y, by_x = slopes([np.inf, 1, -np.inf, NAN, 3], [1, -np.inf, np.inf, np.inf, 4])
     assert_allclose(by_y, [0, 0, 0, NAN, 0.16])
     assert_allclose(by_x, [0, 0, 0, NAN, -0.12])
+
+
+def recurrent(xs, W, U, **options):
+    return graphc.scan(lambda x, h: T.tanh(x.dot(W) + h.dot(U)), xs, T.zeros_like(xs[0]), **options)[0]
+
+
+def chosen_in_the_step(zs, known, U):
+    def step(z, known, h, total):
+        h = T.tanh(z + h.dot(U))
+        return h, total + T.switch(known[:, None], h, 0).sum()
+
+    return graphc.scan(step, [zs, known], [T.zeros_like(zs[0]), np.float64(0)])[0][1][-1]
+
+
+def around_a_context(context, start, U):
+    return graphc.scan(lambda h: T.tanh(context + h.dot(U)), None, start, n_steps=2)[0]
+
+
+# Of four steps and three samples, sample 1 ends after two steps.
+KNOWN = np.arange(4)[:, None] < [4, 2, 4]
+LEFT_OUT = {
+    "two slices": lambda xs, W, U: (z := xs[3].dot(W))[:1].sum() + z[2:].var(),
+    "two rows": lambda xs, W, U: (z := xs[3].dot(W))[0].dot(z[2]),
+    "two slices of a vector": lambda xs, W, U: (z := xs[3].dot(W[0]))[:1].sum() + z[2:].sum(),
+    "a slice and a lookup": lambda xs, W, U: (z := xs[3].dot(W))[:1].sum() + z[[2]].sum(),
+    "rows of a column": lambda xs, W, U: xs[3].dot(W)[::2, 0].sum(),
+    "pairs": lambda xs, W, U: xs[3].dot(W)[[2, 0], [1, 1]].sum(),
+    "a test for NaN": lambda xs, W, U: T.switch(T.isnan(xs[3]), 0, xs[3].dot(W)).sum(),
+    "after a loop": lambda xs, W, U: T.switch(KNOWN[..., None], recurrent(xs, W, U), 0).sum(),
+    "each sample's last state": lambda xs, W, U: recurrent(xs, W, U)[[3, 1, 3], T.arange(3)].sum(),
+    "early steps": lambda xs, W, U: recurrent(xs, W, U)[:2].sum(),
+    "of the last state": lambda xs, W, U: recurrent(xs, W, U)[-1][::2].sum(),
+    "truncated": lambda xs, W, U: recurrent(xs.dot(U), W, U, truncate_gradient=3)[:, ::2].sum(),
+    "backwards": lambda xs, W, U: recurrent(xs[::-1].dot(U), W, U, go_backwards=True)[:2].sum(),
+    "in the step": lambda xs, W, U: chosen_in_the_step(xs.dot(W), T.as_tensor_variable(KNOWN), U),
+    "a context and a start": lambda xs, W, U: around_a_context(xs[3].dot(W), xs[2].dot(U), U)[:, ::2].sum(),
+}
+
+
+def test_unused_samples_stay_out_across_slices_and_loops(backend):
+    rng, xs, (W, U) = np.random.default_rng(0), T.dtensor3(), T.dmatrices(2)
+    costs = [cost(xs, W, U) for cost in LEFT_OUT.values()]
+    slopes = [T.stack(graphc.grad(cost, [W, U], disconnected_inputs="ignore")) for cost in costs]
+    clean, weights = rng.normal(size=(4, 3, 2)), rng.normal(size=(2, 2, 2))
+    gaps, along = np.where(KNOWN[..., None], clean, NAN), rng.normal(size=weights.shape)
+    values = graphc.function([xs, W, U], T.stack(costs), mode="FAST_COMPILE")
+    differences = (values(gaps, *weights + 1e-6 * along) - values(gaps, *weights - 1e-6 * along)) / 2e-6
+    f = graphc.function([xs, W, U], slopes)
+    for name, got, whole, want in zip(
+        LEFT_OUT, f(gaps, *weights), f(clean, *weights), differences, strict=True
+    ):
+        if name == "truncated":
+            assert_allclose(got, whole, equal_nan=False)
+        else:
+            assert_allclose(np.vdot(got, along), want, atol=1e-7, equal_nan=False, err_msg=name)
+
+
+def test_slices_that_use_everything_between_them_cost_no_mask():
+    x, W, n = T.dmatrix(), T.dmatrix(), T.lscalar()
+    z, v = x.dot(W), x[0].dot(W)
+    heads = z.reshape((-1, 3, 4)).dimshuffle(1, 0, 2)
+    splits = [
+        [z[1:], z[:-1]],
+        [z[:n], z[n:]],
+        [z[::2], z[1::2]],
+        [z[::-1]],
+        [heads[k] for k in range(3)],
+        [v[k * n : (k + 1) * n] for k in range(4)],
+    ]
+    for parts in splits:
+        slope = graphc.grad(sum(part.sum() for part in parts), W)
+        assert not any(node.op is SELECT for node in toposort([slope]))
+
+
+def test_a_choice_after_a_loop_adds_no_kernel_to_its_steps():
+    xs, known, (W, U) = T.dtensor3(), T.bmatrix(), T.dmatrices(2)
+    states = recurrent(xs, W, U)
+    counts = []
+    for chosen in (states * known[..., None], T.switch(known[..., None], states, 0)):
+        f = graphc.function([xs, known, W, U], graphc.grad(chosen.sum(), [W, U]))
+        [stage] = f.program.stages
+        program, _ = stage.program_for([blank(9, 8, 4), blank(9, 8, dtype="int8"), blank(4, 4), blank(4, 4)])
+        steps = build_plan(program, stage.device.target).steps
+        counts.append([len(step.body) for step in steps if isinstance(step, Loop | Block)])
+    assert counts[0] == counts[1] != []

@@ -30,6 +30,11 @@ LAYERS = """
     conv2d(images({a}), {W}[:2, :3].dimshuffle(0, 'x', 'x', 1), border_mode='half').sum(1)[:, 0]
     pool_2d(images({a}), (1, 3), True, (1, 1), (0, 1))[:, 0, 0]; ifelse(c[0] > 0, {a}.dot({W}), {b})
     boxed(lambda x, W: T.tanh(x.dot(W)), {a}, {W}); T.sort({a}, 1)
+    graphc.scan(lambda t, h, W: T.tanh(h.dot(W) + t), T.arange(2).astype(c.dtype), {a}, {W})[0][-1]
+    graphc.scan(lambda x, h: T.tanh(x.dot({W}) + h.dot(W0)), T.stack([{a}, {b}]), {b})[0].mean(0)
+    graphc.scan(lambda g, h: T.sin(h * {a} + g), c[:3], {b}, truncate_gradient=2)[0].sum(0)
+    graphc.scan(lambda h: (T.tanh(h.dot({W})), graphc.until(c[0] > 0)), None, {a}, n_steps=2)[0].sum(0)
+    graphc.map(lambda row: T.tanh(row.dot({W})), [{a}])[0]
 """
 # The even rows are whole. `known` is 1 for those, and 0 for the others.
 CHOICES = """
@@ -38,6 +43,8 @@ CHOICES = """
     T.set_subtensor({z}[1::2], 0).sum(); T.set_subtensor({z}[(1 - known).nonzero()], 0).sum()
     {z}[known.nonzero()].var() + {z}[known.nonzero()].mean(); {z}[2:][::2].sum()
     {z}[::-1][known[::-1] > 0].sum(); ({z}.T * T.switch(known > 0, known, 0)).sum()
+    (lambda z: z[:1].sum() + z[2:3].sum())({z}); (lambda z: z[0].sum() * z[known.nonzero()].sum())({z})
+    graphc.map(lambda row, k: T.switch(k > 0, row, 0).sum(), [{z}, known])[0].sum()
 """
 LOSSES = "(y * r); (y * r).sum(1); ((y - r) ** 2).mean(1); -T.log(softmax(y))[T.arange(y.shape[0]), 1]"
 GAPS = (np.nan, np.nan, np.inf, -np.inf)

@@ -4,10 +4,12 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from numpy.testing import assert_allclose
 
 import graphc
 import graphc.tensor as T
+from graphc import sparse
 from graphc.gradient import disconnected_grad
 from graphc.ifelse import ifelse
 from graphc.random import RandomStreams
@@ -62,6 +64,21 @@ def noisy(h):
     return h * noise(disconnected_grad(h))
 
 
+@graphc.as_op([T.dvector], [sparse.csr_dmatrix])
+def sparse_noise(h):
+    CALLS.append(h)
+    factors = np.random.default_rng(len(CALLS)).uniform(1, 2, len(h))
+    # Each call stores one more zero, so that no two results have one size.
+    places = [0] * len(CALLS) + list(range(len(h)))
+    return scipy.sparse.csr_matrix(
+        (np.r_[np.zeros(len(CALLS)), factors], places, [0, *len(CALLS) + 1 + np.arange(len(h))])
+    )
+
+
+def sparsely_noisy(h):
+    return sparse.structured_dot(sparse_noise(disconnected_grad(h)), h[:, None])[:, 0]
+
+
 def repeated(step, x, times=3):
     return graphc.scan(step, outputs_info=x, n_steps=times)[0][-1]
 
@@ -77,6 +94,11 @@ OPAQUE = graphc.OpFromGraph([H], [noisy(H)], grad_overrides=["default"])
 # Each is linear in x, and calls back this many times.
 CALLBACKS = {
     "in a loop": (lambda x: repeated(noisy, x), 3),
+    "sparse, in a loop": (lambda x: repeated(sparsely_noisy, x), 3),
+    "sparse, in a branch in a loop": (
+        lambda x: repeated(lambda h: ifelse(h[0] > 1, 2 * h, sparsely_noisy(h)), x),
+        1,
+    ),
     "of an invariant": (lambda x: repeated(lambda h: h * noise(np.ones(2)), x), 3),
     "of changing lengths": (growing, 3),
     "in nested loops": (lambda x: repeated(lambda h: repeated(noisy, h, 2), x), 6),

@@ -33,6 +33,8 @@ class HostOp(Op):
     checks_own_shapes = True
     # False promises that the inputs' shapes decide the results'. A loop then saves them for its gradient.
     shapes_follow_data: ClassVar[bool] = True
+    # True promises the same results from the same inputs, and no side effect.
+    is_pure: ClassVar[bool] = False
 
     def call(self, node: Apply, *values: Any) -> Sequence[Any]:
         """Return one result for each output, of its dtype and rank. The values are read-only."""
