@@ -51,7 +51,8 @@ def _rest_of(node: Apply, known: dict[Variable, _Rest]) -> _Rest | None:
         return None
     given = [known[x] for x in node.inputs if x in known]
     if any(rest.lookups is not given[0].lookups for rest in given):  # Their rows lie in different orders.
-        is_sum = node.op is ADD and not any(rest.value for rest in given)
+        is_sum = node.op is ADD and node.inputs[0].type == node.inputs[1].type
+        is_sum &= not any(rest.value for rest in given)
         return _Rest(0, frozenset([*given[0].lookups, *given[1].lookups])) if is_sum else None
     lookups = given[0].lookups
     values = [known[x].value if x in known else scalar_value(x) for x in node.inputs]

@@ -35,7 +35,7 @@ FAULTS = {
         "filter(lambda node: False,",
     ),
     "ties-added-up": ("autodiff.forward:_extreme", "total / MAXIMUM(ties, 1)", "total"),
-    "exponents-not-cancelled": ("stability.rules:cancel_exponents", "if not (first and second)", "if True"),
+    "exponents-not-cancelled": ("stability.rules:_both", "if first and second", "if False"),
     "shares-from-their-logarithm": (
         "autodiff.reverse:_log_sum_exp",
         "op.shifted(x)",

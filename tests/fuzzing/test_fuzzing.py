@@ -37,8 +37,8 @@ FOUND_BY = {
     "product-made-twice": ("models", 7, "cpu"),
     "callback-run-again": ("models", 21, "interpreter"),
     "ties-added-up": ("models", 36, "interpreter"),
-    "exponents-not-cancelled": ("formulas", 34, "interpreter"),
-    "shares-from-their-logarithm": ("formulas", 0, "interpreter"),
+    "exponents-not-cancelled": ("formulas", 38, "interpreter"),
+    "shares-from-their-logarithm": ("formulas", 134, "interpreter"),
     "zero-times-nan": ("gaps", 2, "interpreter"),
     "unused-samples-multiplied": ("gaps", 4, "interpreter"),
 }
