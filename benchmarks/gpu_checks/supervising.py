@@ -73,6 +73,8 @@ class Supervisor:
                 "PYTHONUNBUFFERED": "1",
             }
         )
+        # Otherwise each of some hundreds of processes would compile graphc's source, and perhaps a peer's.
+        self._environment.pop("PYTHONDONTWRITEBYTECODE", None)
 
     def run(self, check: Check) -> None:
         """Record the check's result, unless the time is up. Then look for the kernels behind its failures."""

@@ -14,6 +14,7 @@ from gpu_checks import journal
 ROOT = Path(__file__).parents[2]
 BARE = ("numpy", "networkx", "cuda", "nvidia", "standin")
 PYTEST = ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py")
+FOR_TESTS = ("scipy", "mpmath", "safetensors")
 
 
 class Machine:

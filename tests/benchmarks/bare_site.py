@@ -48,7 +48,10 @@ def plant(function, fault):
 
 class AfterGraphc:
     def find_spec(self, name, path, target=None):
-        if name != "graphc" or not (spec := importlib.machinery.PathFinder.find_spec(name)):
+        # A test starts a process without the stand-in by taking PYTHONPATH away.
+        if name != "graphc" or "PYTHONPATH" not in os.environ:
+            return None
+        if not (spec := importlib.machinery.PathFinder.find_spec(name)):
             return None
         execute = spec.loader.exec_module
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import standin
-from bare_machine import BARE, PYTEST, Machine, Run
+from bare_machine import BARE, FOR_TESTS, PYTEST, Machine, Run
 from gpu_checks import catalogue, journal, report, rounding
 from gpu_checks.journal import Journal, Result, Verdict
 
@@ -209,9 +209,12 @@ def test_the_whole_run_on_a_bare_machine_is_killed_halfway_and_resumed(machine, 
     patient = "--minutes=600", "--patience=3600"
     killed = killed_during("timings/lenet/float32", machine, tmp_path, *patient, seconds=36000)
     assert "| steps | 33 passed |" in killed.report and "\n| mlp | float32 | " in killed.report, killed.report
-    run = machine.check(tmp_path, "--resume", *patient)
+    # Without these packages the files of back-end tests would only be skipped.
+    run = Machine(tmp_path, BARE + PYTEST + FOR_TESTS).check(tmp_path, "--resume", *patient)
     assert run.status == 0 and "steps/" not in run.printed, run.report
-    assert run.results.keys() == {check.name for check in catalogue.checks()}
-    for name, verdict in run.verdicts.items():
-        lacks_something = re.match(r"peers/|sanitizer/|tests/.*(\.py|all-cards)|.*gaussian", name)
-        assert verdict == Verdict.PASSED or lacks_something, name
+    assert {result.check for result in run.results.values()} == {check.name for check in catalogue.checks()}
+    for check in catalogue.checks():
+        result = run.results[check.name]
+        lacks_something = re.match(r"peers/|sanitizer/|tests/nccl/all-cards", check.name)
+        is_not_for_here = re.search(r"none of its tests|^\d+ skipped$|lacks (?!pytest|scipy)", result.summary)
+        assert result.verdict == Verdict.PASSED or lacks_something or is_not_for_here, result

@@ -92,20 +92,20 @@ def test_a_sound_script_passes_on_one_screen_and_prints_what_it_always_does(rehe
 
 
 def test_a_model_that_is_too_large_is_told_the_batch_size_that_fits(rehearse):
-    done = rehearse(model(width=256, batch=8000, calls=1), "--memory", "637MiB")
-    assert (done.status, done.report["ok"]) == (1, False) and done.report["peak_bytes"] > 637 << 20
+    done = rehearse(model(width=2048, batch=200, calls=1), "--memory", "635MiB")
+    assert (done.status, done.report["ok"]) == (1, False) and done.report["peak_bytes"] > 635 << 20
     batch = int(re.search(r"batch size of ([\d,]+)", done.finding("memory", "hidden"))[1].replace(",", ""))
     for size, status in (batch, 0), (batch + 1, 1):
-        assert rehearse(model(width=256, batch=size, calls=1), "--memory", "637MiB").status == status
+        assert rehearse(model(width=2048, batch=size, calls=1), "--memory", "635MiB").status == status
 
 
 def test_a_memory_budget_is_suggested_and_then_fits(rehearse):
-    deep = ("cost = ", "for _ in range(12): hidden = T.tanh(hidden.dot(w.T).dot(w))\ncost = ")
-    script = model(deep, width=128, batch=1000, calls=1)
-    done = rehearse(script, "--memory", "639MiB")
+    deep = ("cost = ", "for _ in range(7): hidden = T.tanh(hidden.dot(w.T).dot(w))\ncost = ")
+    script = model(deep, width=2048, batch=32, calls=1)
+    done = rehearse(script, "--memory", "635MiB")
     budget = re.search(r"memory_budget=(\S+),", done.finding("memory"))[1]
     script = script.replace("rng = ", f"theano.config.memory_budget = {budget!r}\nrng = ")
-    assert rehearse(script, "--memory", "639MiB").status == 0
+    assert rehearse(script, "--memory", "635MiB").status == 0
 
 
 @pytest.mark.parametrize(
