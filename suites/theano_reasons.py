@@ -98,5 +98,6 @@ LACKING = {
         assert~\S+\.broadcastable patternbroadcast\( mean_var\.dtype no~perform~method str\(f\.outputs
         cannot~reduce cannot~pool SharedVariable\.__init__ DotModulo 'target' AbstractBatchNorm
         is~None,~of~dtype isinstance\(v,~np\.int8 '_constructor_Function' known_grads~gives~a~0-d
+        faster_than_scipy@assertFalse
     """,
 }
