@@ -11,7 +11,7 @@ from typing import Any
 
 from ..core import FLOATS, Apply, Grads, Variable, is_encoded, toposort
 from ..core.control.branches import IfElse
-from ..core.control.loops import Carry, Loop, Scan, element_of
+from ..core.control.loops import Carry, Loop, Ragged, Scan, element_of
 from ..core.ops.elemwise import cast
 from ..core.ops.markers import Identity
 from ..core.ops.pooling import Pool
@@ -125,7 +125,10 @@ def _scan(op: Scan, node: Apply, given: Grads) -> Grads:
         loop.carries.append(
             Carry(seeds[inner], _or_zeros(outer[inner], initial), _or_zeros(change, following))
         )
-    rows = changes[len(moving) :]
+    rows = [
+        Ragged()(row) if row is not None and x.owner and isinstance(x.owner.op, Ragged) else row
+        for x, row in zip(op.stacked, changes[len(moving) :], strict=True)
+    ]
     loop.stacked += [row for row in rows if row is not None]
     built = loop.build()
     finals = [built.finals[seeds[x]] if x in seeds else None for x in op.carry]

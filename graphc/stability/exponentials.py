@@ -14,6 +14,7 @@ from ..core.op import HasSignAndLog
 from ..core.ops import scalar, special
 from ..core.ops.composite import LogSoftmax, LogSumExp, Softmax
 from ..core.ops.contraction import Contract
+from ..core.ops.elemwise import cast
 from ..core.ops.joining import Concatenate
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import ABS, EXP, EXPM1, LOG1P, SELECT, SIGMOID, SIGN, SOFTPLUS, like
@@ -69,7 +70,9 @@ def _erfc(x: Variable) -> Scaled:
     is_far = x > like(x, _ERFC_TAIL[x.dtype])
     tail = (1 + special.erfcx_series(x)) / times_number(x, math.sqrt(math.pi))
     shift = as_fixed(SELECT(x > 1, x * x, 0))  # It keeps the mantissa near 1, and cancels.
-    return Scaled(SELECT(is_far, tail, scalar.ERFC(x) * EXP(shift)), -SELECT(is_far, x * x, shift))
+    wide = "float32" if x.dtype == "float16" else x.dtype  # A gradient is scaled up before it is scaled down.
+    near = cast(scalar.ERFC(cast(x, wide)) * EXP(cast(shift, wide)), x.dtype)
+    return Scaled(SELECT(is_far, tail, near), -SELECT(is_far, x * x, shift))
 
 
 class Search:

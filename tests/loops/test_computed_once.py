@@ -198,3 +198,13 @@ def test_the_gradient_of_what_two_branches_share_runs_only_if_one_is_taken(backe
         np.testing.assert_allclose(
             f([0, 0], [1], first, second), np.add([0, first + 2 * second], 2 - first - second)
         )
+
+
+def test_the_change_of_a_gradient_through_blocks_of_unequal_length():
+    def gradient(loop, **options):
+        states = loop(lambda h: h + T.nlinalg.svd(h, False)[0] ** 2, None, M, n_steps=3, **options)[0]
+        return T.Rop(graphc.grad(states[-1].sum(), M), M, M * M)
+
+    changes = [gradient(graphc.scan), gradient(graphc.scan_checkpoints, save_every_N=2)]
+    f = graphc.function([M], changes, mode="FAST_COMPILE")
+    assert_allclose(*f(np.random.default_rng(0).normal(size=(3, 2))))

@@ -273,3 +273,10 @@ def test_a_switch_to_zero_masks_the_other_factor(backend):
         graphc.function([x], slopes)([0.0, -1, np.log(2)]), [[0, 0, -(np.log(2) ** -2)], [0, 0, -2]]
     )
     assert np.isnan((mask * T.log(x - 2)).eval({x: [1.0]}))
+
+
+def test_the_slope_of_a_quotient_by_erfc_fits_in_float16():
+    x = T.scalar(dtype="float16")
+    slope = graphc.grad(T.exp(x / 8 + 2) / T.erfc(x / 8), x).eval({x: np.float16(14.25)})
+    exactly = mpmath.diff(lambda t: mpmath.exp(t / 8 + 2) / mpmath.erfc(t / 8), 14.25)
+    assert_allclose(slope, float(exactly), rtol=0.02)
