@@ -31,6 +31,10 @@ class Type(EncodedType):
     def __init__(self) -> None:
         pass
 
+    @property
+    def holds_pickles(self) -> bool:
+        return True
+
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("dtype", "broadcastable", "ndim"):
             refuse(f"{type(self).__name__} sets `{name}`, which graphc uses on every type", "rename it")

@@ -44,6 +44,10 @@ class TypedListType(EncodedType):
     def __reduce__(self) -> tuple[Any, ...]:
         return TypedListType, (self.ttype,)
 
+    @property
+    def holds_pickles(self) -> bool:
+        return isinstance(self.ttype, EncodedType) and self.ttype.holds_pickles
+
     def get_depth(self) -> int:
         return self.ttype.get_depth() + 1 if isinstance(self.ttype, TypedListType) else 0
 

@@ -17,6 +17,11 @@ if TYPE_CHECKING:
 
 
 class EncodedType(TensorType):
+    @property
+    def holds_pickles(self) -> bool:
+        """Whether `decode` can run code, so that its array must never come from a checkpoint."""
+        return False
+
     def encode(
         self, value: Any, what: str, strict: bool = False, allow_downcast: bool | None = None
     ) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from ..compile.functions import Function
 from ..core import SharedVariable, blame, leaves, refuse
+from ..core.encoded import EncodedType
 from ..nn.module import Module
 from ..runtime.device import Cell
 from ..sparse.types import is_sparse
@@ -30,11 +31,22 @@ def keyed(state: Any, exclude: Iterable[SharedVariable]) -> Keyed:
         cause = "there is no shared variable to save or load"
         raise ValueError(blame(cause, "give the training function, or the model's variables"))
     pairs = [pair for group in groups for pair in group.items()]
+    _require_plain_data(pairs)
     parts = [part for key, variable in pairs if is_sparse(variable) for part in matrices.keys(key, variable)]
     require_distinct([*(key for key, _ in pairs), *parts])
     variables = dict(pairs)
     made = [sorted(group, key=lambda key: variables[key].cell.serial) for group in groups if len(group) > 1]
     return Keyed(variables, made)
+
+
+def _require_plain_data(pairs: Iterable[tuple[str, SharedVariable]]) -> None:
+    """Refuse variables that hold Python objects, before any file is opened."""
+    if keys := [key for key, x in pairs if isinstance(x.type, EncodedType) and x.type.holds_pickles]:
+        cause = (
+            f"a checkpoint cannot hold the Python object in {', '.join(map(repr, keys))}, since reading it "
+            "back could run code. No file or variable has changed"
+        )
+        refuse(cause, "leave each out with exclude=[variable], and store its get_value() yourself")
 
 
 def _groups(state: Any, left_out: set[Cell]) -> list[dict[str, SharedVariable]]:

@@ -323,6 +323,22 @@ def test_values_that_are_python_objects(tmp_path):
         theano.function([text], text * 2)
 
 
+def test_a_checkpoint_never_holds_a_python_object(tmp_path):
+    w, note, path = theano.shared(1.0, "w"), theano.shared({"a": 1}, "note"), tmp_path / "run.safetensors"
+    graphc.save(path, [w, note], exclude=[note])
+    with pytest.raises(TypeError, match=r"(?s)Python object in 'note'.*exclude"):
+        graphc.save(path, [w, note])
+    assert graphc.load(path) == {"w": 1}
+
+    other = np.frombuffer(pickle.dumps({"a": 2}), "uint8")
+    graphc.save(path, {"w": graphc.shared(2.0), "note": graphc.shared(other)})
+    for source, strict in [(path, True), (path, False), (graphc.load(path), False)]:
+        with pytest.raises(TypeError, match="could run code"):
+            graphc.load(source, [w, note], strict=strict)
+    assert (w.get_value(), note.get_value()) == (1, {"a": 1})
+    assert typed_list.TypedListType(theano.generic, 1).holds_pickles
+
+
 def test_sparse_draws_and_the_shapes_of_a_graph():
     from theano.sparse.sandbox import sp2
 
