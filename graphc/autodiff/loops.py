@@ -221,6 +221,9 @@ def through_loop(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[boo
             used = None if used is None else in_rows_of(loop.sequences[x], used)
         else:
             g = for_constant(x) if x in loop.constants else for_carry(x)
+        # As in Theano, where sequences and initial values reach a loop as slices, which narrow a gradient.
+        if x not in loop.constants and (x.dtype, g.dtype) == ("float32", "float64") and not is_encoded(g):
+            g = cast(g, x.dtype)
         return Flow(g, None if used is None else Mask(used, SEVERAL, True))
 
     assert isinstance(node.op, Scan)

@@ -24,6 +24,15 @@ _OLD_SYNTAX = re.compile(
 _OLD_MODULES = "cPickle cStringIO StringIO urllib2 urlparse ConfigParser Queue __builtin__ copy_reg Tkinter"
 _OLD_BUILTINS = "xrange unicode basestring long raw_input unichr execfile reduce"
 _OLD_METHODS = "iteritems itervalues iterkeys has_key"
+# What Python 3 says of code that it can parse, and that the converter mends.
+_OLD_USAGE = re.compile(
+    r"cannot import name '(izip|izip_longest|imap|ifilter|ifilterfalse)' from 'itertools'"
+    r"|module 'itertools' has no attribute '(izip|izip_longest|imap|ifilter|ifilterfalse)'"
+    r"|module '(sys|os)' has no attribute '(maxint|getcwdu)'"
+    r"|for >>: 'builtin_function_or_method' and"
+    r"|'(dict_keys|dict_values|dict_items|map|zip|filter)' object is not subscriptable"
+    r"|'generator' object has no attribute 'next'"
+)
 
 _NOT_CONVERTED = """No converter mends these, so look for them yourself:
 - `/` between integers now gives a float, also for symbolic ones. Write `//` for sizes, counts and indices.
@@ -36,10 +45,15 @@ THEANOS_PICKLE = """If a pickle holds Theano's computations or functions, open t
 theano.misc.pkl_utils.CompatUnpickler(file).load(), which reads Python 2's pickles too."""
 
 
-def _is_python_2(error: BaseException) -> bool:
+def _is_python_2(error: BaseException, line: str) -> bool:
     match error:
         case SyntaxError():
-            return "Missing parentheses in call" in error.msg or bool(_OLD_SYNTAX.search(error.text or ""))
+            is_named = re.search("Missing parentheses in call|parameters cannot be parenthesized", error.msg)
+            return bool(is_named or _OLD_SYNTAX.search(error.text or ""))
+        case ImportError() | AttributeError() | TypeError() if _OLD_USAGE.search(str(error)):
+            return True
+        case TypeError():  # As in print("%d") % 3, which was one statement.
+            return "for %: 'NoneType'" in str(error) and bool(re.search(r"\bprint\s*\(", line))
         case ModuleNotFoundError():
             return error.name in _OLD_MODULES.split()
         case NameError():
@@ -70,12 +84,15 @@ def conversion_command(folder: Path) -> str:
 
 def advice_for(error: BaseException) -> str | None:
     frames = traceback.extract_tb(error.__traceback__)
-    is_loading = bool(frames and re.search(r"\bloads?\(", frames[-1].line or ""))
+    line = (frames[-1].line or "") if frames else ""
+    is_loading = bool(re.search(r"\bloads?\(", line))
+    if frames[1:] and frames[-1].name == "decode":  # A file that was opened as text fails in its codec.
+        is_loading = bool(re.search(r"(?i)(pickle|pkl)\.load\(", frames[-2].line or ""))
     if isinstance(error, TabError):
         return (
             "Python 2 took a tab for eight spaces.\nFix: replace the tabs in that file, as `expand -i` does."
         )
-    if _is_python_2(error):
+    if _is_python_2(error, line):
         file = error.filename if isinstance(error, SyntaxError) else frames[-1].filename
         command = conversion_command(_project_of(Path(file or "").absolute()))
         fix = "convert its folder, which keeps each original as a .bak file"
@@ -85,5 +102,7 @@ def advice_for(error: BaseException) -> str | None:
     if is_loading and isinstance(error, TypeError) and "bytes-like object is required" in str(error):
         return OLD_PICKLE
     if is_loading and re.search(r"Can't .* '(theano|graphc)\.", str(error)):
+        return THEANOS_PICKLE
+    if is_loading and "theano" in sys.modules and re.search("__new__|NEWOBJ|state is not a dict", str(error)):
         return THEANOS_PICKLE
     return None

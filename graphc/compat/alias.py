@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import sys
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from typing import Any
 from ..core import blame
 from ..storage.names import public_modules, publish_member
 from .advice import THEANOS_PICKLE
-from .paths import API_VERSION, HIDDEN, NAMES, ONLY_IN_PICKLES, SHARED
+from .paths import API_VERSION, HIDDEN, NAMES, ONLY_IN_PICKLES, SHARED, STARRED
 
 Origins = dict[str, tuple[str, str]]  # For each name, the module that has it, and its name there.
 # Pickle replaces the error for a missing class with its own, which shows the module and so its origin.
@@ -34,10 +35,12 @@ def install_as_theano() -> None:
         raise RuntimeError(blame(cause, fix))
     _publish_own_names()
     import_module(".dialect", __package__).adopt()
+    import_module(".pickles", __package__).accept_old_protocols()
     importer = _Importer()
     sys.meta_path.insert(0, importer)
     root = importer.load("theano")
     vars(root).update(__version__=API_VERSION, theano=root)
+    vars(root)["__all__"] += STARRED
     for path in importer.shared:  # They can be reached as attributes, with no import to prepare them.
         import_module(path)
     for path in HIDDEN:  # An import would put the module in the function's place.
@@ -51,6 +54,7 @@ class _Importer:
             for path, source in SHARED.items()
             for module in public_modules(import_module(source))
         }
+        self._own_exports: dict[str, list[str]] = {}
         self._paths = {
             path.rsplit(".", depth)[0]
             for path in (*NAMES, *self.shared)
@@ -65,8 +69,9 @@ class _Importer:
             return None
         if name not in self._paths:
             # Returning None would let Python find a private file of a shared package, and run it again.
-            # With a `name`, `from theano import x` would replace this message by its own.
-            raise ModuleNotFoundError(_lacks(name))
+            # With a `name`, `from theano import x` would replace this message by its own. Without one,
+            # `__import__` would fail at a made-up `fromlist`, which programs give to get the last module.
+            raise ModuleNotFoundError(_lacks(name), name=None if _in_import_statement() else name)
         return self.spec(name)
 
     def load(self, path: str) -> ModuleType:
@@ -84,6 +89,8 @@ class _Importer:
             namespace["__all__"] = [name for name in origins if name[0] != "_"]
             namespace["__dir__"] = lambda: sorted({*namespace, *origins})
         original = namespace.get("__getattr__")
+        if path in self.shared and origins and "__all__" in namespace:
+            self._own_exports[path] = namespace.pop("__all__")  # From now on, it depends on who asks.
         namespace["__getattr__"] = functools.partial(self._attribute, path, origins, original)
 
     def _attribute(
@@ -93,6 +100,11 @@ class _Importer:
 
         A name is looked up when it is used, since some start a GPU or need an optional package.
         """
+        if name == "__all__" and path in self._own_exports:
+            is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("graphc.")
+            if is_ours or not import_module(".dialect", __package__).caller_wants_theano():
+                return self._own_exports[path]
+            return [*self._own_exports[path], *(name for name in origins if name[0] != "_")]
         if name in origins:
             source, member = origins[name]
             value = getattr(import_module(source), member)
@@ -103,6 +115,14 @@ class _Importer:
         if original and name in sys.modules[path].__all__:
             return original(name)
         raise AttributeError(_lacks(f"{path}.{name}"))
+
+
+def _in_import_statement() -> bool:
+    """Say whether the import under way comes from a statement, and not from a call."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_code.co_filename.startswith("<frozen importlib"):
+        frame = frame.f_back
+    return dis.opname[frame.f_code.co_code[frame.f_lasti]] == "IMPORT_NAME"
 
 
 def _origins(row: Mapping[str, str]) -> Origins:

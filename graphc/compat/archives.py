@@ -43,18 +43,41 @@ def dump(obj: Any, file_handler: Any, protocol: int = pickle.DEFAULT_PROTOCOL) -
         archive.writestr("pkl", rest.getvalue())
 
 
+def is_archive(file: Any) -> bool:
+    """Say whether a zip file starts here, and leave the position as it is."""
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return False
+    position, start = file.tell(), file.read(4)
+    file.seek(position)
+    return bool(start == b"PK\x03\x04")
+
+
+class ArrayReader:
+    """Reads each array of an archive once, by the key that its pickle has for it."""
+
+    def __init__(self, archive: zipfile.ZipFile) -> None:
+        self._archive = archive
+        self._arrays: dict[str, np.ndarray] = {}
+
+    def pickled(self) -> io.BytesIO:
+        return io.BytesIO(self._archive.read("pkl"))
+
+    def read(self, key: str) -> np.ndarray:
+        kind, _, name = key.partition(".")
+        if name not in self._arrays:
+            with self._archive.open(name) as member:
+                if kind == "gpuarray":  # It starts with the name of its GPU.
+                    pickle.load(member)
+                self._arrays[name] = np.lib.format.read_array(member)
+        return self._arrays[name]
+
+
 def load(f: Any) -> Any:
-    arrays: dict[str, np.ndarray] = {}
     with zipfile.ZipFile(f) as archive:
+        arrays = ArrayReader(archive)
 
         class Unpickler(pickle.Unpickler):
             def persistent_load(self, key: str) -> np.ndarray:
-                kind, _, name = key.partition(".")
-                if name not in arrays:
-                    with archive.open(name) as member:
-                        if kind == "gpuarray":  # It starts with the name of its GPU.
-                            pickle.load(member)
-                        arrays[name] = np.lib.format.read_array(member)
-                return arrays[name]
+                return arrays.read(key)
 
-        return Unpickler(io.BytesIO(archive.read("pkl")), encoding="latin1").load()
+        return Unpickler(arrays.pickled(), encoding="latin1").load()

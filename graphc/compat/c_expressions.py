@@ -2,16 +2,19 @@
 
     z = x > 0 ? round(x) : 0.1f * x;    ->    switch(x > 0, round_half_away_from_zero(x), float32(0.1) * x)
 
-The code is a row of assignments and declarations. Anything else raises `Unreadable`. No text is executed.
-Types follow C++, as which Theano compiled it: `0.1` is a double and `0.1f` a float, `expf` computes in float,
-and `exp` in float only if every argument is one.
+The code has assignments, declarations, blocks and `if`. Anything else raises `Unreadable`. No text is
+executed. Types follow C++, as which Theano compiled it: `0.1` is a double and `0.1f` a float, `expf` computes
+in float, and `exp` in float only if every argument is one.
 """
 
 from __future__ import annotations
 
+import functools
 import math
 import re
+from collections import ChainMap
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,7 +23,7 @@ from .. import tensor as T
 from ..core import FLOATS, Constant, Variable
 from ..core.types import DTYPES, upcast
 
-_TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?f?|\w+|[<>=!]=|&&|\|\||\+\+|--|\S")
+_TOKEN = re.compile(r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?f?|\w+|[-+*/%<>=!]=|&&|\|\||\+\+|--|\S")
 _COMMENT = re.compile(r"//.*|/\*(?s:.*?)\*/|\bstd::|\bconst\b")
 _TYPES = {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}
 _TYPES |= {f"npy_{dtype}": dtype for dtype in DTYPES}
@@ -41,6 +44,11 @@ _FUNCTIONS: dict[str, Any] = {
     "rint": T.round_half_to_even,
     "nearbyint": T.round_half_to_even,
     "fabs": T.abs_,
+    "copysign": T.copysign,
+    "fmod": lambda a, b: T.copysign(abs(a) % abs(b), a),
+    "hypot": T.hypot,
+    **dict.fromkeys(["lround", "llround"], lambda x: T.cast(T.round_half_away_from_zero(x), "int64")),
+    **dict.fromkeys(["lrint", "llrint"], lambda x: T.cast(T.round_half_to_even(x), "int64")),
     "lgamma": T.gammaln,
     "tgamma": T.gamma,
     "isnan": T.isnan,
@@ -67,6 +75,23 @@ def _quotient(a: Variable, b: Variable) -> Variable:
     return a / b if a.dtype in FLOATS else T.sgn(a) * T.sgn(b) * (abs(a) // abs(b))
 
 
+def _remainder(a: Variable, b: Variable) -> Variable:
+    if a.dtype in FLOATS:
+        raise Unreadable("% of floats")
+    return T.sgn(a) * (abs(a) % abs(b))
+
+
+def _chosen(condition: Variable, a: Variable, b: Variable) -> Variable:
+    return T.switch(condition, _promoted(a, b), _promoted(b, a))
+
+
+# These keep integers as they are.
+_OVERLOADED: dict[str, Any] = {
+    "abs": lambda x: abs(_promoted(x, x)),
+    "max": lambda a, b: _chosen(a < b, b, a),
+    "min": lambda a, b: _chosen(b < a, b, a),
+}
+
 # From the loosest binding to the tightest.
 _LEVELS: list[dict[str, Callable[[Variable, Variable], Variable]]] = [
     {"||": lambda a, b: T.neq(a, 0) | T.neq(b, 0)},
@@ -74,16 +99,26 @@ _LEVELS: list[dict[str, Callable[[Variable, Variable], Variable]]] = [
     {"==": T.eq, "!=": T.neq},
     {"<": T.lt, "<=": T.le, ">": T.gt, ">=": T.ge},
     {"+": T.add, "-": T.sub},
-    {"*": T.mul, "/": _quotient},
+    {"*": T.mul, "/": _quotient, "%": _remainder},
 ]
+_UPDATES = {f"{sign}=": function for level in _LEVELS[-2:] for sign, function in level.items()}
+
+
+@dataclass(frozen=True, eq=False)
+class _Local:
+    """One declaration. A name that is declared again, in an inner block, is another."""
+
+    dtype: str
 
 
 class _Parser:
-    def __init__(self, code: str, values: Mapping[str, Variable]) -> None:
+    def __init__(self, code: str, inputs: Mapping[str, Variable], outputs: Mapping[str, str]) -> None:
         self.tokens = ["", *_TOKEN.findall(_COMMENT.sub(" ", code))[::-1]]
-        self.values = {
-            name: T.cast(x, "float32") if x.dtype == "float16" else x for name, x in values.items()
+        self.inputs = {
+            name: T.cast(x, "float32") if x.dtype == "float16" else x for name, x in inputs.items()
         }
+        self.scope = ChainMap({name: _Local(dtype) for name, dtype in outputs.items()})
+        self.values: dict[_Local, Variable] = {}
 
     def accept(self, *choices: str) -> str | None:
         return self.tokens.pop() if self.tokens[-1] in choices else None
@@ -93,23 +128,72 @@ class _Parser:
             raise Unreadable(repr(self.tokens[-1] or "the end"))
         return self.tokens.pop()
 
-    def statements(self, dtypes: dict[str, str]) -> None:
-        while self.tokens[-1]:
-            if self.accept(";", "{", "}"):
-                continue
-            if declared := self.accept(*_TYPES):
-                dtypes[self.tokens[-1]] = _TYPES[declared]
-            name = self.take(*dtypes)
-            self.take("=")
-            self.values[name] = T.cast(self.expression(), dtypes[name])
+    def value_of(self, name: str) -> Variable:
+        if name not in self.scope:
+            return self.inputs[name]
+        if self.scope[name] not in self.values:
+            raise Unreadable(f"{name!r}, which may not be set")
+        return self.values[self.scope[name]]
+
+    def block(self, end: str) -> None:
+        self.scope = self.scope.new_child()
+        while self.tokens[-1] != end:
+            self.statement()
+        self.scope = self.scope.parents
+
+    def statement(self) -> None:
+        if self.accept("{"):
+            self.block("}")
+            self.take("}")
+        elif self.accept("if"):
+            self.branches()
+        elif declared := self.accept(*_TYPES):
+            self.declaration(_TYPES[declared])
+        elif not self.accept(";"):
+            self.assignment(self.take(*self.scope), self.take("=", *_UPDATES))
             self.take(";")
+
+    def declaration(self, dtype: str) -> None:
+        while True:
+            if not (name := self.take()).isidentifier():
+                raise Unreadable(repr(name))
+            self.scope[name] = _Local(dtype)
+            if self.accept("="):
+                self.assignment(name, "=")
+            if self.take(",", ";") == ";":
+                return
+
+    def assignment(self, name: str, operator: str) -> None:
+        value = self.expression()
+        if operator in _UPDATES:
+            old = self.value_of(name)
+            value = _UPDATES[operator](_promoted(old, value), _promoted(value, old))
+        self.values[self.scope[name]] = T.cast(value, self.scope[name].dtype)
+
+    def branches(self) -> None:
+        """Read both sides of an `if`, and choose between the values that they leave."""
+        _, condition, _ = self.take("("), self.expression(), self.take(")")
+        taken = self.branch()
+        other = self.branch() if self.accept("else") else self.values
+        self.values = {
+            local: x if x is other[local] else T.switch(condition, x, other[local])
+            for local, x in taken.items()
+            if local in other
+        }
+
+    def branch(self) -> dict[_Local, Variable]:
+        scope, before = self.scope, self.values
+        self.scope, self.values = scope.new_child(), dict(before)
+        self.statement()
+        after, self.scope, self.values = self.values, scope, before
+        return after
 
     def expression(self) -> Variable:
         condition = self.binary(0)
         if not self.accept("?"):
             return condition
         a, _, b = self.expression(), self.take(":"), self.expression()
-        return T.switch(condition, _promoted(a, b), _promoted(b, a))
+        return _chosen(condition, a, b)
 
     def binary(self, level: int) -> Variable:
         if level == len(_LEVELS):
@@ -126,20 +210,17 @@ class _Parser:
             x = self.unary()
             return T.eq(x, 0) if token == "!" else -_promoted(x, x) if token == "-" else x
         if token == "(":
-            if converted := self.accept(*_TYPES):
-                self.take(")")
+            if self.tokens[-1] in _TYPES and self.tokens[-2] == ")":
+                converted, _ = self.take(), self.take()
                 return T.cast(self.unary(), _TYPES[converted])
             x, _ = self.expression(), self.take(")")
             return x
-        if function := _FUNCTIONS.get(token) or _FUNCTIONS.get(token.removesuffix("f")):
-            arguments: list[Variable] = []
-            while self.take(*([",", ")"] if arguments else ["("])) != ")":
-                arguments.append(self.expression())
-            is_float = token not in _FUNCTIONS or all(x.dtype == "float32" for x in arguments)
-            result: Variable = function(*(T.cast(x, "float32" if is_float else "float64") for x in arguments))
-            return result
-        if token in self.values:
-            return self.values[token]
+        if token in self.scope or token in self.inputs:
+            return self.value_of(token)
+        if token == "static_cast":
+            _, token, _ = self.take("<"), self.take(*_TYPES), self.take(">")
+        if self.tokens[-1] == "(":
+            return self.call(token)
         if re.fullmatch(r"0|[1-9]\d{0,8}", token):
             return Constant(np.int32(token))
         if token in _NUMBERS:
@@ -148,11 +229,29 @@ class _Parser:
             return Constant(np.float32(token[:-1]) if token.endswith("f") else np.float64(token))
         raise Unreadable(repr(token))
 
+    def call(self, name: str) -> Variable:
+        function = _OVERLOADED.get(name) or _FUNCTIONS.get(name) or _FUNCTIONS.get(name.removesuffix("f"))
+        if not function and name not in _TYPES:
+            raise Unreadable(repr(name))
+        arguments: list[Variable] = []
+        while self.take(*([",", ")"] if arguments else ["("])) != ")":
+            arguments.append(self.expression())
+        if not function:
+            function = functools.partial(T.cast, dtype=_TYPES[name])
+        elif name not in _OVERLOADED:
+            is_float = name not in _FUNCTIONS or all(x.dtype == "float32" for x in arguments)
+            arguments = [T.cast(x, "float32" if is_float else "float64") for x in arguments]
+        try:
+            result: Variable = function(*arguments)
+        except TypeError:
+            raise Unreadable(f"the arguments of {name}") from None
+        return result
+
 
 def read_c(code: str, inputs: Mapping[str, Variable], outputs: Mapping[str, str]) -> list[Variable]:
     """Return the values that the code gives to the outputs, which come with their dtypes."""
-    parser = _Parser(code, inputs)
-    parser.statements(dict(outputs))
-    if not outputs.keys() <= parser.values.keys():
+    parser = _Parser(code, inputs, outputs)
+    parser.block("")
+    if not all(parser.scope[name] in parser.values for name in outputs):
         raise Unreadable("the end, before the result is set")
-    return [parser.values[name] for name in outputs]
+    return [parser.value_of(name) for name in outputs]

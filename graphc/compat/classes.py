@@ -11,10 +11,9 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from ..core import blame
-from ..core.public import Public
-
-_DEFINING_METHODS = ("make_node", "perform", "c_code", "grad", "L_op", "R_op")
+from ..core import as_variable
+from ..core.public import VALUE_METHODS, Public, own_methods, refuse_own_methods
+from .own_gradients import WithOwnGradient
 
 
 class Recognises(Public):
@@ -25,7 +24,29 @@ class Recognises(Public):
         return super().__instancecheck__(op) or bool(recognises and recognises(op))
 
 
-class Operation(metaclass=Recognises):
+class BuildsPrimitives(metaclass=Recognises):
+    """Calling an instance builds graphc's primitives. A subclass may change only the gradient."""
+
+    def _results(self, *inputs: Any, **named: Any) -> Any:
+        raise NotImplementedError
+
+    def __call__(self, *inputs: Any, return_list: bool = False, **named: Any) -> Any:
+        has_gradient = own_methods(self, ("grad", "L_op"))
+        refuse_own_methods(
+            self, VALUE_METHODS if has_gradient else (*VALUE_METHODS, "R_op", "connection_pattern")
+        )
+        result = self._results(*inputs, **named)
+        is_several = isinstance(result, list | tuple)
+        if has_gradient:
+            operands = [as_variable(x) for x in (*inputs, *named.values()) if x is not None]
+            outputs = WithOwnGradient(self, len(operands))(
+                *operands, *(result if is_several else [result]), return_list=True
+            )
+            result = outputs if is_several else outputs[0]
+        return [result] if return_list and not is_several else result
+
+
+class Operation(BuildsPrimitives):
     _build: ClassVar[Callable[..., Any]]
     _settings: ClassVar[inspect.Signature]
 
@@ -37,12 +58,8 @@ class Operation(metaclass=Recognises):
     def _values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._settings.parameters}
 
-    def __call__(self, *inputs: Any, return_list: bool = False, **named: Any) -> Any:
-        if own := [name for name in _DEFINING_METHODS if hasattr(self, name)]:
-            cause = f"{type(self).__name__} changes {own[0]} of a class that is only a function in graphc"
-            raise NotImplementedError(blame(cause, "write it as an Op or an OpFromGraph"))
-        result = type(self)._build(*inputs, **named, **self._values())
-        return [result] if return_list and not isinstance(result, list | tuple) else result
+    def _results(self, *inputs: Any, **named: Any) -> Any:
+        return type(self)._build(*inputs, **named, **self._values())
 
     def __eq__(self, other: Any) -> bool:
         return type(other) is type(self) and other._values() == self._values()

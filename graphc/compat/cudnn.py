@@ -10,6 +10,7 @@ from typing import Any
 from .. import tensor as T
 from ..core import Variable, as_variable, blame
 from ..core.ops.views import dims
+from ..tensor.nnet.conv_shapes import get_conv_output_shape
 from . import dnn
 from .classes import operation, without_settings
 
@@ -82,6 +83,9 @@ def GpuDnnConv(
     return _blended(convolve(img, kern, **desc), output, alpha, beta)
 
 
+GpuDnnConv.get_out_shape = staticmethod(get_conv_output_shape)
+
+
 def _gradient(name: str, function: Any) -> Any:
     def build(
         given: Any,
@@ -106,8 +110,16 @@ GpuDnnConvGradW = _gradient("GpuDnnConvGradW", dnn.dnn_gradweight)
 
 
 @operation
-def GpuDnnPool(img: Any, ws: Any, stride: Any, pad: Any, *, mode: str = "max") -> Variable:
-    return dnn.dnn_pool(img, ws, stride, mode, pad)
+def GpuDnnPoolDesc(
+    *, ws: Any = (1, 1), stride: Any = (1, 1), mode: str = "max", pad: Any = (0, 0)
+) -> dict[str, Any]:
+    """Return the settings of a pooling, which the older `GpuDnnPool` takes in place of `ws`."""
+    return {"ws": ws, "stride": stride, "mode": mode, "pad": pad}
+
+
+@operation
+def GpuDnnPool(img: Any, ws: Any, stride: Any = None, pad: Any = None, *, mode: str = "max") -> Variable:
+    return dnn.dnn_pool(img, **ws) if isinstance(ws, dict) else dnn.dnn_pool(img, ws, stride, mode, pad)
 
 
 @operation

@@ -36,7 +36,7 @@ def _imports_only_graphc(file: str) -> bool:
     return imported == {"graphc"} and not re.search(r"install_as_theano\(|\bimport\b.*\btheano\b", text)
 
 
-def _caller_wants_theano() -> bool:
+def caller_wants_theano() -> bool:
     """Judge by the file of the nearest caller outside graphc and NumPy."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("graphc.", "numpy.")):
@@ -59,7 +59,7 @@ class TensorVariable(Variable, metaclass=_LikeVariable):
     recognises = staticmethod(
         lambda x: (
             isinstance(x, Variable)
-            and not ((isinstance(x, Constant | SharedVariable) or is_encoded(x)) and _caller_wants_theano())
+            and not ((isinstance(x, Constant | SharedVariable) or is_encoded(x)) and caller_wants_theano())
         )
     )
 
@@ -76,7 +76,7 @@ def _without_trailing_axes(x: Variable, key: Any) -> Variable:
     is_basic = (
         part is None or isinstance(part, int | slice) or getattr(part, "ndim", 1) == 0 for part in parts
     )
-    return x.dimshuffle(*range(kept)) if all(is_basic) and _caller_wants_theano() else x
+    return x.dimshuffle(*range(kept)) if all(is_basic) and caller_wants_theano() else x
 
 
 def _index(x: Variable, key: Any) -> Variable:
@@ -86,7 +86,7 @@ def _index(x: Variable, key: Any) -> Variable:
 
 def _apply_numpy_function(x: Variable, function: Any, types: Any, arguments: Any, options: Any) -> Any:
     """Let NumPy join scalars into an array of variables, which programs use as a list."""
-    if function in (np.hstack, np.append) and _caller_wants_theano():
+    if function in (np.hstack, np.append) and caller_wants_theano():
         parts = arguments[0] if function is np.hstack else arguments[:2]
         if not any(isinstance(part, Variable) and part.ndim for part in parts):
             lists: Any = [[part] if isinstance(part, Variable) else part for part in parts]
@@ -99,7 +99,7 @@ def clip(x: Any, min: Any = None, max: Any = None, **bounds: Any) -> Variable:
     if any(map(is_complex, (x, min, max, *bounds.values()))):
         refuse_complex("clip")
     result = elementwise.clip(x, min, max, **bounds)
-    if min is None or max is None or not _caller_wants_theano():
+    if min is None or max is None or not caller_wants_theano():
         return result
     low, high = as_variable(min), as_variable(max)
     if isinstance(low, Constant) and isinstance(high, Constant) and not (low.data > high.data).any():
@@ -110,7 +110,7 @@ def clip(x: Any, min: Any = None, max: Any = None, **bounds: Any) -> Variable:
 def kron(a: Any, b: Any) -> Variable:
     """Return the Kronecker product. Unless both are matrices, its axes are SciPy's and not NumPy's."""
     a, b = as_variable(a), as_variable(b)
-    if a.ndim + b.ndim < 3 or not _caller_wants_theano():
+    if a.ndim + b.ndim < 3 or not caller_wants_theano():
         return _kron_as_numpy(a, b)
     products = tensor.tensordot(a, b, 0)
     if products.ndim == 3:

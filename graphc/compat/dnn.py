@@ -111,10 +111,41 @@ def dnn_gradinput(
     return kind(None, None, *settings)(kerns, topgrad, img_shp[2:])
 
 
+def old_dnn_gradweight(
+    img: Any,
+    topgrad: Any,
+    kerns_shp: Any,
+    border_mode: Any = "valid",
+    subsample: Any = 1,
+    conv_mode: str = "conv",
+) -> Variable:
+    return dnn_gradweight(img, topgrad, kerns_shp, border_mode, subsample, 1, conv_mode)
+
+
+def old_dnn_gradinput(
+    kerns: Any,
+    topgrad: Any,
+    img_shp: Any,
+    border_mode: Any = "valid",
+    subsample: Any = 1,
+    conv_mode: str = "conv",
+) -> Variable:
+    return dnn_gradinput(kerns, topgrad, img_shp, border_mode, subsample, 1, conv_mode)
+
+
 def GpuCorrMM(
-    border_mode: Any = "valid", subsample: Any = (1, 1), filter_dilation: Any = (1, 1), num_groups: int = 1
+    border_mode: Any = "valid",
+    subsample: Any = (1, 1),
+    filter_dilation: Any = (1, 1),
+    num_groups: int = 1,
+    *,
+    pad: Any = (0, 0),
 ) -> abstract_conv.AbstractConv2d:
-    """Make a cross-correlation, to call on images and filters."""
+    """Make a cross-correlation, to call on images and filters. `pad` is the older `border_mode`."""
+    if pad not in (None, (0, 0)):
+        if border_mode != "valid":
+            raise ValueError(blame("GpuCorrMM is given both pad and border_mode", "give only border_mode"))
+        border_mode = pad
     return abstract_conv.AbstractConv2d(
         None, None, border_mode, subsample, False, filter_dilation, num_groups
     )

@@ -29,6 +29,12 @@ class Mode(str, metaclass=Public):
     def __getnewargs__(self) -> tuple[Any, ...]:
         return self.linker, self.optimizer
 
+    def __setstate__(self, state: Any) -> None:
+        """Take graphc's own attributes, or the linker and the optimiser that Theano pickled as a pair."""
+        vars(self).update(
+            state if isinstance(state, dict) else zip(("linker", "optimizer"), state, strict=True)
+        )
+
     def including(self, *tags: str) -> Self:
         return self
 

@@ -126,7 +126,14 @@ def _out_shape(
     return shape
 
 
-Pool.out_shape = staticmethod(_out_shape)
+@operation
+def DownsampleFactorMax(
+    x: Any, *, ds: Any, ignore_border: bool = False, st: Any = None, padding: Any = (0, 0), mode: str = "max"
+) -> Variable:
+    return pool.pool_2d(x, ds, ignore_border, st, padding, mode)
+
+
+Pool.out_shape = DownsampleFactorMax.out_shape = staticmethod(_out_shape)
 
 
 @operation

@@ -117,8 +117,12 @@ def shared(
     allow_downcast: bool | None = None,
     borrow: bool = False,
     broadcastable: Sequence[bool] | None = None,
+    target: str | None = None,
 ) -> Any:
-    """Do what `graphc.shared` does, and also take complex numbers, a `RandomState` or any other object."""
+    """Do what `graphc.shared` does, and also take complex numbers, a `RandomState` or any other object.
+
+    `target` chose a device. Here a value moves to wherever a function needs it.
+    """
     if is_complex(value):
         array = np.asarray(value)
         real, imag = (

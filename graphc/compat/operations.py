@@ -7,41 +7,47 @@ from typing import Any
 
 import numpy as np
 
+from ..autodiff.forward import HasTangents
 from ..autodiff.reverse import derivative
 from ..core import Apply, Grads, Op, TensorType, Variable, as_variable, blame
 from ..core.op import Extents, ShapeGuards, Shapes
 from ..core.ops import composite, views
 from ..core.ops.reduction import sum_like
 from ..core.ops.scalar import ADD
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from ..gradient import DisconnectedType
 from ..runtime.extents import Shape
 from ..tensor import nnet
-from .classes import Recognises
+from .classes import BuildsPrimitives, Recognises
 from .scalars import ScalarOp
 
 
-class Softmax(metaclass=Recognises):
+class Softmax(BuildsPrimitives):
     recognises = staticmethod(lambda op: type(op) is composite.Softmax)
-    __call__ = staticmethod(nnet.softmax)
+
+    def _results(self, *inputs: Any, **named: Any) -> Variable:
+        return nnet.softmax(*inputs, **named)
 
 
-class LogSoftmax(metaclass=Recognises):
+class LogSoftmax(BuildsPrimitives):
     recognises = staticmethod(lambda op: type(op) is composite.LogSoftmax)
-    __call__ = staticmethod(nnet.logsoftmax)
+
+    def _results(self, *inputs: Any, **named: Any) -> Variable:
+        return nnet.logsoftmax(*inputs, **named)
 
 
-class DimShuffle(metaclass=Recognises):
+class DimShuffle(BuildsPrimitives):
     recognises = staticmethod(lambda op: isinstance(op, views.DimShuffle))
 
     def __init__(self, input_broadcastable: Sequence[bool], new_order: Sequence[Any], inplace: bool = True):
         self.input_broadcastable, self.new_order = tuple(input_broadcastable), tuple(new_order)
 
-    def __call__(self, x: Any) -> Variable:
+    def _results(self, *inputs: Any, **named: Any) -> Variable:
+        [x] = *inputs, *named.values()
         return as_variable(x).dimshuffle(self.new_order)
 
 
-class Elemwise(composite.Composite, metaclass=Recognises):
+class Elemwise(composite.Composite, HasTangents, metaclass=Recognises):
     """An operation of `theano.scalar`, on tensors. A subclass may define its gradient, as an `Op` does."""
 
     recognises = staticmethod(lambda op: isinstance(op, Op) and hasattr(op, "scalar_op"))
@@ -63,6 +69,7 @@ class Elemwise(composite.Composite, metaclass=Recognises):
         result: Variable = self.scalar_op(*inputs)
         if type(self) is Elemwise:
             return result
+        refuse_own_methods(self, ("perform", "c_code", "make_thunk"))
         if not result.owner or result.owner.op != getattr(self.scalar_op, "primitive", None):
             cause = f"{self.scalar_op} is not one operation in graphc, so Elemwise of it has no subclasses"
             raise NotImplementedError(blame(cause, "write it as an Op or an OpFromGraph"))
@@ -97,6 +104,9 @@ class Elemwise(composite.Composite, metaclass=Recognises):
             None if isinstance(term.type, DisconnectedType) else sum_like(term, x)
             for term, x in zip(terms, node.inputs, strict=True)
         ]
+
+    def tangents(self, node: Apply, given: Grads) -> Grads | None:
+        return self.R_op(list(node.inputs), list(given)) if hasattr(self, "R_op") else None
 
     def dissolve(self, node: Apply) -> Variable:
         result = self.scalar_op.primitive(*node.inputs)

@@ -91,7 +91,7 @@ _NNET_NAMES = {
 }
 _SOFTMAXES = "softmax_op=softmax softmax_graph=softmax logsoftmax_op=logsoftmax"
 _SCALAR_NAMES = {
-    "graphc.tensor": "as_scalar=as_tensor_variable constant",
+    "graphc.tensor": "as_scalar=as_tensor_variable cast constant",
     _COMPLEX: "ComplexError",
     _LEGACY: "upcast",
     _SCALARS: """
@@ -118,8 +118,9 @@ _LIST_NAMES = """
     TypedListVariable append count extend getitem index_ insert length make_list remove reverse
 """
 _REWRITES = """
-    LocalOptimizer=Rewrite OpSub=Rewrite Optimizer=Rewrite PatternSub=Rewrite TopoOptimizer=Rewrite
-    in2out=Rewrite out2in=Rewrite local_optimizer=rewrite_decorator optimizer=register_rewrite
+    LocalOptimizer=Rewrite OpRemove=Rewrite OpSub=Rewrite Optimizer=Rewrite PatternSub=Rewrite
+    TopoOptimizer=Rewrite in2out=Rewrite out2in=Rewrite local_optimizer=rewrite_decorator
+    optimizer=register_rewrite
 """
 _REGISTERING = " ".join(
     f"register_{phase}=register_rewrite"
@@ -144,6 +145,7 @@ ONLY_IN_PICKLES = {
     _OBJECTS: "SharedObject",
     _MACHINERY: "RewriteDatabase",
     "graphc.compat.user_scalars": "ElemwiseInC ElemwiseInPython",
+    "graphc.compat.own_gradients": "WithOwnGradient",
     _STATEFUL: "Slot StatefulFunction",
 }
 
@@ -316,9 +318,11 @@ NAMES: dict[str, dict[str, str]] = {
         _CUDNN: f"""
             {_CUDNN_CLASSES} GpuDnnConv3d=GpuDnnConv GpuDnnConv3dGradI=GpuDnnConvGradI gpu_alloc_empty
             GpuDnnConv3dGradW=GpuDnnConvGradW GpuDnnConvDesc=OldGpuDnnConvDesc GpuDnnSoftmax=OldGpuDnnSoftmax
+            GpuDnnPoolDesc
         """,
         _DNN: """
             dnn_conv=old_dnn_conv dnn_conv3d=old_dnn_conv3d dnn_pool gpu_contiguous
+            dnn_gradinput=old_dnn_gradinput dnn_gradweight=old_dnn_gradweight
             dnn_batch_normalization_train dnn_batch_normalization_test
         """,
         _PROBES: "dnn_available=old_dnn_available",
@@ -359,6 +363,10 @@ NAMES: dict[str, dict[str, str]] = {
         _OBJECTS: "_shared=shared load=load_array",
     },
     "theano.tensor.basic": {**_BASIC, "graphc.tensor": "* _dot=dot"},
+    "theano.tensor.blas": {
+        "graphc.tensor": "batched_dot",
+        _TENSOR: "BatchedDot Gemm Gemv Ger gemm gemm_no_inplace=gemm gemv gemv_no_inplace=gemv ger",
+    },
     "theano.tensor.elemwise": {_OPERATIONS: "DimShuffle Elemwise", _TENSOR: _REDUCTIONS},
     "theano.tensor.extra_ops": {
         _TENSOR: """
@@ -399,6 +407,10 @@ NAMES: dict[str, dict[str, str]] = {
         """
     },
     "theano.tensor.shared_randomstreams": {_PICKLES: "RandomStateSharedVariable"},
+    "theano.tensor.signal.downsample": {
+        "graphc.tensor.signal.pool": "max_pool_2d_same_size",
+        _NNET: "DownsampleFactorMax",
+    },
     "theano.tensor.signal.pool": {_NNET: "AveragePoolGrad DownsampleFactorMaxGradGrad MaxPoolGrad Pool"},
     "theano.tensor.slinalg": {_TENSOR: "Eigvalsh"},
     "theano.tensor.sharedvar": {
@@ -423,5 +435,17 @@ NAMES: dict[str, dict[str, str]] = {
     "theano.typed_list.basic": {_LISTS: _LIST_NAMES},
     "theano.typed_list.type": {_LISTS: "TypedListType"},
     "theano.updates": {_LEGACY: "OrderedUpdates"},
-    "theano.version": {"graphc.compat.paths": "version=API_VERSION short_version=API_VERSION"},
+    "theano.version": {
+        "graphc.compat.paths": "version=API_VERSION short_version=API_VERSION full_version=API_VERSION"
+    },
 }
+
+# Before Theano 0.9, `gpuarray` was in the sandbox.
+NAMES |= {
+    path.replace("theano.", "theano.sandbox.", 1): row
+    for path, row in NAMES.items()
+    if path.startswith("theano.gpuarray")
+}
+
+# The modules that `from theano import *` gives.
+STARRED = ("compile", "gof", "gradient", "printing", "scalar", "scan_module", "tensor")

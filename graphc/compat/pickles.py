@@ -6,8 +6,11 @@ alias that class is often graphc's own, whose `__setstate__` then comes here.
 
 from __future__ import annotations
 
+import copyreg
+import functools
 import pickle
-from types import FunctionType, SimpleNamespace
+import zipfile
+from types import FunctionType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -18,6 +21,7 @@ from ..core.public import Public
 from ..core.walk import variables_under
 from ..random import MRG_RandomStreams, RandomStreams
 from ..sparse import SparseType
+from .archives import ArrayReader, is_archive
 from .classes import Recognises
 from .dialect import TensorVariable
 from .operations import Elemwise
@@ -30,8 +34,14 @@ class Container(metaclass=Public):
     """Held a shared variable's value, in `storage`."""
 
 
-class scratchpad(SimpleNamespace, metaclass=Public):
+class scratchpad(metaclass=Public):
     """A tag."""
+
+    def __init__(self, **notes: Any) -> None:
+        vars(self).update(notes)
+
+    def __repr__(self) -> str:
+        return f"scratchpad{vars(self)}"
 
 
 class GpuArrayType(metaclass=Public):
@@ -69,6 +79,22 @@ class RandomStateSharedVariable(OtherSharedVariable, metaclass=Recognises):
 def host_array(array: np.ndarray, context_name: str | None = None) -> np.ndarray:
     """Return the array, since one on a GPU was stored as a NumPy one."""
     return array
+
+
+def accept_old_protocols() -> None:
+    """Let protocols 0 and 1 make a class that is a plain object in Theano, but a string or a tuple here.
+
+    They call `object.__new__` through `copyreg`, which such a class refuses, and they offer it no hook.
+    """
+    original = vars(copyreg)["_reconstructor"]
+
+    @functools.wraps(original)
+    def reconstruct(cls: Any, base: type, state: Any) -> Any:
+        if base is object and isinstance(cls, Public) and issubclass(cls, str | tuple):
+            return cls.__new__(cls)  # type: ignore[type-var]
+        return original(cls, base, state)
+
+    vars(copyreg)["_reconstructor"] = reconstruct
 
 
 def restore_variable(variable: Variable, state: dict[str, Any]) -> None:
@@ -128,10 +154,22 @@ _READABLE = (
 
 
 class CompatUnpickler(pickle.Unpickler, metaclass=Public):
-    """Opens a pickle that also holds Theano's computations, and leaves those out. Python 2's open too."""
+    """Opens a pickle that also holds Theano's computations, and leaves those out.
+
+    Python 2's open too, as do the zip files of `pkl_utils.dump`.
+    """
 
     def __init__(self, file: Any, *, encoding: str = "latin1", **options: Any) -> None:
+        if is_archive(file):
+            self._arrays = ArrayReader(zipfile.ZipFile(file))
+            file = self._arrays.pickled()
         super().__init__(file, encoding=encoding, **options)
+
+    def persistent_load(self, key: Any) -> Any:
+        if not hasattr(self, "_arrays"):
+            cause = f"this pickle refers to {key!r}, which is stored outside it"
+            raise pickle.UnpicklingError(blame(cause, "open the whole zip file that holds it"))
+        return self._arrays.read(key)
 
     def find_class(self, module: str, name: str) -> Any:
         if module.partition(".")[0] != "theano":

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
-from ..core import FLOATS, Op, TensorType, Variable, blame
+from ..core import FLOATS, Op, TensorType, Variable, as_variable, blame, toposort
 from ..core.ops import elemwise, markers
 from ..core.ops.scalar import BY_NAME
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from ..core.types import DTYPES, INTEGERS, SIGNED, UNSIGNED, float_for, upcast
-from ..tensor import inv, sqr
+from ..tensor import cast, fill, inv, sqr
+from .advice import THEANOS_PICKLE
 from .user_scalars import apply_elementwise
+
+
+def _given(value: Any, name: str) -> Any:
+    """Check a tuple's only field. Theano's pickles make an empty object first, which a tuple cannot be."""
+    if value is None:
+        raise pickle.UnpicklingError(
+            blame(f"{name} is made without its type", f"give one. {THEANOS_PICKLE[:-1]}")
+        )
+    return value
 
 
 class Scalar(NamedTuple("Scalar", [("dtype", str)]), metaclass=Public):
@@ -19,6 +30,9 @@ class Scalar(NamedTuple("Scalar", [("dtype", str)]), metaclass=Public):
 
     A scalar is a tensor here, and a user's gradient meets whole tensors, so it equals their types too.
     """
+
+    def __new__(cls, dtype: str | None = None) -> Self:
+        return super().__new__(cls, _given(dtype, "Scalar"))
 
     def __call__(self, name: str | None = None) -> Variable:
         return TensorType(self.dtype, ())(name)
@@ -128,6 +142,34 @@ class BinaryScalarOp(ScalarOp):
 class Cast(NamedTuple("Cast", [("o_type", Scalar)]), metaclass=Public):
     """The conversion to a type."""
 
+    def __new__(cls, o_type: Scalar | None = None) -> Self:
+        return super().__new__(cls, _given(o_type, "Cast"))
+
+
+class Composite(ScalarOp):
+    """A graph of scalar operations, as one. Calling it builds that graph again, on scalars or tensors."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        super().__init__()
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        self.nin, self.nout = len(self.inputs), len(self.outputs)
+
+    def __call__(self, *inputs: Any) -> Any:
+        refuse_own_methods(self)
+        operands = [as_variable(x) for x in inputs]
+        values = dict(zip(self.inputs, operands, strict=True))
+        for node in toposort(self.outputs, set(self.inputs)):
+            op, arguments = getattr(node.op, "scalar_op", None), [values.get(x, x) for x in node.inputs]
+            if op is None:
+                cause = f"a Composite holds {node.op.name}, which is not a scalar operation"
+                raise NotImplementedError(blame(cause, "write it as an OpFromGraph"))
+            made = cast(arguments[0], op.o_type.dtype) if isinstance(op, Cast) else op(*arguments)
+            values.update(zip(node.outputs, made if isinstance(made, list) else [made], strict=True))
+        results = [values.get(x, x) for x in self.outputs]
+        for model in operands:
+            results = [fill(model, x) for x in results]
+        return results[0] if self.nout == 1 else results
+
 
 # Theano's class for each of graphc's scalar operations, and then its name for the operation if that differs.
 _NAMES = """
@@ -144,7 +186,7 @@ _NAMES = """
 _THEANOS = {ours: names for ours, *names in (row.split(":") for row in _NAMES.split())}
 _BY_PRIMITIVE: dict[Op, ScalarOp] = {}
 
-__all__ = ["Cast", "Scalar", "ScalarOp", "UnaryScalarOp", "BinaryScalarOp", *DTYPES[1:]]
+__all__ = ["Cast", "Composite", "Scalar", "ScalarOp", "UnaryScalarOp", "BinaryScalarOp", *DTYPES[1:]]
 __all__ += ["all_types", "float_types", "int_types", "integer_types", "uint_types", "discrete_types"]
 __all__ += [
     "complex_types",

@@ -153,8 +153,21 @@ class StatefulFunction(metaclass=Public):
         return twin
 
 
+def _from_tuple(item: Any) -> Any:
+    """Read the short form of an `In`: perhaps a name, a variable or (variable, update), and a value."""
+    if not isinstance(item, tuple):
+        return item
+    name, parts = (item[0], item[1:]) if item and isinstance(item[0], str) else (None, item)
+    if len(parts) not in (1, 2):
+        refuse(f"an input is {item!r}", "give a variable, (variable, default) or an In")
+    variable, update = parts[0] if isinstance(parts[0], list | tuple) else (parts[0], None)
+    return In(variable, name, parts[1] if parts[1:] else None, update)
+
+
 def function(inputs: Any, outputs: Any = None, *args: Any, **kwargs: Any) -> Any:
     """Do what `graphc.function` does, and also take inputs that are state, and complex variables."""
+    if isinstance(inputs, list | tuple):
+        inputs = list(map(_from_tuple, inputs))
     if holds_complex(inputs, outputs, *args, **kwargs):
         return ComplexFunction(inputs, outputs, *args, **kwargs)
     if isinstance(inputs, list | tuple) and any(type(x) is In for x in inputs):

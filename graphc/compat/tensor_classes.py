@@ -12,7 +12,7 @@ from ..core.ops.scalar import SELECT
 from ..ifelse import ifelse
 from ..tensor import extra_ops, nlinalg, slinalg
 from ..tensor.arguments import as_sizes
-from .classes import Recognises, operation, recognising, without_settings
+from .classes import BuildsPrimitives, Recognises, operation, recognising, without_settings
 
 view_op = markers.Identity()
 ViewOp = without_settings("ViewOp", view_op, markers.Identity)
@@ -72,7 +72,7 @@ def Flatten(x: Any, *, outdim: int = 1) -> Variable:
     return T.flatten(x, outdim)
 
 
-class Rebroadcast(metaclass=Recognises):
+class Rebroadcast(BuildsPrimitives):
     """Takes pairs of an axis and whether it broadcasts."""
 
     recognises = staticmethod(lambda op: isinstance(op, views.Rebroadcast))
@@ -80,7 +80,8 @@ class Rebroadcast(metaclass=Recognises):
     def __init__(self, *axis: tuple[int, bool]) -> None:
         self.axis = dict(axis)
 
-    def __call__(self, x: Any) -> Variable:
+    def _results(self, *inputs: Any, **named: Any) -> Variable:
+        [x] = *inputs, *named.values()
         for axis, spreads in self.axis.items():
             x = (T.addbroadcast if spreads else T.unbroadcast)(x, axis)
         return as_variable(x)
@@ -311,6 +312,25 @@ def TopKOp(
 
 
 # Linear algebra
+
+
+@operation
+def Gemm(z: Any, a: Any, x: Any, y: Any, b: Any, *, inplace: bool = False) -> Variable:
+    return T.add(T.mul(b, z), T.mul(a, T.dot(x, y)))
+
+
+@operation
+def Gemv(y: Any, alpha: Any, A: Any, x: Any, beta: Any, *, inplace: bool = False) -> Any:
+    return Gemm()(y, alpha, A, x, beta)
+
+
+@operation
+def Ger(A: Any, alpha: Any, x: Any, y: Any, *, destructive: bool = False) -> Variable:
+    return T.add(A, T.mul(alpha, T.outer(x, y)))
+
+
+gemm, gemv, ger = Gemm(), Gemv(), Ger()
+BatchedDot = without_settings("BatchedDot", T.batched_dot)
 
 
 @operation

@@ -8,7 +8,7 @@ from typing import Any
 from ..core import Variable, as_variable, blame, refuse
 from ..core.ops.scalar import EQ
 from ..core.ops.views import Dim, dims, filled_like, iota, with_rank
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from ..core.types import INTEGERS, dtype_name, upcast
 from ..tensor.arguments import describe, require
 from .patterns import is_full
@@ -54,6 +54,7 @@ class CSM(metaclass=Public):
         self.format = format
 
     def __call__(self, data: Any, indices: Any, indptr: Any, shape: Any) -> Variable:
+        refuse_own_methods(self)
         named = {"indices": indices, "indptr": indptr, "shape": shape}
         structure = [dense_operand(value, 1, name, integers=True) for name, value in named.items()]
         return Assemble(self.format)(dense_operand(data, 1, "data"), *structure)

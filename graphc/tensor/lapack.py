@@ -16,7 +16,7 @@ from ..core.ops.host import HostOp
 from ..core.ops.linalg import OnSquareMatrices
 from ..core.ops.scalar import AND, EQ, ISNAN, SELECT
 from ..core.ops.views import dimshuffle
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from ..core.types import upcast
 from ..errors import ShapeError
 from .arguments import describe
@@ -38,6 +38,7 @@ class MatrixOp(Op, metaclass=Public):
     ranks: ClassVar[tuple[tuple[int, ...], ...]] = ((2,),)  # Those that each operand may have.
 
     def __call__(self, *inputs: Any) -> Any:
+        refuse_own_methods(self)
         if len(inputs) != len(self.ranks):
             raise TypeError(blame(f"{self.name} is given {len(inputs)} operands", f"give {len(self.ranks)}"))
         pairs, has_batch = zip(inputs, self.ranks, strict=True), isinstance(self, OnSquareMatrices)

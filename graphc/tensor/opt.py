@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..core import Variable, as_variable
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from .arguments import require
 
 __all__ = ["Assert", "assert_op"]
@@ -18,6 +18,7 @@ class Assert(metaclass=Public):
         self.msg = msg
 
     def __call__(self, value: Any, *conditions: Any) -> Variable:
+        refuse_own_methods(self)
         fix = "give values that meet the conditions on this line"
         return require(as_variable(value), conditions, str(self.msg).rstrip("."), fix, "assertion")
 

@@ -14,7 +14,7 @@ from ..core.ops.scalar import ISNAN, NE, SELECT
 from ..core.ops.searching import SearchSorted
 from ..core.ops.slicing import take_slice
 from ..core.ops.views import Dim, filled_like, iota, rebroadcast, with_rank
-from ..core.public import Public
+from ..core.public import Public, refuse_own_methods
 from ..core.types import INTEGERS, dtype_name, upcast
 from ..loops.interface import scan
 from .arguments import as_size, describe, require, with_length
@@ -116,6 +116,7 @@ class Unique(metaclass=Public):
         self.return_counts, self.axis = return_counts, axis
 
     def __call__(self, x: Any, return_list: bool = False) -> Any:
+        refuse_own_methods(self)
         x, axis = along(x, self.axis)
         x = rebroadcast(x, [spreads and other != axis for other, spreads in enumerate(x.broadcastable)])
         rows = flatten(x.dimshuffle(axis, *without(range(x.ndim), [axis])), 2) if x.ndim > 1 else x

@@ -50,6 +50,8 @@ PYTHON_2 = [
         "x = 0755",
     ),
     *("import cPickle", "xrange(3)", "{}.iteritems()"),
+    *("from itertools import izip", "import sys; print >>sys.stderr, 1", "import sys; sys.maxint"),
+    *("def f(x,\n  (a, b)): pass", "{}.keys()[0]"),
 ]
 
 
@@ -59,7 +61,7 @@ def test_python_2_is_recognised(code):
 
 
 @pytest.mark.parametrize(
-    "code", ["print(1", "x = = 0.05", "import absent", "absent", "[].iteritems()", "1 / 0"]
+    "code", ["print(1", "x = = 0.05", "import absent", "absent", "[].iteritems()", "1 / 0", "None % 2"]
 )
 def test_other_mistakes_get_no_advice(code):
     assert not advice_after(lambda: exec(code, {}))
@@ -67,3 +69,13 @@ def test_other_mistakes_get_no_advice(code):
 
 def test_python_2s_pickles_get_their_encoding():
     assert 'encoding="latin1"' in advice_after(lambda: pickle.loads(b"\x80\x02U\x01\xff."))
+
+
+def test_a_format_outside_prints_parentheses_is_recognised():
+    assert "written in Python 2" in advice_after(lambda: print("%d") % 3)
+
+
+def test_a_pickle_that_was_opened_as_text_gets_its_mode(tmp_path):
+    (tmp_path / "old.pkl").write_bytes(b"\x80\x02U\x01\xff.")
+    with open(tmp_path / "old.pkl", encoding="utf-8") as file:
+        assert '"rb"' in advice_after(lambda: pickle.load(file))

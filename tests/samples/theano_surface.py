@@ -12,6 +12,7 @@ import theano
 import theano.tensor as T
 from numpy.testing import assert_allclose
 from theano import scalar, typed_list
+from theano.misc import pkl_utils
 from theano.tensor import fft, raw_random
 
 import graphc
@@ -128,6 +129,14 @@ def test_c_code_keeps_the_meaning_that_c_gives_it():
         "const double t = fabs({0}); {z} = -t * 2 + fmaxf({0}, {1}) / 4;": -2 * abs(a) + np.maximum(a, b) / 4,
         "{z} = ({0} > 0) + ({1} > 0) + 1 / 2;": [1, 1, 2],
         "{z} = 3;": [3, 3, 3],
+        "double t = {0}; {{ double t = 1; t += 1; }} {z} = t;": a,
+        "double t = {0}, max; {{ t *= 2; max = t; }} {z} = max;": 2 * a,
+        "if ({0} < 0) {z} = 1; else if ({1} < 0) {{ int t = 2.5; {z} = t; }} else {z} = 3;": [1, 2, 3],
+        "{z} = 5; if ({0} > 0) if ({1} > 0) {z} -= 1; else {z} /= 2;": [5, 2.5, 4],
+        "{z} = fmod({0}, {1});": np.fmod(a, b),
+        "{z} = (int){0} % 3 + float({1} > 0) / 2;": [-1.5, 0, 1.5],
+        "{z} = copysign(abs({0}), {1}) + lround({0}) / 2;": [1.5, -0.5, 10],
+        "{z} = std::max({0}, {1}) + (double(std::min(3, 5)) / static_cast<int>(2.5));": [3.5, 2, 8.5],
     }
     x, y = T.dvectors(2)
     f = compiled([x, y], [T.Elemwise(InC(code))(x, y) for code in cases])
@@ -153,7 +162,18 @@ def test_c_code_keeps_the_types_that_c_gives_it():
 
 
 @pytest.mark.parametrize(
-    "code", ["{z} = system({0});", "if ({0}) {z} = 1;", "{z} = {0}++;", "{z} = 010;", ""]
+    "code",
+    [
+        "{z} = system({0});",
+        "if ({0}) {z} = 1;",
+        "{z} = {0}++;",
+        "{z} = 010;",
+        "",
+        "{{ double t = 1; }} {z} = t;",
+        "{{ double {z} = 1; }}",
+        "{z} = {0} % 2;",
+        "{z} = fmod({0});",
+    ],
 )
 def test_other_c_code_is_refused(code):
     with pytest.raises(NotImplementedError, match="InC has no impl, and graphc cannot read"):
@@ -386,19 +406,19 @@ def theanos(path, *arguments, **state):
     return made
 
 
-def reloaded(content):
+def reloaded(content, protocol=2, load=pickle.load):
     class Writer(pickle._Pickler):
         def save_global(self, item, name=None):
             self.write(f"c{item.__module__}\n{name or item.__name__}\n".encode())
 
-    Writer(file := io.BytesIO(), 2).dump(content)
-    return pickle.loads(file.getvalue())
+    Writer(file := io.BytesIO(), protocol).dump(content)
+    return load(io.BytesIO(file.getvalue()))
 
 
-def reloaded_shared(path, kind, value):
+def reloaded_shared(path, kind, value, protocol=2):
     box = theanos("gof.link.Container", storage=[value], strict=False)
     tag = theanos("gof.utils.scratchpad", trace=[])
-    return reloaded(theanos(path, type=kind, name="W", owner=None, container=box, tag=tag))
+    return reloaded(theanos(path, type=kind, name="W", owner=None, container=box, tag=tag), protocol)
 
 
 def test_pickles_of_the_old_gpu_back_end_and_of_sparse_matrices():
@@ -416,7 +436,134 @@ def test_pickles_of_the_old_gpu_back_end_and_of_sparse_matrices():
     assert matrix.size.eval() == 2
 
 
-@pytest.mark.parametrize("path", ["tensor.basic.Absent", "absent.Op"])
-def test_a_pickle_that_cannot_open_gives_the_way_out(path):
-    with pytest.raises((AttributeError, ImportError), match="CompatUnpickler"):
-        reloaded(theanos(path, state=1))
+@pytest.mark.parametrize(
+    "path", ["tensor.basic.Absent", "absent.Op", "scalar.basic.Scalar", "scalar.basic.Cast"]
+)
+@pytest.mark.parametrize("protocol", [0, 2])
+def test_a_pickle_that_cannot_open_gives_the_way_out(path, protocol):
+    content = [theanos(path, state=1), 7]
+    with pytest.raises((AttributeError, ImportError, pickle.UnpicklingError), match="CompatUnpickler"):
+        reloaded(content, protocol)
+    assert reloaded(content, protocol, lambda file: pkl_utils.CompatUnpickler(file).load())[1] == 7
+
+
+@pytest.mark.parametrize("protocol", [0, 1, 2])
+def test_every_protocol_opens_weights_and_modes(protocol):
+    home = "sandbox.gpuarray.type"
+    kind = theanos(f"{home}.GpuArrayType", dtype="float32", broadcastable=(False,), name=None)
+    stored = theanos(f"{home}.GpuArray_unpickler", np.float32([2, 3]), None)
+    assert reloaded_shared(f"{home}.GpuArraySharedVariable", kind, stored, protocol).eval().tolist() == [2, 3]
+    mode = theanos("compile.mode.Mode")
+    type(mode).__getstate__ = lambda self: ("cvm", "fast_compile")
+    assert (reloaded(mode, protocol), reloaded(mode, protocol).optimizer) == ("FAST_RUN", "fast_compile")
+    for own in (theano.compile.FAST_COMPILE, scalar.float32):
+        assert pickle.loads(pickle.dumps(own, protocol)) == own
+
+
+def test_the_way_out_opens_zip_files_too():
+    with open("tests/samples/theano_1.zip", "rb") as file:
+        assert [x.get_value().sum() for x in pkl_utils.CompatUnpickler(file).load()] == [15, 7]
+
+
+class GradClip(theano.compile.ViewOp):
+    def __init__(self, bound):
+        self.bound = bound
+
+    def grad(self, inputs, gradients):
+        return [T.clip(gradients[0], -self.bound, self.bound)]
+
+
+def test_the_recipe_that_clips_a_gradient():
+    x, clip = T.dvector(), GradClip(2)
+    T.opt.register_canonicalize(theano.gof.OpRemove(clip), name="clip")
+    steps = theano.scan(lambda a: 5 * clip(a), x)[0]
+    f = compiled([x], [clip(x), T.grad((clip(x) ** 2).sum(), x), T.grad(steps.sum(), x)])
+    assert_allclose(f([0.5, -3]), [[0.5, -3], [1, -2], [2, 2]])
+
+
+@pytest.mark.parametrize("method", ["grad", "L_op"])
+@pytest.mark.parametrize(
+    "base, settings",
+    [
+        (T.nnet.Softmax, ()),
+        (T.nnet.LogSoftmax, ()),
+        (T.DimShuffle, ([False] * 2, [1, 0])),
+        (T.Rebroadcast, ()),
+        (T.extra_ops.CumOp, (0,)),
+    ],
+)
+def test_a_subclass_has_its_own_gradient(base, settings, method):
+    members = {
+        method: lambda self, *rest: [3 * rest[-1][0]],
+        "R_op": lambda self, x, changes: [7 * changes[0]],
+    }
+    m, value = T.dmatrix(), rng.rand(2, 2)
+    y = type("Own", (base,), members)(*settings)(m)
+    f = theano.function([m], [y, T.grad(y.sum(), m), T.Rop(y, m, m)])
+    assert_allclose(f(value), [base(*settings)(m).eval({m: value}), np.full((2, 2), 3), 7 * value])
+
+
+@pytest.mark.parametrize(
+    "base, settings, method",
+    [
+        (T.nnet.Softmax, (), "perform"),
+        (T.nnet.Softmax, (), "R_op"),
+        (T.Elemwise, (scalar.exp,), "perform"),
+        (T.opt.Assert, (), "grad"),
+        (T.extra_ops.Unique, (), "perform"),
+        (T.slinalg.Cholesky, (), "L_op"),
+        (T.nlinalg.MatrixInverse, (), "grad"),
+    ],
+)
+def test_a_method_that_would_be_ignored_is_refused(base, settings, method):
+    with pytest.raises(NotImplementedError, match=f"Own changes {method}"):
+        type("Own", (base,), {method: lambda *_: None})(*settings)(T.dmatrix())
+
+
+def test_a_float64_cost_leaves_the_gradients_of_a_loops_float32_inputs_narrow():
+    w, start, s = T.fvector(), T.fscalar(), T.dscalar()
+    (_, rows), _ = theano.scan(lambda a, h, c: [2 * h, a * h * c], w, [start, None], s)
+    found = theano.function([w, start, s], T.grad(rows.sum(), [w, start]))([1, 1], 1, 3)
+    assert [(x.dtype, x.tolist()) for x in found] == [("float32", [3, 6]), ("float32", 9)]
+
+
+def test_a_star_gives_the_names_that_only_the_alias_has(tmp_path):
+    exec("from theano import *; from theano.tensor import *; from theano.sparse import *", names := {})
+    assert names["gof"] is theano.gof and names["zvector"] is T.zvector and "Elemwise" in names
+    (tmp_path / "own.py").write_text("from graphc.tensor import *")
+    assert {"dvector", "complex"} & runpy.run_path(str(tmp_path / "own.py")).keys() == {"dvector"}
+    assert __import__("theano.sandbox.rng_mrg", fromlist=["anything"]) is theano.sandbox.rng_mrg
+
+
+def test_inputs_as_tuples():
+    s, k = T.dscalar(), T.iscalar()
+    assert theano.function([s, (k, 3)], s * k)(2) == theano.function([s, ("n", k, 1)], s * k)(2, n=3) == 6
+    count = theano.function([((k, k + 1), 5)], k)
+    assert [count(), count()] == [5, 6]
+
+
+def test_a_composite_of_scalars_applies_to_tensors():
+    a, b = scalar.float64(), scalar.float64()
+    both = T.Elemwise(scalar.Composite([a, b], [scalar.cast(a * b + 0.5, "int32"), scalar.sqr(a)]))
+    results = theano.function([], both(np.array([1.0, 2]), np.array([[3.0], [4]])))()
+    assert [x.tolist() for x in results] == [[[3, 6], [4, 8]], [[1, 4], [1, 4]]]
+
+
+def test_names_from_before_theano_1():
+    old, x, w = theano.sandbox.cuda.dnn, T.constant(rng.rand(1, 1, 4, 4)), T.constant(rng.rand(1, 1, 3, 3))
+    m, v = rng.rand(2, 2), rng.rand(2)
+    pooled, y = T.signal.pool.pool_2d(x, (2, 2), True), old.dnn_conv(x, w, conv_mode="cross")
+    for found, wanted in [
+        (T.signal.downsample.DownsampleFactorMax((2, 2))(x), pooled),
+        (old.GpuDnnPool()(x, old.GpuDnnPoolDesc((2, 2), (2, 2))()), pooled),
+        (theano.sandbox.cuda.blas.GpuCorrMM(pad=(1, 1))(x, w), old.dnn_conv(x, w, 1, conv_mode="cross")),
+        (old.dnn_gradinput(w, y, x.shape, "valid", (1, 1), "cross"), T.Lop(y, x, y)),
+        (old.dnn_gradweight(x, y, w.shape, "valid", (1, 1), "cross"), T.Lop(y, w, y)),
+        (T.blas.gemv(v, 2, m, v, 3), T.constant(3 * v + 2 * m @ v)),
+        (T.blas.ger(m, 2, v, v), T.constant(m + 2 * np.outer(v, v))),
+        (theano.shared(v, target="cpu"), T.constant(v)),
+    ]:
+        assert_allclose(found.eval(), wanted.eval())
+    assert old.GpuDnnConv.get_out_shape((5, 1, 4, 4), (2, 1, 3, 3), "full", (1, 1)) == (5, 2, 6, 6)
+    streams = theano.sandbox.rng_mrg.MRG_RandomStreams
+    assert streams(1, use_cuda=False).uniform((1,)).eval() == streams(1).uniform((1,)).eval()

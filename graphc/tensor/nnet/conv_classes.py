@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from ...core import Variable, as_variable, blame
 from ...core.ops.convolution import OPERANDS, Border, Convolution, Role
-from ...core.public import Public
+from ...core.public import Public, refuse_own_methods
 from ..arguments import as_integers, as_sizes, describe, is_several
 from .unshared import convolve
 
@@ -65,6 +65,7 @@ class _AbstractConv(metaclass=Public):
         return 2 + self.rank * (2 if self.unshared and role == "filters" else 1)
 
     def _apply(self, a: Any, b: Any, *sizes: Variable) -> Variable:
+        refuse_own_methods(self)
         tensors = [as_variable(a), as_variable(b)]
         for x, role in zip(tensors, OPERANDS[self.role], strict=True):
             if x.ndim != self._axes(role):

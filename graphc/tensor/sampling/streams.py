@@ -307,9 +307,9 @@ class RandomStreams(_Streams):
 
 
 class MRG_RandomStreams(_Streams):
-    """As `RandomStreams`, with a fixed default seed. `nstreams` is a hint, and has no effect."""
+    """As `RandomStreams`, with a fixed default seed. `nstreams` and `use_cuda` have no effect."""
 
-    def __init__(self, seed: Any = 12345) -> None:
+    def __init__(self, seed: Any = 12345, use_cuda: bool | None = None) -> None:
         super().__init__(seed)
 
     def _check_seed(self, seed: Any) -> None:
