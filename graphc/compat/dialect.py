@@ -10,6 +10,7 @@ import functools
 import linecache
 import re
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,10 @@ from .. import tensor
 from ..compile.devices import configured_gpu
 from ..core import Constant, SharedVariable, Variable, as_variable, is_encoded
 from ..core.configuration.store import device_checks
+from ..core.ops.views import dims
 from ..runtime.launchers import launcher
-from ..tensor import elementwise, slinalg
+from ..tensor import creation, elementwise, slinalg, writing
+from ..tensor.arguments import as_sizes
 from . import complex_calls
 from .classes import Recognises
 from .complex_maths import extend_to_complex
@@ -119,6 +122,40 @@ def kron(a: Any, b: Any) -> Variable:
     return products.swapaxes(1, 2).reshape([first * third, second * fourth, *others])
 
 
+def _stretched(value: Any, lengths: Sequence[Variable]) -> Any:
+    """Repeat each axis whose length turns out to be 1, though it is not declared broadcastable."""
+    if not isinstance(value, Variable) or isinstance(value, Constant) or is_encoded(value):
+        return value
+    if all(value.broadcastable) or value.ndim > len(lengths) or not caller_wants_theano():
+        return value
+    axes = zip(value.broadcastable, lengths[-value.ndim :], strict=True)
+    return tensor.broadcast_to(value, [1 if is_declared else length for is_declared, length in axes])
+
+
+def alloc(value: Any, *shape: Any) -> Variable:
+    """Return `value`, repeated to fill a shape. Any axis of length 1 repeats."""
+    return creation.alloc(_stretched(value, as_sizes(shape)), *shape)
+
+
+def inc_subtensor(
+    x: Variable,
+    y: Any,
+    inplace: bool = False,
+    set_instead_of_inc: bool = False,
+    tolerate_inplace_aliasing: bool = False,
+) -> Variable:
+    """`inc_subtensor(a[key], y)` is a copy of `a` after `a[key] += y`. Any axis of length 1 repeats."""
+    value = _stretched(y, dims(as_variable(x)))
+    return writing.inc_subtensor(x, value, inplace, set_instead_of_inc, tolerate_inplace_aliasing)
+
+
+def set_subtensor(
+    x: Variable, y: Any, inplace: bool = False, tolerate_inplace_aliasing: bool = False
+) -> Variable:
+    """`set_subtensor(a[key], y)` is a copy of `a` after `a[key] = y`. Any axis of length 1 repeats."""
+    return inc_subtensor(x, y, inplace, True, tolerate_inplace_aliasing)
+
+
 def _open_gpu() -> None:
     """Fail at `config.device = ...`, where programs catch the error and go on with the CPU."""
     if not launcher():  # A rank's card is not known before it joins its job.
@@ -128,7 +165,8 @@ def _open_gpu() -> None:
 def adopt() -> None:
     Variable.__getitem__ = _index  # type: ignore[method-assign]
     Variable.__array_function__ = _apply_numpy_function  # type: ignore[assignment, method-assign]
-    vars(tensor).update(TensorVariable=TensorVariable, clip=clip)
+    vars(tensor).update(TensorVariable=TensorVariable, clip=clip, alloc=alloc)
+    vars(tensor).update(inc_subtensor=inc_subtensor, set_subtensor=set_subtensor)
     vars(slinalg).update(kron=kron)
     _kron_as_numpy.__module__ = "graphc.tensor"  # Where a pickle still finds it.
     device_checks.append(_open_gpu)

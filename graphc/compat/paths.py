@@ -139,7 +139,7 @@ _TRANSFER_CLASSES = "GpuAllocEmpty GpuFromHost HostFromGpu"
 # What a pickle may name, but that has no row below.
 ONLY_IN_PICKLES = {
     "graphc.compat.complex_calls": "ComplexFunction",
-    "graphc.compat.dialect": "clip kron",
+    "graphc.compat.dialect": "alloc clip inc_subtensor kron set_subtensor",
     _COMPLEX: "ComplexSharedVariable ComplexType ComplexVariable",
     _COMPLEX_MATHS: "Holomorphic",
     _OBJECTS: "SharedObject",

@@ -41,6 +41,24 @@ def test_a_new_axis_drops_trailing_broadcastable_ones():
     assert T.matrix()[:, None].ndim == column[[0], None].ndim == 3
 
 
+def test_a_value_of_length_one_is_repeated():
+    x, y, m, row = T.dvector(), T.dvector(), T.dmatrix(), T.dmatrix()
+    made = [
+        T.inc_subtensor(x[[0, 1]], y),
+        T.set_subtensor(x[:2], y),
+        T.alloc(y, 2),
+        T.set_subtensor(m[1:], row),
+    ]
+    f = compiled([x, y, m, row], [*made, *(T.grad(z.sum(), y) for z in made[:3]), T.grad(made[3].sum(), row)])
+    for values, wanted in [
+        (([5], [[7]]), [[6, 6, 1], [5, 5, 1], [5, 5], [[0], [7], [7]], [2], [2], [2], [[2]]]),
+        (([5, 6], [[7], [8]]), [[6, 7, 1], [5, 6, 1], [5, 6], [[0], [7], [8]], *[[1, 1]] * 3, [[1], [1]]]),
+    ]:
+        assert [z.tolist() for z in f([1, 1, 1], values[0], np.zeros((3, 1)), values[1])] == wanted
+    with pytest.raises(ValueError, match="must fill"):
+        f([1, 1, 1], [1, 2, 3], np.zeros((3, 1)), [[7]])
+
+
 def test_clip_with_crossed_bounds():
     x, low = T.dvector(), T.dscalar()
     f = theano.function([x, low], [T.clip(x, 1, -1), T.clip(x, low, -1)])
