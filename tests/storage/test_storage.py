@@ -20,6 +20,7 @@ from random_graphs import generate
 import graphc
 import graphc.tensor as T
 from graphc.compat import operations
+from graphc.compat.own_gradients import WithOwnGradient
 from graphc.compat.user_scalars import ElemwiseInC
 from graphc.core.control.branches import Cond
 from graphc.core.op import Op
@@ -197,7 +198,8 @@ def test_every_operation_has_a_row_with_all_its_fields():
     ours = {c for c in classes if c.__module__.partition(".")[0] == "graphc"}
     bases = {base for op_class in ours for base in op_class.__bases__}
     bases.add(operations.Elemwise)  # Only programs derive from it.
-    otherwise = {graphc.OpFromGraph, FromFunctionOp, ElemwiseInC}  # They have records of their own.
+    # These have records of their own.
+    otherwise = {graphc.OpFromGraph, FromFunctionOp, ElemwiseInC, WithOwnGradient}
     # Only the optimiser makes a Cond, and its graphs are never stored.
     assert ours - bases - otherwise - {Cond} <= set(format.OP_NAMES)
     for op_class, fields in format.OPS.values():
