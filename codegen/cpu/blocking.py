@@ -14,7 +14,7 @@ from ...runtime.extents import Extent, Sizes, ceil_div, product
 from ...runtime.target import CpuTarget
 from ..ir.expressions import Load
 from ..ir.kernel import Kernel
-from .tiling import FAR_BYTES, Tile
+from .tiling import FAR_BYTES, Tile, contiguous_axes, panel_budget
 
 _ENOUGH_TASKS = 16
 _TASK_CYCLES = 30_000  # A task of less work is not worth its own packing.
@@ -70,7 +70,7 @@ def choose_blocks(
     if (
         (single or tile.panels in steady)
         and reused
-        and steps * step_bytes * panels <= target.l2_bytes * 5 // 8
+        and steps * step_bytes * panels <= panel_budget(target)
     ):
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
         columns = _even_share(panels, strip_panels) * tile.width
@@ -80,6 +80,8 @@ def choose_blocks(
 
     budget = target.l2_bytes // 2  # For the packed panels. The other operand streams through the rest.
     depth = _even_share(steps, budget // (step_bytes * min(panels, 2)))
+    if tile.column_stride != 1 and len(contiguous_axes(tile.panels, kernel)) > 1:  # Each block reads it all.
+        depth = _even_share(steps, panel_budget(target) // step_bytes)
     if scalar_bytes >= 32 and not can_pack_scalars and row_tiles > 2:
         depth = min(depth, _even_share(steps, _SCATTERED_POINTS // step_points))
     # Cut until the threads have enough to share: columns first, as that packs nothing twice.

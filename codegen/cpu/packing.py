@@ -12,6 +12,7 @@ from ..emit.routine import Routine
 from ..ir.kernel import Kernel
 from .body import KernelBody
 from .tiled import LINE_BYTES, Writer, schedule_of
+from .tiling import contiguous_axes
 
 _STRIP_STEPS = 16
 _ROWS_AHEAD = 16  # How far a walk down a matrix prefetches, since hardware does not follow long strides.
@@ -20,13 +21,14 @@ _ROWS_AHEAD = 16  # How far a walk down a matrix prefetches, since hardware does
 class Packer(Writer):
     def pack(self) -> None:
         """From `width` columns at `source`, for `depth` steps of the first inner axis, to `packed`."""
-        last, tile = self.inner[-1], self.tile
-        length = self.kernel.shape[last]
-        long_enough = not isinstance(length, int) or length >= tile.lanes
-        if tile.column_stride != 1 and tile.panels.index.stride(last) == 1 and long_enough:
+        run = contiguous_axes(self.tile.panels, self.kernel)
+        length = product(self.kernel.shape[axis] for axis in run)
+        if self.tile.column_stride == 1 or (isinstance(length, int) and length < self.tile.lanes) or not run:
+            self._by_rows()
+        elif len(run) == 1:
             self._by_transposing()
         else:
-            self._by_rows()
+            self._by_permuting(run)
 
     def pack_scalars(self) -> None:
         """From `rows`, for `depth` steps, to `strip`."""
@@ -77,34 +79,59 @@ class Packer(Writer):
                     body.line(self.vectors.store(self.dtype, f"row + whole_panels * {panel} + at", value))
             body.line(f"row += {tile.width};")
 
-    def _by_transposing(self) -> None:
-        """For an operand that is contiguous along the last inner axis. Spare columns repeat the last one."""
-        body, tile, lanes = self.body, self.tile, self.tile.lanes
+    @contextmanager
+    def _each_vector_of_columns(self) -> Iterator[list[str]]:
+        """Point `row` into the panel, and give the start of each column. Spare columns repeat the last."""
+        body, tile = self.body, self.tile
         panel, stride = body.extent(self.panel_size), body.extent(tile.column_stride)
-        with body.loop("column", f"panels * {tile.width}", step=lanes):
+        with body.loop("column", f"panels * {tile.width}", step=tile.lanes):
             body.line(
                 f"{self.element} *row = packed + column / {tile.width} * {panel} + column % {tile.width};"
             )
-            starts = [
-                body.declare(
-                    f"const {self.element} *", f"source + lesser(column + {lane}, width - 1) * {stride}"
-                )
-                for lane in range(lanes)
-            ]
-            with self._each_step(self.inner[:-1]):
-                body.line(f"int64_t at = {self.offset(tile.panels, self.inner[:-1])};")
-                body.line(f"const int64_t stop = at + {self._length(self.inner[-1])};")
-                with body.block(f"for (; at + {lanes} <= stop; at += {lanes}, row += {lanes * tile.width})"):
-                    loads = ", ".join(self.vectors.load(self.dtype, f"{start} + at") for start in starts)
-                    body.line(f"{self.vector} square[] = {{{loads}}};")
-                    body.line(self.vectors.transpose(self.dtype, "square"))
-                    for lane in range(lanes):
-                        body.line(
-                            self.vectors.store(self.dtype, f"row + {lane * tile.width}", f"square[{lane}]")
-                        )
-                with body.block(f"for (; at < stop; at++, row += {tile.width})"):
-                    for lane, start in enumerate(starts):
-                        body.line(f"row[{lane}] = {start}[at];")
+            places = (f"source + lesser(column + {lane}, width - 1) * {stride}" for lane in range(tile.lanes))
+            yield [body.declare(f"const {self.element} *", place) for place in places]
+
+    def _transpose_square(self, starts: Sequence[str], at: str) -> None:
+        loads = ", ".join(self.vectors.load(self.dtype, f"{start} + {at}") for start in starts)
+        self.body.line(f"{self.vector} square[] = {{{loads}}};")
+        self.body.line(self.vectors.transpose(self.dtype, "square"))
+
+    def _by_transposing(self) -> None:
+        """Pack an operand that is contiguous along the last inner axis."""
+        body, tile, lanes = self.body, self.tile, self.tile.lanes
+        with self._each_vector_of_columns() as starts, self._each_step(self.inner[:-1]):
+            body.line(f"int64_t at = {self.offset(tile.panels, self.inner[:-1])};")
+            body.line(f"const int64_t stop = at + {self._length(self.inner[-1])};")
+            with body.block(f"for (; at + {lanes} <= stop; at += {lanes}, row += {lanes * tile.width})"):
+                self._transpose_square(starts, "at")
+                for lane in range(lanes):
+                    body.line(self.vectors.store(self.dtype, f"row + {lane * tile.width}", f"square[{lane}]"))
+            with body.block(f"for (; at < stop; at++, row += {tile.width})"):
+                for lane, start in enumerate(starts):
+                    body.line(f"row[{lane}] = {start}[at];")
+
+    def _by_permuting(self, run: Sequence[int]) -> None:
+        """Pack an operand whose inner axes are one run, in another order than that in which they are summed.
+
+        It is transposed as it lies, and each vector goes to the row of its own step.
+        """
+        body, tile, lanes, shape = self.body, self.tile, self.tile.lanes, self.kernel.shape
+        strides = {axis: tile.panels.index.stride(axis) for axis in run}
+        backwards = [axis for axis, stride in strides.items() if isinstance(stride, int) and stride < 0]
+        length, first = body.extent(product(shape[axis] for axis in run)), self.inner[0]
+        lowest = body.extent(sum(strides[axis] * (shape[axis] - 1) for axis in backwards))
+        indices = {
+            axis: f"({body.extent(shape[axis] - 1)} - n{axis})" if axis in backwards else f"n{axis}" for axis in run
+        }
+        indices[first] = f"({indices[first]} - done)"
+        step = " + ".join(f"{indices[axis]} * {body.extent(product(shape[axis + 1 :]))}" for axis in run)
+        with self._each_vector_of_columns() as starts, body.loop("next", length, step=lanes):
+            body.line(f"const int64_t at = lesser(next, {length} - {lanes});")
+            self._transpose_square(starts, f"({lowest} - done * {body.extent(strides[first])} + at)")
+            with body.loop("lane", lanes):
+                body.unravel("(at + lane)", {f"n{axis}": shape[axis] for axis in run})
+                store = self.vectors.store(self.dtype, f"row + ({step}) * {tile.width}", "square[lane]")
+                body.line(f"if ((uint64_t){indices[first]} < (uint64_t)depth) {store}")
 
 
 def emit_packing(kernel: Kernel, target: CpuTarget) -> Routine:
@@ -143,7 +170,7 @@ def _all_panels(packer: Packer) -> Routine:
         body.unravel("task", counts)
         packer.find_columns(f"panel * {tile.width}", tile.width)
         packer.find_operand("source", tile.panels, "0")
-        body.line(f"const int64_t depth = {body.extent(packer.steps)};")
+        body.line(f"const int64_t done = 0, depth = {body.extent(packer.steps)};")
         place = f"{body.offset(packer.packed_index)} + panel * {body.extent(packer.panel_size)}"
         body.line(f"{packer.element} *packed = {destination} + {place};")
         packer.pack()

@@ -5,9 +5,11 @@ The choice never changes a result, since each element is always one chain of mul
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -59,6 +61,27 @@ class Tile:
         return [axis for axis in range(kernel.outer) if axis not in (*self.row_axes, self.column_axis)]
 
 
+def contiguous_axes(operand: Load, kernel: Kernel) -> list[int]:
+    """Give the inner axes along which an operand is one run in memory, the slowest first.
+
+    That is the last one, or else all of them in another order, as a filter's channels and taps are.
+    """
+    inner, stride = sorted(kernel.inner), operand.index.stride
+    if stride(inner[-1]) == 1:
+        return inner[-1:]
+    found: list[int] = []
+    length: Extent = 1
+    while axes := [axis for axis in inner if axis not in found and stride(axis) in (length, -length)]:
+        found.insert(0, axes[0])
+        length *= kernel.shape[axes[0]]
+    return found if len(found) == len(inner) > 1 and isinstance(length, int) else []
+
+
+def panel_budget(target: CpuTarget) -> int:
+    """Give the most bytes of panels that stay in L2 while the other operand streams through it."""
+    return target.l2_bytes * 5 // 8
+
+
 def _shapes(target: CpuTarget) -> list[tuple[int, int]]:
     """Besides its sums, a tile holds its shorter side in registers, and one value of the longer."""
     spare = 2 if target.isa in ("sse2", "portable") else 1  # An unfused product needs a register too.
@@ -66,7 +89,8 @@ def _shapes(target: CpuTarget) -> list[tuple[int, int]]:
     return [pair for pair in pairs if math.prod(pair) + min(pair) + spare <= target.registers]
 
 
-def candidates(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
+def _orientations(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
+    """Give a tile of one vector for each choice of the operand and the axis to vectorise."""
     assert kernel.dot
     left, right = kernel.dot.args
     assert isinstance(left, Load) and isinstance(right, Load)
@@ -78,9 +102,8 @@ def candidates(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
         bounds = bounds_of(scalars, kernel)
         can_cross = bool(bounds) and len(rows) > 1 and not any(rows[0] in b.place.axes for b in bounds)
         for axis in columns:
-            for height, vectors in _shapes(target):
-                for across in range(1 + can_cross):
-                    yield Tile(scalars, panels, rows, axis, height, vectors, lanes, bounds, bool(across))
+            for across in range(1 + can_cross):
+                yield Tile(scalars, panels, rows, axis, 1, 1, lanes, bounds, bool(across))
 
 
 def _step_cycles(height: int, vectors: int) -> float:
@@ -88,36 +111,53 @@ def _step_cycles(height: int, vectors: int) -> float:
     return max(height * vectors / 2, (height + vectors) / 2, _LATENCY + 0.5) + 0.15 * height + 0.15 * vectors
 
 
-def estimated_cycles(tile: Tile, kernel: Kernel, sizes: Sizes, steady: Container[Load]) -> float:
-    rows, columns = max(sizes(tile.rows(kernel)), 1), max(sizes(tile.columns(kernel)), 1)
-    depth = sizes(product(kernel.shape[kernel.outer :]))
-    batches = sizes(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)))
-    summed = depth * math.prod(
-        bound.share(
-            kernel, 1 if tile.across or tile.row_axes[-1:] != tuple(bound.place.axes) else tile.height
+class _Estimate:
+    """Counts the cycles that a product takes with each shape of tile, in one orientation."""
+
+    def __init__(self, tile: Tile, kernel: Kernel, target: CpuTarget, sizes: Sizes, is_steady: bool) -> None:
+        self.tile, self.kernel, self.sizes = tile, kernel, sizes
+        self.columns = max(sizes(tile.columns(kernel)), 1)
+        self.depth = sizes(product(kernel.shape[kernel.outer :]))
+        self.batches = sizes(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)))
+        run = contiguous_axes(tile.panels, kernel)
+        each = 1.5 / tile.lanes if tile.column_stride == 1 else 6 / tile.lanes if run else 1.5
+        self.packing = self.columns * self.depth * (0.1 if is_steady else 1) * each
+        # A run of several axes is transposed whole for each block of the depth that fits the cache.
+        is_interleaved = len(run) > 1 and tile.column_stride != 1
+        self.blocks_per_vector = is_interleaved * self.depth * target.vector_bytes / panel_budget(target)
+        accesses = [store.target for store in kernel.stores]
+        accesses += [load for load in kernel.loads if not load.axes & kernel.inner]
+        self.strided = sum(access.index.stride(tile.column_axis or 0) not in (0, 1) for access in accesses)
+        last_stride = sizes(tile.scalars.index.stride(len(kernel.shape) - 1))
+        self.is_far = abs(last_stride) * np.dtype(tile.scalars.dtype).itemsize >= FAR_BYTES
+        self._by_height = functools.cache(self._rows)
+
+    def _rows(self, height: int) -> tuple[int, float, float]:
+        """Give the strips, the steps that each sums, and the cycles that go to finding and storing rows."""
+        tile, kernel = replace(self.tile, height=height), self.kernel
+        rows, summed = max(self.sizes(tile.rows(kernel)), 1), float(self.depth)
+        for bound in tile.bounds:
+            is_along = not tile.across and tile.row_axes[-1:] == tuple(bound.place.axes)
+            summed *= bound.share(kernel, height if is_along else 1)
+        finding = 8.0 if tile.is_level(kernel) else 8.0 * len(tile.row_axes)
+        finding += self.is_far * self.depth * 3 / height
+        return ceil_div(rows, height), summed, rows * (finding + self.columns * 2 * self.strided)
+
+    def cycles(self, height: int, vectors: int) -> float:
+        strips, summed, around = self._by_height(height)
+        whole, rest = divmod(ceil_div(self.columns, self.tile.lanes), vectors)
+        strip = sum(
+            count * (summed * _step_cycles(height, width) + height * width + 20)
+            for count, width in ((whole, vectors), (rest > 0, rest))
         )
-        for bound in tile.bounds
-    )
-    whole, rest = divmod(ceil_div(columns, tile.lanes), tile.vectors)
-    strip = sum(
-        count * (summed * _step_cycles(tile.height, vectors) + tile.height * vectors + 20)
-        for count, vectors in ((whole, tile.vectors), (rest > 0, rest))
-    )
-    transposable = tile.panels.index.stride(len(kernel.shape) - 1) == 1
-    packing = 1.5 / tile.lanes if tile.column_stride == 1 else 6 / tile.lanes if transposable else 1.5
-    packed = columns * depth * (0.1 if tile.panels in steady else 1)
-    accesses = [store.target for store in kernel.stores]
-    accesses += [load for load in kernel.loads if not load.axes & kernel.inner]
-    strided = sum(access.index.stride(tile.column_axis or 0) not in (0, 1) for access in accesses)
-    finding = 8.0 if tile.is_level(kernel) else 8.0 * len(tile.row_axes)
-    last_stride = sizes(tile.scalars.index.stride(len(kernel.shape) - 1))
-    if abs(last_stride) * np.dtype(tile.scalars.dtype).itemsize >= FAR_BYTES:
-        finding += depth * 3 / tile.height
-    each = (
-        ceil_div(rows, tile.height) * strip + packed * packing + rows * columns * 2 * strided + finding * rows
-    )
-    return batches * each * (1.03 if tile.across else 1)
+        packing = self.packing * max(math.ceil(self.blocks_per_vector * vectors), 1)
+        return self.batches * (strips * strip + packing + around) * (1.03 if self.tile.across else 1)
 
 
 def choose_tile(kernel: Kernel, target: CpuTarget, sizes: Sizes, steady: Container[Load]) -> Tile:
-    return min(candidates(kernel, target), key=lambda tile: estimated_cycles(tile, kernel, sizes, steady))
+    estimates = [
+        _Estimate(tile, kernel, target, sizes, tile.panels in steady) for tile in _orientations(kernel, target)
+    ]
+    choices = itertools.product(estimates, _shapes(target))
+    best, (height, vectors) = min(choices, key=lambda choice: choice[0].cycles(*choice[1]))
+    return replace(best.tile, height=height, vectors=vectors)
