@@ -67,11 +67,7 @@ def choose_blocks(
     )
     single, updates = not tile.batch_axes(kernel), bool(set(kernel.reads) & set(kernel.writes))
     reused = tile.panels in steady or (row_tiles >= 32 and not (updates and panels > 2))
-    if (
-        (single or tile.panels in steady)
-        and reused
-        and steps * step_bytes * panels <= panel_budget(target)
-    ):
+    if (single or tile.panels in steady) and reused and steps * step_bytes * panels <= panel_budget(target):
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
         columns = _even_share(panels, strip_panels) * tile.width
         return Blocks(

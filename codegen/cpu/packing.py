@@ -121,7 +121,8 @@ class Packer(Writer):
         length, first = body.extent(product(shape[axis] for axis in run)), self.inner[0]
         lowest = body.extent(sum(strides[axis] * (shape[axis] - 1) for axis in backwards))
         indices = {
-            axis: f"({body.extent(shape[axis] - 1)} - n{axis})" if axis in backwards else f"n{axis}" for axis in run
+            axis: f"({body.extent(shape[axis] - 1)} - n{axis})" if axis in backwards else f"n{axis}"
+            for axis in run
         }
         indices[first] = f"({indices[first]} - done)"
         step = " + ".join(f"{indices[axis]} * {body.extent(product(shape[axis + 1 :]))}" for axis in run)

@@ -156,7 +156,8 @@ class _Estimate:
 
 def choose_tile(kernel: Kernel, target: CpuTarget, sizes: Sizes, steady: Container[Load]) -> Tile:
     estimates = [
-        _Estimate(tile, kernel, target, sizes, tile.panels in steady) for tile in _orientations(kernel, target)
+        _Estimate(tile, kernel, target, sizes, tile.panels in steady)
+        for tile in _orientations(kernel, target)
     ]
     choices = itertools.product(estimates, _shapes(target))
     best, (height, vectors) = min(choices, key=lambda choice: choice[0].cycles(*choice[1]))

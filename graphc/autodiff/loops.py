@@ -21,6 +21,7 @@ from ..core.ops.slicing import WHOLE, SetSlice, take_slice
 from ..core.ops.views import Rebroadcast, Reshape, as_size, broadcast, dims, rebroadcast, zeros_like
 from ..core.types import upcast
 from ..core.walk import under
+from ..errors import report
 from .choices import SEVERAL, Slices
 from .flow import Flow
 from .loop_masks import StepMasks, entering, last_row
@@ -175,6 +176,9 @@ def _shifted_into(loop: Loop, x: Variable) -> list[Variable]:
 def through_loop(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[bool]) -> list[Flow | None]:
     """From the gradients of a loop's outputs, give those of its inputs. None means zero."""
     loop = Loop.of(node)
+    for x in filter(is_encoded, (carry.inner for carry in loop.carries)):
+        cause = f"this loop has no gradient, since one of its states is {x.type}"
+        raise TypeError(report(node.site, cause, "keep the state dense, and convert it inside the step"))
     unsaved, holders, in_use, known_in_use = _backward_loop(node, flows, wanted)
     backward, end = with_residuals(loop, unsaved)
     is_partial = loop.stop is not None or loop.gradient_steps is not None

@@ -11,6 +11,8 @@ from ..autodiff.forward import push_forward
 from ..autodiff.placeholders import DisconnectedType, NullType, disconnected_type
 from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, leaves, rebuild, refuse
 from ..core.control.inlining import Inlined
+from ..core.encoded import is_encoded
+from ..core.ops.markers import Identity
 from ..core.walk import reached_from
 from ..errors import MissingInputError, NullTypeGradError
 from .ops import Op
@@ -143,8 +145,11 @@ class OpFromGraph(Inlined, Op):
         terms |= _overridden(self._rules[1], [own, filled], self._count)
 
         seeds = {k: g.type() for k, g in flowing.items()}
-        rest = {k: x for k, x in enumerate(self.local_inputs) if k not in terms}
-        walk = Backward([(self.local_outputs[k], seed) for k, seed in seeds.items()], rest.values())
+        # The gradient for a sparse matrix depends on how it was made, so the walk must see that.
+        seen = {x: Identity()(v) for x, v in zip(self.local_inputs, inputs, strict=True) if is_encoded(x)}
+        results = rebuild(self.local_outputs, seen)
+        rest = {k: seen.get(x, x) for k, x in enumerate(self.local_inputs) if k not in terms}
+        walk = Backward([(results[k], seed) for k, seed in seeds.items()], rest.values())
         outer = dict(zip([*self.local_inputs, *seeds.values()], [*inputs, *flowing.values()], strict=True))
         found = {}
         for k, x in rest.items():

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from ..core import Apply, Variable, toposort
 from ..core.control.branches import IfElse
+from ..core.control.inlining import Inlined
 from ..core.ops.markers import Identity
 from ..core.ops.views import dims
 from ..core.walk import with_inputs
@@ -60,6 +61,9 @@ def _support_of(x: Variable, node: Apply, operands: list[Variable | None]) -> Va
             return None
         case OnStored(is_full=True):
             return None
+        case Inlined() if not isinstance(node.op, OnStored):
+            inside = node.op.inlined(node)[x.index]
+            return x if (places := support(inside)) is inside else places
         case P.Convert(prune=True):
             return operands[0]
         case _ if all(new is old for new, old in zip(operands, node.inputs, strict=True)):

@@ -207,6 +207,24 @@ def test_a_matrix_made_outside_a_loop_has_a_gradient_at_its_zeros(backend):
     assert_same(*graphc.function([d], slopes)(HOLES), 1e-12)
 
 
+def test_a_matrix_has_a_gradient_at_its_zeros_on_both_sides_of_an_op_from_graph():
+    d, m, h = T.dmatrix(), S.csr_dmatrix(), T.dmatrix()
+    use = graphc.OpFromGraph([m, h], [S.structured_dot(m, h) + S.sin(m).toarray()])
+    make = graphc.OpFromGraph([h], [S.csr_from_dense(h) * 1.0])
+    sparse = [use(S.csr_from_dense(d), d + 1), use(make(d), d + 1), use(S.remove0(make(d)), d + 1)]
+    slopes = [T.grad(T.sin(y).sum(), d) for y in (d.dot(d + 1) + T.sin(d), *sparse)]
+    want, *found = graphc.function([d], slopes, mode="FAST_COMPILE")(HOLES)
+    for got in found:
+        assert_same(got, want, 1e-12)
+
+
+def test_a_loop_with_a_sparse_state_refuses_a_gradient():
+    d, total = T.dmatrix(), graphc.shared(sp.csr_matrix(HOLES.shape))
+    _, updates = graphc.scan(lambda: {total: total + S.csr_from_dense(d)}, n_steps=2)
+    with pytest.raises(TypeError, match="(?s)test_sparse.py.*keep the state dense"):
+        T.grad(updates[total].toarray().sum(), d)
+
+
 def test_the_gradient_for_a_place_that_is_stored_twice():
     x, words = S.csr_dmatrix(), sp.csr_matrix((np.ones(2), [0, 0], [0, 2]), shape=(1, 2))
     data, *structure = S.csm_properties(x)
