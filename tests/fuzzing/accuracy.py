@@ -15,7 +15,7 @@ from .taping import NAMES, Tape
 CONSTANTS = ("m", "w", "r")
 
 
-def _true_balls(listing, call, targets):
+def _true_balls(listing, call, targets, is_finite):
     """Give the balls of the result's elements, and of the gradient for each target."""
     plain, stable = Rounding(listing.dtype), Rounding(listing.dtype, stable=True)
     tape = Tape(plain)
@@ -26,6 +26,8 @@ def _true_balls(listing, call, targets):
     tape.rounding = plain
     result = names["y"] = np.frompyfunc(lambda x: x.stored(), 1, 1)(names[name])
     tape.backward(eval(listing.cost, names))
+    if not is_finite and (plain.has_infinite_exponential or stable.has_infinite_exponential):
+        targets = []  # The cost is truly infinite, and so has no derivative.
     slopes = ([x.slope or exactly(0) for x in np.ravel(names[target])] for target in targets)
     return [
         [plain.rounded(*ball) for ball in balls] for balls in ([x.ball for x in np.ravel(result)], *slopes)
@@ -60,7 +62,7 @@ def judge(listing, backend):
     for k, call in enumerate(listing.calls):
         labels = ["y", *(f"the gradient for {name}" for name in targets)]
         results = f(*listing.arguments(call))
-        expected = _true_balls(listing, call, targets)
+        expected = _true_balls(listing, call, targets, not np.isinf(results[0]).any())
         # Below this, a float or a term's share of a sum has few digits left.
         least = float(np.finfo(listing.dtype).tiny) * max(1, *(abs(float(x.middle)) for x in expected[0]))
         for label, got, balls in zip(labels, results, expected, strict=False):

@@ -69,6 +69,7 @@ class Rounding:
 
     def __init__(self, dtype, stable=False):
         limits, self.stable = np.finfo(dtype), stable
+        self.has_infinite_exponential = False  # Truly so, from an infinite input, and not by overflow.
         self.unit = narrow.mpf(MARGIN * float(limits.eps))
         self.largest = INFINITY if stable else narrow.mpf(float(limits.max))
         self.least = ZERO if stable else narrow.mpf(MARGIN * float(limits.smallest_subnormal))
@@ -129,6 +130,7 @@ class Rounding:
             return UNKNOWN
         points = [x.middle, x.middle - x.radius, x.middle + x.radius] if x.radius else [x.middle]
         values = [wide.convert(function(point)) for point in points]
+        self.has_infinite_exponential |= name in GROWING and wide.isinf(values[0])
         if any(isinstance(value, wide.mpc) or value == INFINITY for value in values):
             return UNKNOWN
         middle = values[0]
