@@ -140,5 +140,6 @@ def together(a: Hashable, b: Hashable) -> Hashable | None:
         return None
     if isinstance(a, Slices) and isinstance(b, Slices) and a.source is b.source:
         both = Slices(a.source, tuple(dict.fromkeys(a.nodes + b.nodes)))
-        return None if len(both.nodes) > _MOST_SLICES or both.use_everything else both
+        if len(both.nodes) <= _MOST_SLICES:
+            return None if both.use_everything else both
     return SEVERAL

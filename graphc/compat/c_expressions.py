@@ -13,7 +13,8 @@ import functools
 import math
 import re
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -101,7 +102,8 @@ _LEVELS: list[dict[str, Callable[[Variable, Variable], Variable]]] = [
     {"+": T.add, "-": T.sub},
     {"*": T.mul, "/": _quotient, "%": _remainder},
 ]
-_UPDATES = {f"{sign}=": function for level in _LEVELS[-2:] for sign, function in level.items()}
+_BINARY = {sign: function for level in _LEVELS for sign, function in level.items()}
+_UPDATES = [f"{sign}=" for level in _LEVELS[-2:] for sign in level]
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +115,26 @@ class _Local:
 
 class _Parser:
     def __init__(self, code: str, inputs: Mapping[str, Variable], outputs: Mapping[str, str]) -> None:
-        self.tokens = ["", *_TOKEN.findall(_COMMENT.sub(" ", code))[::-1]]
+        self.tokens = ["", *_TOKEN.findall(_COMMENT.sub(" ", code.replace("\\\n", "")))[::-1]]
         self.inputs = {
             name: T.cast(x, "float32") if x.dtype == "float16" else x for name, x in inputs.items()
         }
         self.scope = ChainMap({name: _Local(dtype) for name, dtype in outputs.items()})
         self.values: dict[_Local, Variable] = {}
+        self.conditions: list[Variable] = []  # Under which C would reach the present place.
+
+    @contextmanager
+    def only_if(self, condition: Variable) -> Iterator[None]:
+        self.conditions.append(condition)
+        yield
+        self.conditions.pop()
+
+    def applied(self, operator: str, a: Variable, b: Variable) -> Variable:
+        """Both sides of a choice are computed, so an integer divisor is 1 where C would not reach it."""
+        a, b = _promoted(a, b), _promoted(b, a)
+        for condition in self.conditions if operator in "/%" and b.dtype not in FLOATS else ():
+            b = T.switch(condition, b, T.ones_like(b))
+        return _BINARY[operator](a, b)
 
     def accept(self, *choices: str) -> str | None:
         return self.tokens.pop() if self.tokens[-1] in choices else None
@@ -166,15 +182,16 @@ class _Parser:
     def assignment(self, name: str, operator: str) -> None:
         value = self.expression()
         if operator in _UPDATES:
-            old = self.value_of(name)
-            value = _UPDATES[operator](_promoted(old, value), _promoted(value, old))
+            value = self.applied(operator[0], self.value_of(name), value)
         self.values[self.scope[name]] = T.cast(value, self.scope[name].dtype)
 
     def branches(self) -> None:
         """Read both sides of an `if`, and choose between the values that they leave."""
         _, condition, _ = self.take("("), self.expression(), self.take(")")
-        taken = self.branch()
-        other = self.branch() if self.accept("else") else self.values
+        with self.only_if(condition):
+            taken = self.branch()
+        with self.only_if(T.eq(condition, 0)):
+            other = self.branch() if self.accept("else") else self.values
         self.values = {
             local: x if x is other[local] else T.switch(condition, x, other[local])
             for local, x in taken.items()
@@ -192,7 +209,10 @@ class _Parser:
         condition = self.binary(0)
         if not self.accept("?"):
             return condition
-        a, _, b = self.expression(), self.take(":"), self.expression()
+        with self.only_if(condition):
+            a, _ = self.expression(), self.take(":")
+        with self.only_if(T.eq(condition, 0)):
+            b = self.expression()
         return _chosen(condition, a, b)
 
     def binary(self, level: int) -> Variable:
@@ -200,8 +220,10 @@ class _Parser:
             return self.unary()
         a = self.binary(level + 1)
         while operator := self.accept(*_LEVELS[level]):
-            b = self.binary(level + 1)
-            a = _LEVELS[level][operator](_promoted(a, b), _promoted(b, a))
+            is_lazy = operator in ("&&", "||")
+            with self.only_if(a if operator == "&&" else T.eq(a, 0)) if is_lazy else nullcontext():
+                b = self.binary(level + 1)
+            a = self.applied(operator, a, b)
         return a
 
     def unary(self) -> Variable:

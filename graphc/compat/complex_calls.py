@@ -64,6 +64,8 @@ class ComplexFunction(metaclass=Public):
         self._returns_one = not isinstance(outputs, list | tuple | Mapping | None)
         given.update(inputs=_flattened(self._inputs), outputs=_flattened(_outputs(outputs)))
         given.update({key: _split_pairs(given.get(key), _stand_ins) for key in ("updates", "givens")})
+        if isinstance(left_out := given.get("no_default_updates"), list | tuple | set):
+            given["no_default_updates"] = _flattened(left_out)
         if any(map(is_complex, self._inputs)):  # One part of an input may well be unused.
             given["on_unused_input"] = "ignore"
         self._function = compile.function(**given)

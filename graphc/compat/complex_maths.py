@@ -107,12 +107,15 @@ def _quotient(z: Z, w: Z) -> Z:
     unit = Identity("zero")(T.maximum(abs(w.real), abs(w.imag)))  # So that no square overflows or vanishes.
     c, d = w.real / unit, w.imag / unit
     square = (c * c + d * d) * unit
-    return pair((z.real * c + z.imag * d) / square, (z.imag * c - z.real * d) / square)
+    parts = (z.real * c + z.imag * d) / square, (z.imag * c - z.real * d) / square
+    vanishes = T.isinf(unit) & T.isfinite(z.real) & T.isfinite(z.imag)
+    return pair(*(T.switch(vanishes, 0, part) for part in parts))
 
 
 def complex_from_polar(abs: Any, angle: Any) -> ComplexVariable:
     """Return the complex numbers that have these sizes and angles."""
-    return pair(abs * T.cos(angle), abs * T.sin(angle))
+    # An infinite size on the real axis has no imaginary part.
+    return pair(abs * T.cos(angle), T.switch(T.isinf(abs) & T.eq(angle, 0), angle, abs * T.sin(angle)))
 
 
 def _switch(condition: Any, z: Z, w: Z) -> Z:

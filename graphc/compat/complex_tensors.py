@@ -14,6 +14,7 @@ import numpy as np
 
 from .. import tensor as T
 from ..core import SharedVariable, TensorType, Variable, as_variable, blame, refuse
+from ..core.identity import IdentityTest
 from ..core.public import Public
 from ..core.values import check_shape, convert
 
@@ -89,7 +90,7 @@ def _on_each_part(method: str) -> Callable[..., Any]:
 class ComplexVariable(metaclass=Public):
     """Two real tensors of one type and shape. It is no `Variable`, so what has no rule for it refuses it."""
 
-    __array_ufunc__ = None
+    __array_ufunc__, __hash__ = None, object.__hash__
 
     def __init__(self, real: Variable, imag: Variable, name: str | None = None) -> None:
         self.real, self.imag, self.name, self.tag = real, imag, name, SimpleNamespace()
@@ -110,6 +111,12 @@ class ComplexVariable(metaclass=Public):
     __getitem__, dimshuffle, transpose, reshape, flatten, ravel, copy = map(
         _on_each_part, ["__getitem__", "dimshuffle", "transpose", "reshape", "flatten", "ravel", "copy"]
     )
+
+    def __eq__(self, other: object) -> Any:
+        return IdentityTest(self is other)
+
+    def __ne__(self, other: object) -> Any:
+        return IdentityTest(self is not other)
 
     @property
     def owner(self) -> Any:
@@ -133,6 +140,17 @@ class ComplexSharedVariable(ComplexVariable):
 
     real: SharedVariable
     imag: SharedVariable
+
+    @property
+    def default_update(self) -> ComplexVariable | None:
+        real, imag = (getattr(part, "default_update", None) for part in self.parts)
+        return None if real is None or imag is None else ComplexVariable(real, imag)
+
+    @default_update.setter
+    def default_update(self, value: Any) -> None:
+        new = (None, None) if value is None else as_complex([value])[0].parts
+        for part, update in zip(self.parts, new, strict=True):
+            part.default_update = update
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
         return joined(self.real.get_value(), self.imag.get_value())

@@ -199,7 +199,7 @@ def _check_update(target: SharedVariable, value: Variable) -> None:
         return
     origin = ""
     if is_encoded(target) or is_encoded(value):
-        fix = "convert the update with the functions of graphc.sparse"
+        fix = "give an update of the variable's own type, as graphc.sparse makes for a sparse matrix"
     elif value.ndim != target.ndim:
         fix = f"make the update {target.ndim}-d"
     elif value.dtype != target.dtype:

@@ -54,7 +54,7 @@ def read_replacements(pairs: Pairs, what: str, strict: bool) -> dict[Variable, V
         new = as_stand_in(value, old, f"the replacement for {old}")
         if (is_encoded(old) or is_encoded(new)) and new.type != old.type:
             cause = f"{what} replaces {old}, which is {old.type}, by {new}, which is {new.type}"
-            refuse(cause, "convert the replacement with the functions of graphc.sparse")
+            refuse(cause, "give a replacement of the same type, as graphc.sparse makes for a sparse matrix")
         if new.ndim != old.ndim:
             cause = f"{what} replaces {old}, which is {old.ndim}-d, by {new}, which is {new.ndim}-d"
             refuse(cause, "give a replacement with the same number of axes")

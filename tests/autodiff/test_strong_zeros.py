@@ -209,6 +209,13 @@ def test_unused_samples_stay_out_across_slices_and_loops(backend):
             assert_allclose(np.vdot(got, along), want, atol=1e-7, equal_nan=False, err_msg=name)
 
 
+def test_an_unused_sample_stays_out_beside_any_number_of_slices():
+    x, W = T.dmatrix(), T.dmatrix()
+    z, rows = x.dot(W), np.append(np.ones((70, 2)), [[NAN, NAN]], 0)
+    slope = graphc.grad(sum(z[k].sum() for k in range(70)), W)
+    assert_allclose(graphc.function([x, W], slope, mode="FAST_COMPILE")(rows, np.eye(2)), np.full((2, 2), 70))
+
+
 def test_slices_that_use_everything_between_them_cost_no_mask():
     x, W, n = T.dmatrix(), T.dmatrix(), T.lscalar()
     z, v = x.dot(W), x[0].dot(W)

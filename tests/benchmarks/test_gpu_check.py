@@ -218,3 +218,5 @@ def test_the_whole_run_on_a_bare_machine_is_killed_halfway_and_resumed(machine, 
         lacks_something = re.match(r"peers/|sanitizer/|tests/nccl/all-cards", check.name)
         is_not_for_here = re.search(r"none of its tests|^\d+ skipped$|lacks (?!pytest|scipy)", result.summary)
         assert result.verdict == Verdict.PASSED or lacks_something or is_not_for_here, result
+    files = [result for result in run.results.values() if result.check.startswith("tests/")]
+    assert sum(result.verdict == Verdict.PASSED for result in files) >= 0.85 * len(files), run.report

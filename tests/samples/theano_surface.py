@@ -152,6 +152,9 @@ def test_c_code_keeps_the_meaning_that_c_gives_it():
         "if ({0} < 0) {z} = 1; else if ({1} < 0) {{ int t = 2.5; {z} = t; }} else {z} = 3;": [1, 2, 3],
         "{z} = 5; if ({0} > 0) if ({1} > 0) {z} -= 1; else {z} /= 2;": [5, 2.5, 4],
         "{z} = fmod({0}, {1});": np.fmod(a, b),
+        "int i = {0}; if (i != 0) {z} = 14 / i; else {z} = 9;": [-7, 9, 2],
+        "int i = {0}; {z} = (i == 0 ? 0 : 9 % i) + (i && 4 / i) + (!i || 8 / i < 0);": [3, 1, 2],
+        "{z} = 1; // The next line goes on from this one. \\\n {z} = 2;": [1, 1, 1],
         "{z} = (int){0} % 3 + float({1} > 0) / 2;": [-1.5, 0, 1.5],
         "{z} = copysign(abs({0}), {1}) + lround({0}) / 2;": [1.5, -0.5, 10],
         "{z} = std::max({0}, {1}) + (double(std::min(3, 5)) / static_cast<int>(2.5));": [3.5, 2, 8.5],
@@ -585,3 +588,41 @@ def test_names_from_before_theano_1():
     assert old.GpuDnnConv.get_out_shape((5, 1, 4, 4), (2, 1, 3, 3), "full", (1, 1)) == (5, 2, 6, 6)
     streams = theano.sandbox.rng_mrg.MRG_RandomStreams
     assert streams(1, use_cuda=False).uniform((1,)).eval() == streams(1).uniform((1,)).eval()
+
+
+def test_a_complex_variable_compares_and_updates_as_a_real_one_does():
+    x, z = T.dvector(), theano.shared(np.array([1 + 2j]))
+    with pytest.raises(TypeError, match="T.neq"):
+        x * (z != 0)
+    with pytest.raises(TypeError, match="T.neq"):
+        z * (z == 0)
+    assert z in [x, z] and z not in [x] and {z: 1}[z]
+    z.default_update = z * 1j
+    assert theano.function([], z, no_default_updates=[z])() == theano.function([], z)() == 1 + 2j
+    assert z.get_value() == -2 + 1j
+
+
+def test_complex_infinities():
+    z, w = T.zvector(), T.zvector()
+    a, b = np.array([800, 1 + 2j, 3]), np.array([np.inf, complex(1, -np.inf), 2j])
+    with np.errstate(all="ignore"):
+        assert_allclose(theano.function([z, w], [T.exp(z), z / w])(a, b), [np.exp(a), a / b])
+
+
+class Halved(theano.compile.ViewOp):
+    def grad(self, inputs, gradients):
+        return [gradients[0] / 2]
+
+
+class Sample(pickle.Unpickler):
+    def find_class(self, module, name):
+        return Halved if name == "Halved" else super().find_class(module, name)
+
+
+def test_version_1_of_what_the_alias_stores():
+    with open("tests/samples/version_1_alias.pickle", "rb") as file:
+        root, x, halved, normalised, note = Sample(file).load()
+    assert_allclose(root([-3 + 4j]), [-2 + 1j])
+    assert T.grad(halved.sum(), x).eval({x: [1.0]}) == 0.5
+    assert_allclose(normalised.eval({x: [1.0, 5]}), [-1, 1], rtol=1e-4)
+    assert note.get_value() == {"epoch": 3}
