@@ -19,6 +19,7 @@ from .tiling import FAR_BYTES, Tile, contiguous_axes, panel_budget
 _ENOUGH_TASKS = 16
 _TASK_CYCLES = 30_000  # A task of less work is not worth its own packing.
 _CONFLICT_BYTES = 512  # Rows this far apart crowd into a few of a cache's sets.
+_LEAST_PREFETCH_BYTES = 16  # A step that takes fewer would fetch each line too often.
 _SCATTERED_POINTS = 128  # Scalars that each have a cache line to themselves stay in L1 for this many steps.
 
 
@@ -36,6 +37,7 @@ class Blocks:
     packing: Literal["ahead", "task", "edge"]
     packs_scalars: Literal["ahead", "task", ""]
     rows_first: bool  # Whether threads share out the rows, or the columns.
+    streams_scalars: bool = False  # They come from memory in order, and are used too few times to hide that.
 
 
 def _even_share(count: int, most: int, multiple: int = 1) -> int:
@@ -70,9 +72,11 @@ def choose_blocks(
     if (single or tile.panels in steady) and reused and steps * step_bytes * panels <= panel_budget(target):
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
         columns = _even_share(panels, strip_panels) * tile.width
-        return Blocks(
-            block_tiles * tile.height, columns, steps, "ahead", "task" if can_pack_scalars else "", True
-        )
+        is_dense = tile.scalars.index.strides == (*((axis, kernel.shape[last]) for axis in tile.row_axes), (last, 1))
+        is_large = row_tiles * tile.height * steps * size > target.l2_bytes
+        streams = is_dense and is_large and panels <= 2 and tile.height * size >= _LEAST_PREFETCH_BYTES
+        packs_scalars: Literal["task", ""] = "task" if can_pack_scalars else ""
+        return Blocks(block_tiles * tile.height, columns, steps, "ahead", packs_scalars, True, streams)
 
     budget = target.l2_bytes // 2  # For the packed panels. The other operand streams through the rest.
     depth = _even_share(steps, budget // (step_bytes * min(panels, 2)))

@@ -15,6 +15,7 @@ from .tiled import LINE_BYTES, Writer, schedule_of
 from .tiling import contiguous_axes
 
 _STRIP_STEPS = 16
+_LINES_AHEAD = 4  # How far a walk along many rows at once prefetches.
 _ROWS_AHEAD = 16  # How far a walk down a matrix prefetches, since hardware does not follow long strides.
 
 
@@ -128,7 +129,11 @@ class Packer(Writer):
         step = " + ".join(f"{indices[axis]} * {body.extent(product(shape[axis + 1 :]))}" for axis in run)
         with self._each_vector_of_columns() as starts, body.loop("next", length, step=lanes):
             body.line(f"const int64_t at = lesser(next, {length} - {lanes});")
-            self._transpose_square(starts, f"({lowest} - done * {body.extent(strides[first])} + at)")
+            place = body.declare("const int64_t", f"{lowest} - done * {body.extent(strides[first])} + at")
+            for start in starts:
+                body.line(f"__builtin_prefetch({start} + {place} + {_LINES_AHEAD * LINE_BYTES // self.size});")
+            self._transpose_square(starts, place)
+            body.line(f'_Pragma("GCC unroll {lanes}")')
             with body.loop("lane", lanes):
                 body.unravel("(at + lane)", {f"n{axis}": shape[axis] for axis in run})
                 store = self.vectors.store(self.dtype, f"row + ({step}) * {tile.width}", "square[lane]")

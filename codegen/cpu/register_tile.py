@@ -85,6 +85,8 @@ class RegisterTile(Writer):
             at = " + ".join(f"k{k} * {body.extent(loop.stride)}" for k, loop in enumerate(loops))
             step = " + ".join(f"k{k} * {body.extent(loop.panel_steps)}" for k, loop in enumerate(loops))
             panel = f"panel + ({step}) * {'stride' if self.blocks.packing == 'edge' else tile.width}"
+            if self.blocks.streams_scalars:  # The next strip, which follows this one, arrives meanwhile.
+                body.line(f"__builtin_prefetch({rows[0]} + ({body.extent(self.steps)} + k0) * {tile.height}, 0, 2);")
             scalars = [dialect.splat(dtype, f"{row}[{at}]") for row in rows]
             columns = [dialect.load(dtype, f"{panel} + {c * tile.lanes}") for c in range(vectors)]
             # The shorter side waits in registers while the longer one goes past.
