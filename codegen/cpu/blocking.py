@@ -20,6 +20,11 @@ _ENOUGH_TASKS = 16
 _TASK_CYCLES = 30_000  # A task of less work is not worth its own packing.
 _CONFLICT_BYTES = 512  # Rows this far apart crowd into a few of a cache's sets.
 _LEAST_PREFETCH_BYTES = 16  # A step that takes fewer would fetch each line too often.
+_MOST_STREAMING_ROWS, _STREAMED_CACHES = (
+    56,
+    4,
+)  # Panels stream if so few rows use them, and fill this many L2s.
+_STREAMED_STEPS, _STREAMED_RUN_BYTES = 32, 1536  # The block of them that is prefetched at a time.
 _SCATTERED_POINTS = 128  # Scalars that each have a cache line to themselves stay in L1 for this many steps.
 
 
@@ -28,7 +33,8 @@ class Blocks:
     """A task computes `rows` x `columns` results, `depth` steps of the first inner axis at a time.
 
     Panels are packed "ahead" by a kernel of their own, by each "task", or only at a partial "edge".
-    Scalars that lie far apart are packed too.
+    Scalars that lie far apart are packed too. A large operand that is used only a few times `streams` from
+    memory unpacked, and the tile prefetches it as it computes.
     """
 
     rows: int
@@ -37,7 +43,7 @@ class Blocks:
     packing: Literal["ahead", "task", "edge"]
     packs_scalars: Literal["ahead", "task", ""]
     rows_first: bool  # Whether threads share out the rows, or the columns.
-    streams_scalars: bool = False  # They come from memory in order, and are used too few times to hide that.
+    streams: Literal["scalars", "panels", ""] = ""
 
 
 def _even_share(count: int, most: int, multiple: int = 1) -> int:
@@ -72,11 +78,30 @@ def choose_blocks(
     if (single or tile.panels in steady) and reused and steps * step_bytes * panels <= panel_budget(target):
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
         columns = _even_share(panels, strip_panels) * tile.width
-        is_dense = tile.scalars.index.strides == (*((axis, kernel.shape[last]) for axis in tile.row_axes), (last, 1))
+        is_dense = tile.scalars.index.strides == (
+            *((axis, kernel.shape[last]) for axis in tile.row_axes),
+            (last, 1),
+        )
         is_large = row_tiles * tile.height * steps * size > target.l2_bytes
         streams = is_dense and is_large and panels <= 2 and tile.height * size >= _LEAST_PREFETCH_BYTES
         packs_scalars: Literal["task", ""] = "task" if can_pack_scalars else ""
-        return Blocks(block_tiles * tile.height, columns, steps, "ahead", packs_scalars, True, streams)
+        return Blocks(
+            block_tiles * tile.height,
+            columns,
+            steps,
+            "ahead",
+            packs_scalars,
+            True,
+            "scalars" if streams else "",
+        )
+
+    contiguous = tile.column_stride == 1 and len(kernel.inner) == 1
+    is_large = steps * step_bytes * panels > _STREAMED_CACHES * target.l2_bytes and tile.panels not in steady
+    if contiguous and is_large and row_tiles * tile.height <= _MOST_STREAMING_ROWS and not can_pack_scalars:
+        columns = _even_share(panels, _STREAMED_RUN_BYTES // step_bytes, 2) * tile.width
+        return Blocks(
+            row_tiles * tile.height, columns, min(steps, _STREAMED_STEPS), "edge", "", False, "panels"
+        )
 
     budget = target.l2_bytes // 2  # For the packed panels. The other operand streams through the rest.
     depth = _even_share(steps, budget // (step_bytes * min(panels, 2)))
@@ -96,7 +121,6 @@ def choose_blocks(
         most_tiles = min(most_tiles, budget // (2 * tile.height * block_panels * tile.width * size))
     block_tiles = _even_share(row_tiles, min(most_tiles, 2048 // tile.height), 2)
 
-    contiguous = tile.column_stride == 1 and len(kernel.inner) == 1
     pitch = sizes(tile.panels.index.stride(last))
     few = 2 if pitch * size % _CONFLICT_BYTES == 0 else 5
     edge = contiguous and (pitch <= 2 * tile.width or block_tiles <= few)

@@ -131,7 +131,9 @@ class Packer(Writer):
             body.line(f"const int64_t at = lesser(next, {length} - {lanes});")
             place = body.declare("const int64_t", f"{lowest} - done * {body.extent(strides[first])} + at")
             for start in starts:
-                body.line(f"__builtin_prefetch({start} + {place} + {_LINES_AHEAD * LINE_BYTES // self.size});")
+                body.line(
+                    f"__builtin_prefetch({start} + {place} + {_LINES_AHEAD * LINE_BYTES // self.size});"
+                )
             self._transpose_square(starts, place)
             body.line(f'_Pragma("GCC unroll {lanes}")')
             with body.loop("lane", lanes):

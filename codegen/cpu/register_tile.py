@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...runtime.extents import Extent, product
 from ..emit.routine import KERNEL_NAME
 from .body import function_text
-from .tiled import Writer
+from .tiled import LINE_BYTES, Writer
 
 _SHORT_LOOP = 9  # One of no more steps is unrolled wholly.
 
@@ -50,6 +50,13 @@ class RegisterTile(Writer):
                 loops.append(_Loop("0", self.body.extent(length), length, stride, steps))
         return loops
 
+    def _streamed(self, first_row: str, panel: str, vectors: int) -> list[str]:
+        """Give what a step prefetches: its share of the next strip, or the same step of the next block."""
+        if self.blocks.streams == "scalars":
+            return [f"{first_row} + ({self.body.extent(self.steps)} + k0) * {self.tile.height}"]
+        lines = range(0, vectors * self.tile.lanes, LINE_BYTES // self.size) if self.blocks.streams else ()
+        return [f"{panel} + {self.blocks.depth} * stride + {at}" for at in lines]
+
     @staticmethod
     def name(vectors: int, is_ragged: bool) -> str:
         return f"{KERNEL_NAME}_{'edge' if is_ragged else 'tile'}{vectors}"
@@ -85,8 +92,8 @@ class RegisterTile(Writer):
             at = " + ".join(f"k{k} * {body.extent(loop.stride)}" for k, loop in enumerate(loops))
             step = " + ".join(f"k{k} * {body.extent(loop.panel_steps)}" for k, loop in enumerate(loops))
             panel = f"panel + ({step}) * {'stride' if self.blocks.packing == 'edge' else tile.width}"
-            if self.blocks.streams_scalars:  # The next strip, which follows this one, arrives meanwhile.
-                body.line(f"__builtin_prefetch({rows[0]} + ({body.extent(self.steps)} + k0) * {tile.height}, 0, 2);")
+            for place in self._streamed(rows[0], panel, vectors):
+                body.line(f"__builtin_prefetch({place}, 0, 2);")
             scalars = [dialect.splat(dtype, f"{row}[{at}]") for row in rows]
             columns = [dialect.load(dtype, f"{panel} + {c * tile.lanes}") for c in range(vectors)]
             # The shorter side waits in registers while the longer one goes past.

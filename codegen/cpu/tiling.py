@@ -21,6 +21,7 @@ from .margins import Bound, bounds_of
 
 _MAX_ROWS = 8  # Each takes a general register for its pointer.
 FAR_BYTES = 256  # Scalars this far apart from step to step are slow to fetch.
+_FETCH_CYCLES = 0.5  # For each element that is packed from memory, since no arithmetic hides that wait.
 _LATENCY = 4  # Cycles from one multiply-add to the next on the same sum. Two can start in each.
 
 
@@ -121,6 +122,9 @@ class _Estimate:
         self.batches = sizes(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)))
         run = contiguous_axes(tile.panels, kernel)
         each = 1.5 / tile.lanes if tile.column_stride == 1 else 6 / tile.lanes if run else 1.5
+        each += _FETCH_CYCLES * (
+            self.columns * self.depth * target.vector_bytes > 2 * target.l2_bytes * tile.lanes
+        )
         self.packing = self.columns * self.depth * (0.1 if is_steady else 1) * each
         # A run of several axes is transposed whole for each block of the depth that fits the cache.
         is_interleaved = len(run) > 1 and tile.column_stride != 1
