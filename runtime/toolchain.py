@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import os
 import shlex
@@ -10,6 +11,7 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
@@ -23,6 +25,12 @@ _ISA_FLAGS = {
     "avx512": (*_AVX2, "-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"),
     "avx2": _AVX2,
 }
+# These take a third of gcc's time, and find nothing in kernels that are already vectorised and scheduled.
+_IDLE_PASSES = """
+    code-hoisting crossjumping dse if-conversion2 ipa-cp ipa-icf ipa-modref ipa-sra partial-inlining
+    rerun-cse-after-loop store-merging thread-jumps tree-bit-ccp tree-dominator-opts tree-dse
+    tree-loop-vectorize tree-pre tree-pta tree-reassoc tree-sink tree-slp-vectorize tree-tail-merge tree-vrp
+"""
 INSTALL_A_COMPILER = "install gcc or clang, or run `pip install ziglang`, which is graphc's extra [cc]"
 _REPORTED_CHARACTERS = 4000
 
@@ -40,6 +48,14 @@ def target_flags(target: CpuTarget) -> tuple[str, ...]:
 class Compiler:
     command: tuple[str, ...]
     identity: str  # For cache keys: changes when the compiler or the platform does.
+
+    @cached_property
+    def without_idle_passes(self) -> tuple[str, ...]:
+        """Give the flags that turn off those of the passes that this compiler has. Only gcc lists any."""
+        command, listed = [*self.command, "--help=optimizers"], []
+        with contextlib.suppress(OSError):  # `build` will say what is wrong.
+            listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout.split()
+        return tuple(f"-fno-{name}" for name in _IDLE_PASSES.split() if f"-f{name}".encode() in listed)
 
     def build(self, text: str, flags: Sequence[str], language: Literal["c", "c++"] = "c") -> bytes:
         """A shared library that may call libm. `flags` follow the source, so they can name libraries."""

@@ -112,7 +112,7 @@ class Loader:
         cores = system.usable_cores()
         for batch in _batches(missing, cores):
             keys = [self._key(source.name, self.flags) for source in batch]
-            unit = _Unit(unit_text(batch), self.flags, keys)
+            unit = _Unit(unit_text(batch), (*self.flags, *self.compiler.without_idle_passes), keys)
             builds.append((unit, functools.partial(self._register, kernels, batch)))
         executor = ThreadPoolExecutor(cores + 1)  # One more for the driver.
         try:
