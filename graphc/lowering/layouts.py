@@ -44,7 +44,10 @@ def result_layout(node: Apply, known: Mapping[Variable, Layout]) -> Layout | Non
             return (*(axis for axis, source in enumerate(order) if source == "x"), *moved)
         case Elemwise() | Cast() | Concatenate():
             whole = [x for x in node.inputs if x.broadcastable == node.output.broadcastable]
-            return next((known[x] for x in whole if x in known and _is_transposed(x, known[x])), None)
+            transposed = [known[x] for x in whole if x in known and _is_transposed(x, known[x])]
+            # A matrix that meets its like in C order, as in `a + a.T`, will mostly meet more of those.
+            is_outvoted = node.output.ndim == 2 and 2 * len(transposed) <= len(whole)
+            return transposed[0] if transposed and not is_outvoted else None
         case Rebroadcast() | Broadcast() | Cumulative():
             return known.get(node.inputs[0])
         case Reduce(_, axes):
