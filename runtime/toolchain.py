@@ -54,7 +54,9 @@ class Compiler:
         """Give the flags that turn off those of the passes that this compiler has. Only gcc lists any."""
         command, listed = [*self.command, "--help=optimizers"], []
         with contextlib.suppress(OSError):  # `build` will say what is wrong.
-            listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False).stdout.split()
+            listed = subprocess.run(
+                command, stdin=subprocess.DEVNULL, capture_output=True, check=False
+            ).stdout.split()
         return tuple(f"-fno-{name}" for name in _IDLE_PASSES.split() if f"-f{name}".encode() in listed)
 
     def build(self, text: str, flags: Sequence[str], language: Literal["c", "c++"] = "c") -> bytes:

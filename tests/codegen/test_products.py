@@ -1,11 +1,17 @@
 """Matrix products at sizes that reach every edge of the tiles, the packing and the blocks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from fuzzing.devices import cpu_device
 from numpy.testing import assert_allclose, assert_array_equal
 
 import graphc
 import graphc.tensor as T
+from graphc.codegen.cpu import packing, tiled
+from graphc.compile import functions
+from graphc.runtime import system
 
 # Rows, depth, columns. Later ones run on the general plan, which the second makes.
 SIZES = [(37, 53, 101), (1, 1, 1), (6, 16, 16), (130, 7, 10), (3, 300, 70), (10, 0, 5), (70, 2100, 33)]
@@ -76,3 +82,49 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns(backend):
     x, y = T.fmatrices("x", "y")
     with np.errstate(invalid="ignore"):
         assert_array_equal(graphc.function([x, y], T.dot(x, y))(a, b), (a[:, :, None] * b).sum(1))
+
+
+@pytest.fixture
+def small_cache(monkeypatch):
+    """Makes small operands count as large. Gives a list of the blocks that are chosen."""
+    chosen, choose = [], tiled.choose_blocks
+    device = cpu_device.__wrapped__(replace(system.host_target(), l2_bytes=16 << 10))
+    monkeypatch.setattr(functions, "open_device", lambda _: device)
+    monkeypatch.setattr(tiled, "choose_blocks", lambda *args: chosen.append(choose(*args)) or chosen[-1])
+    return chosen
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_large_matrix_streams_through_a_few_rows(small_cache, dtype):
+    rng = np.random.RandomState(4)
+    x, w = whole_numbers(rng, 7, 101, dtype=dtype), whole_numbers(rng, 101, 515, dtype=dtype)
+    a, b, bt = (T.matrix(dtype=dtype) for _ in range(3))
+    f = graphc.function([a, b, bt], [a @ b, T.maximum(a @ bt.T, 0)])
+    for rows, depth, columns in [(7, 101, 515), (5, 90, 500), (1, 3, 2), (7, 0, 9)]:
+        left, right = x[:rows, :depth], w[:depth, :columns]
+        plain, rectified = f(left, right, right.T.copy())
+        assert_array_equal(plain, left @ right)
+        assert_array_equal(rectified, np.maximum(left @ right, 0))
+    assert {"scalars", "panels"} <= {blocks.streams for blocks in small_cache}
+
+
+def test_filters_are_packed_by_transposing_in_any_number_of_blocks(small_cache, monkeypatch):
+    depths, permute = set(), packing.Packer._by_permuting
+
+    def noting(packer, run):
+        depths.add(packer.in_one_block)
+        permute(packer, run)
+
+    monkeypatch.setattr(packing.Packer, "_by_permuting", noting)
+    rng, x = np.random.RandomState(5), T.ftensor4()
+    filters = [whole_numbers(rng, 37, *shape, dtype="f") for shape in [(3, 3, 3), (70, 3, 2), (41, 4, 1)]]
+    outputs = [
+        T.nnet.conv2d(x[:, : w.shape[1]], graphc.shared(w), subsample=(2, 1), filter_flip=flip)
+        for w in filters
+        for flip in (False, True)
+    ]
+    images = whole_numbers(rng, 2, 70, 13, 9, dtype="f")
+    found = graphc.function([x], outputs)(images)
+    for got, want in zip(found, graphc.function([x], outputs, mode="FAST_COMPILE")(images), strict=True):
+        assert_array_equal(got, want)
+    assert depths == {False, True}

@@ -20,7 +20,7 @@ from graphc.runtime.toolchain import find_compiler
 
 ROOT = Path(__file__).parents[2]
 COMPILER = """#!/bin/sh
-if [ "$1" != --version ]; then
+if [ "$1" != --version ] && [ "$1" != --help=optimizers ]; then
     echo "$*" >> "$TMPDIR/compiled"
     eval "$INSTEAD"
 fi
