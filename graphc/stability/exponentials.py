@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -66,13 +66,23 @@ def _cosh(x: Variable) -> Scaled:
     return Scaled(mantissa, SELECT(is_far, ABS(x), 0), overflows=True)
 
 
+def _scaled_up(function: Callable[[Variable], Variable], x: Variable, shift: Variable) -> Variable:
+    """Give `function(x) * exp(shift)`, for a shift that keeps this mantissa near 1, and cancels later."""
+    wide = "float32" if x.dtype == "float16" else x.dtype  # A gradient is scaled up before it is scaled down.
+    return cast(function(cast(x, wide)) * EXP(cast(shift, wide)), x.dtype)
+
+
 def _erfc(x: Variable) -> Scaled:
     is_far = x > like(x, _ERFC_TAIL[x.dtype])
     tail = (1 + special.erfcx_series(x)) / times_number(x, math.sqrt(math.pi))
-    shift = as_fixed(SELECT(x > 1, x * x, 0))  # It keeps the mantissa near 1, and cancels.
-    wide = "float32" if x.dtype == "float16" else x.dtype  # A gradient is scaled up before it is scaled down.
-    near = cast(scalar.ERFC(cast(x, wide)) * EXP(cast(shift, wide)), x.dtype)
-    return Scaled(SELECT(is_far, tail, near), -SELECT(is_far, x * x, shift))
+    shift = as_fixed(SELECT(x > 1, x * x, 0))
+    return Scaled(SELECT(is_far, tail, _scaled_up(scalar.ERFC, x, shift)), -SELECT(is_far, x * x, shift))
+
+
+def _softplus(x: Variable) -> Scaled:
+    is_far = x < like(x, _SOFTPLUS_TAIL[x.dtype])
+    shift = as_fixed(SELECT((x < -1) & ~is_far, -x, 0))
+    return Scaled(SELECT(is_far, 1, _scaled_up(SOFTPLUS, x, shift)), SELECT(is_far, x, -shift))
 
 
 class Search:
@@ -283,8 +293,7 @@ class Search:
             case scalar.SIGMOID:  # This exponent is not rounded, so a quotient keeps all its digits.
                 return Scaled(SIGMOID(SELECT(x < 0, -x, x)), SELECT(x < 0, x, 0))
             case scalar.SOFTPLUS:
-                is_far = x < like(x, _SOFTPLUS_TAIL[x.dtype])
-                return Scaled(SELECT(is_far, 1, SOFTPLUS(x)), SELECT(is_far, x, 0))
+                return _softplus(x)
             case special.GAMMA if self.for_log:
                 sign = SELECT(x > 0, 1, SIGN(node.output))
                 return Scaled(sign, special.GAMMALN(x), overflows=True)

@@ -1,6 +1,7 @@
 """Formulas that overflow in float32 as written, against the same formulas in 400 digits."""
 
 import functools
+import math
 
 import mpmath
 import numpy as np
@@ -280,3 +281,13 @@ def test_the_slope_of_a_quotient_by_erfc_fits_in_float16():
     slope = graphc.grad(T.exp(x / 8 + 2) / T.erfc(x / 8), x).eval({x: np.float16(14.25)})
     exactly = mpmath.diff(lambda t: mpmath.exp(t / 8 + 2) / mpmath.erfc(t / 8), 14.25)
     assert_allclose(slope, float(exactly), rtol=0.02)
+
+
+@pytest.mark.parametrize(("dtype", "power", "tolerance"), [("float16", 2, 0.02), ("float32", 7, 1e-4)])
+def test_shares_of_a_power_of_softplus(dtype, power, tolerance):
+    x, values = T.vector(dtype=dtype), np.array([-7.5, -7, -15, -16], dtype).reshape(2, 2)
+    terms = math.prod([T.nnet.softplus(x)] * power)
+    f = graphc.function([x], terms / terms.sum(), mode="FAST_COMPILE")
+    for row in values:
+        exactly = np.logaddexp(0, row.astype("float64")) ** power
+        assert_allclose(f(row), exactly / exactly.sum(), rtol=tolerance)
