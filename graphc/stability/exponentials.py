@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -32,7 +32,6 @@ EXPONENTIALS = {EXP, EXPM1, scalar.EXP2, scalar.COSH, scalar.SINH, scalar.ERF, s
 # Those that are taken apart only under a logarithm or in a quotient of two, since they cost more that way.
 UNDER_LOG = {SIGMOID, SOFTPLUS, scalar.TANH, special.GAMMA}
 
-_ERFC_TAIL = {"float16": 2.5, "float32": 6.0, "float64": 20.0}  # From here on its series is exact.
 _SOFTPLUS_TAIL = {"float16": -8.0, "float32": -17.0, "float64": -37.0}  # Below this it is exp(x).
 
 
@@ -66,23 +65,17 @@ def _cosh(x: Variable) -> Scaled:
     return Scaled(mantissa, SELECT(is_far, ABS(x), 0), overflows=True)
 
 
-def _scaled_up(function: Callable[[Variable], Variable], x: Variable, shift: Variable) -> Variable:
-    """Give `function(x) * exp(shift)`, for a shift that keeps this mantissa near 1, and cancels later."""
-    wide = "float32" if x.dtype == "float16" else x.dtype  # A gradient is scaled up before it is scaled down.
-    return cast(function(cast(x, wide)) * EXP(cast(shift, wide)), x.dtype)
-
-
 def _erfc(x: Variable) -> Scaled:
-    is_far = x > like(x, _ERFC_TAIL[x.dtype])
-    tail = (1 + special.erfcx_series(x)) / times_number(x, math.sqrt(math.pi))
-    shift = as_fixed(SELECT(x > 1, x * x, 0))
-    return Scaled(SELECT(is_far, tail, _scaled_up(scalar.ERFC, x, shift)), -SELECT(is_far, x * x, shift))
+    is_far = x > 1
+    return Scaled(SELECT(is_far, special.ERFCX(x), scalar.ERFC(x)), -SELECT(is_far, x * x, 0))
 
 
 def _softplus(x: Variable) -> Scaled:
     is_far = x < like(x, _SOFTPLUS_TAIL[x.dtype])
-    shift = as_fixed(SELECT((x < -1) & ~is_far, -x, 0))
-    return Scaled(SELECT(is_far, 1, _scaled_up(SOFTPLUS, x, shift)), SELECT(is_far, x, -shift))
+    shift = as_fixed(SELECT((x < -1) & ~is_far, -x, 0))  # It keeps the mantissa near 1, and cancels.
+    wide = "float32" if x.dtype == "float16" else x.dtype  # A gradient is scaled up before it is scaled down.
+    near = cast(SOFTPLUS(cast(x, wide)) * EXP(cast(shift, wide)), x.dtype)
+    return Scaled(SELECT(is_far, 1, near), SELECT(is_far, x, -shift))
 
 
 class Search:

@@ -291,3 +291,9 @@ def test_shares_of_a_power_of_softplus(dtype, power, tolerance):
     for row in values:
         exactly = np.logaddexp(0, row.astype("float64")) ** power
         assert_allclose(f(row), exactly / exactly.sum(), rtol=tolerance)
+
+
+def test_a_huge_slope_through_a_tiny_erfc():
+    x = T.dscalar()
+    slope = graphc.grad(T.exp(46 * x) * T.erfc(x), x).eval({x: 16.0})
+    assert_allclose(slope, float(mpmath.diff(lambda t: mpmath.exp(46 * t) * mpmath.erfc(t), 16)), rtol=1e-11)

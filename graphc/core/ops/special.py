@@ -93,7 +93,7 @@ def _over_x(out: Variable, x: Variable) -> Variable:
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 
 
-def erfcx_series(x: Variable) -> Variable:
+def _erfcx_series(x: Variable) -> Variable:
     """Give `sqrt(pi) * x * erfcx(x) - 1` by its asymptotic series, which is exact to rounding in the tail."""
     step = -0.5 / x / x
     total = step * 11
@@ -105,7 +105,7 @@ def erfcx_series(x: Variable) -> Variable:
 def _erfcx_slope(out: Variable, x: Variable) -> Variable:
     """Return the slope of `erfcx`. The two terms of the plain formula cancel in the tail."""
     scale, is_far = like(x, 1 / _HALF_ROOT_PI), x > (40 if x.dtype == "float64" else 6)
-    return SELECT(is_far, scale * erfcx_series(x), 2 * x * out - scale)
+    return SELECT(is_far, scale * _erfcx_series(x), 2 * x * out - scale)
 
 
 ERFCX: Elemwise = _formula("erfcx", _erfcx_slope)
