@@ -20,10 +20,8 @@ _ENOUGH_TASKS = 16
 _TASK_CYCLES = 30_000  # A task of less work is not worth its own packing.
 _CONFLICT_BYTES = 512  # Rows this far apart crowd into a few of a cache's sets.
 _LEAST_PREFETCH_BYTES = 16  # A step that takes fewer would fetch each line too often.
-_MOST_STREAMING_ROWS, _STREAMED_CACHES = (
-    56,
-    4,
-)  # Panels stream if so few rows use them, and fill this many L2s.
+_MOST_STREAMING_ROWS = 56  # Panels stream only if so few rows use them,
+_STREAMED_CACHES = 4  # and if they fill this many L2s.
 _STREAMED_STEPS, _STREAMED_RUN_BYTES = 32, 1536  # The block of them that is prefetched at a time.
 _SCATTERED_POINTS = 128  # Scalars that each have a cache line to themselves stay in L1 for this many steps.
 
