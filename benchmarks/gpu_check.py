@@ -25,7 +25,7 @@ from pathlib import Path
 
 import checkout
 
-MOST_PROCESSES = 8  # Each has a context of its own, which takes some of the card's memory.
+MOST_PROCESSES = 16  # Each has a context of its own, which takes some of the card's memory.
 
 
 def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
@@ -43,7 +43,7 @@ def parse_arguments() -> tuple[argparse.ArgumentParser, argparse.Namespace]:
     add(
         "--jobs",
         type=int,
-        help=f"how many untimed checks run at once (default: a core each, to {MOST_PROCESSES})",
+        help=f"how many checks run at once (default: a core each, to {MOST_PROCESSES})",
     )
     add(
         "--shrink",

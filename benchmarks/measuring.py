@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import peers
@@ -17,6 +18,8 @@ TOLERANCE = {"eval": (1e-5, 0), "grad": (1e-9, 0), "sgd": (0.01, 5e-8), "adam": 
 # What a narrow format adds to the relative error of training. Systems round at different places, which can
 # swamp one small parameter's gradient, so all the parameters are then compared as one vector.
 NARROW = {"float32": 0, "tf32": 0.05, "float16": 0.05, "bfloat16": 0.15}
+
+Timer: TypeAlias = Callable[[Callable[[], object]], float]  # Gives the seconds that a step takes.
 
 
 def tolerance(workload: Workload, precision: str = "float32") -> tuple[float, float]:
@@ -67,10 +70,8 @@ def peak_mb() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
-def measure(
-    system: str, workload: Workload, setting: peers.Setting, seconds: float, count: int = 500
-) -> dict:
-    """Time a step for some seconds, and sample `count` elements of each result."""
+def measure(system: str, workload: Workload, setting: peers.Setting, timer: Timer, count: int = 500) -> dict:
+    """Time a step, and sample `count` elements of each result."""
     try:
         ops = peers.open_system(system, setting)
         imported, start = peak_mb(), time.perf_counter()
@@ -85,7 +86,7 @@ def measure(
     if workload.trains and NARROW[setting.precision]:
         samples = [np.ravel(samples).tolist()]
     return {
-        "step": median_seconds(job.step, seconds),
+        "step": timer(job.step),
         "first": first,
         "grown_mb": peak_mb() - imported,
         "work": workload.multiply_adds,

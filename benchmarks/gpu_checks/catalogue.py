@@ -28,7 +28,7 @@ def checks() -> list[Check]:
     found = [CARD, Check("doctor/report", "machine.doctor", traced=False)]
     found += [Check(f"kernels/{name}", "values.kernel", (name,)) for name in KERNELS]
     found += [Check("/".join(("steps", *case)), "values.steps", case) for case in CASES + _ONLY_COMPARED]
-    found += [Check("/".join(("timings", *case)), "timings.of_graphc", case, alone=True) for case in CASES]
+    found += [Check("/".join(("timings", *case)), "timings.of_graphc", case) for case in CASES]
     found += [
         Check(f"figures/{name}", f"figures.{name}", alone=True, traced=False)
         for name in ("overheads", "memory")
@@ -50,7 +50,7 @@ def checks() -> list[Check]:
         under = ("compute-sanitizer", "--tool", tool, "--report-api-errors", "no", "--error-exitcode", "1")
         found.append(Check(f"sanitizer/{tool}", "values.for_sanitizer", under=under, traced=False))
     found += [
-        Check("/".join(("peers", peer, *case)), "timings.of_peer", (peer, *case), alone=True, traced=False)
+        Check("/".join(("peers", peer, *case)), "timings.of_peer", (peer, *case), traced=False)
         for peer in PEERS
         for case in CASES
         if peer != "cudagraph" or case[0] not in (*workloads.EXPRESSIONS, "gaussian_process")

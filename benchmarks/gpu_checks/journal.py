@@ -19,7 +19,7 @@ class Check(NamedTuple):
     name: str
     function: str  # In this package, as "module.name". It is given a `Request`, and then the arguments.
     arguments: tuple[str, ...] = ()
-    alone: bool = False  # It measures, so no other check may run meanwhile.
+    alone: bool = False  # No other check may run meanwhile. `Request.alone` is for a shorter time.
     traced: bool = True  # If it fails, running it again launch by launch may find the kernel.
     under: tuple[str, ...] = ()  # A command that starts its Python.
 

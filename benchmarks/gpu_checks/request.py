@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import sys
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -26,6 +29,16 @@ class Request:
         """Tell the supervisor one of the things that `supervising.Attempt` lists."""
         with open(self.notes, "a", encoding="utf-8") as file:
             file.write(json.dumps(fields, default=asdict) + "\n")
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """Wait until the supervisor has stopped every other check. They go on afterwards."""
+        self.note(wants_card=True)
+        sys.stdin.readline()
+        try:
+            yield
+        finally:
+            self.note(wants_card=False)
 
     def result(self, verdict: Verdict, summary: str, **rest) -> Result:
         return Result(self.name, verdict, summary, **rest)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import json
 import os
 import shutil
@@ -17,10 +18,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from .journal import Check, Journal, Result, Verdict
+from .pausing import Processes
 from .report import tally
 from .request import Request, last_line
 
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 _HUNG_SECONDS = 10  # For one launch.
 _LOG_LINES = 80
 _TESTS_TRACED = 3  # Of one file's failures. More would seldom tell more.
@@ -37,6 +39,7 @@ class Attempt:
     launch: str | None = None  # The launch that has begun, and has not ended.
     launches: dict[str, str] = field(default_factory=dict)  # Sizes and source, by name, if it is traced.
     blame: str | None = None  # What is wrong with `launch`, where that did not end the process.
+    wants_card: bool = False  # It is waiting to measure, or measuring.
     log: str = ""
     status: int = 0
     is_overdue: bool = False
@@ -62,7 +65,7 @@ class OutOfTime(Exception):
 class Supervisor:
     def __init__(self, journal: Journal, options: argparse.Namespace, scratch: Path, deadline: float) -> None:
         self._journal, self._options, self._scratch, self._deadline = journal, options, scratch, deadline
-        self._device = f"cuda{options.card}"
+        self._device, self._processes = f"cuda{options.card}", Processes()
         flags = [os.environ.get("GRAPHC_FLAGS"), f"device={self._device},mode=FAST_RUN"]
         self._environment = (
             {"GRAPHC_TEST_CACHE": str(scratch / "cache")}
@@ -71,6 +74,7 @@ class Supervisor:
                 "GRAPHC_FLAGS": ",".join(filter(None, flags)),
                 "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(Path(__file__).parent.parent)]),
                 "PYTHONUNBUFFERED": "1",
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false",  # Or JAX would take three quarters of the card.
             }
         )
         # Otherwise each of some hundreds of processes would compile graphc's source, and perhaps a peer's.
@@ -148,27 +152,35 @@ class Supervisor:
                 traced,
                 os.getpid(),
             )
-            process = subprocess.Popen(
+            start = functools.partial(
+                subprocess.Popen,
                 [*check.under, sys.executable, "-m", __package__, json.dumps(asdict(request))],
                 cwd=Path(__file__).parents[2],
                 env=self._environment,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
+                bufsize=0,
                 process_group=0,
             )
-            try:
-                self._follow(process, notes, attempt, on_test)
-            finally:
-                _stop(process)
+            with self._processes.started(start) as process, process.stdin:
+                while self._follow(process, notes, attempt, on_test):
+                    with self._processes.alone(process):
+                        with contextlib.suppress(BrokenPipeError):
+                            process.stdin.write(b"\n")
+                        if not self._follow(process, notes, attempt, on_test):
+                            break
             output.seek(0)
             attempt.log, attempt.status = _shortened(output.read()), process.returncode
         return attempt
 
     def _follow(
         self, process: subprocess.Popen, notes, attempt: Attempt, on_test: Callable[[Result], None]
-    ) -> None:
-        heard = noted = time.monotonic()
+    ) -> bool:
+        """Go on until the process ends or is overdue. Or say that it asks for the card, or gives it back."""
+        is_alone = attempt.wants_card
+        clock = time.monotonic if is_alone else self._processes.clock
+        heard = noted = clock()
         unread = b""
         while True:
             has_ended = process.poll() is not None
@@ -176,21 +188,24 @@ class Supervisor:
             for note in map(json.loads, lines):
                 if ended := note.pop("tested", None):
                     on_test(Result.from_fields(ended))
-                    attempt.test, heard = None, time.monotonic()
+                    attempt.test, heard = None, clock()
                 if result := note.pop("result", None):
                     attempt.result = Result.from_fields(result)
                 attempt.launches |= note.pop("launches", {})
                 vars(attempt).update(note)
-                noted = time.monotonic()
+                noted = clock()
             if has_ended:
-                return
+                return False
             if time.monotonic() > self._deadline:
                 raise OutOfTime
-            if time.monotonic() > heard + self._options.patience:
+            if attempt.wants_card != is_alone:
+                notes.seek(-len(unread), os.SEEK_CUR)
+                return True
+            if clock() > heard + self._options.patience:
                 attempt.is_overdue = True
-                if time.monotonic() - noted < _HUNG_SECONDS:  # It was only slow.
+                if clock() - noted < _HUNG_SECONDS:  # It was only slow.
                     attempt.launch = None
-                return
+                return False
             time.sleep(_POLL_SECONDS)
 
 
@@ -200,15 +215,6 @@ def _summed_up(result: Result, tests: list[Result]) -> Result:
     if any(each.verdict.is_failure for each in tests):
         verdict = Verdict.FAILED
     return replace(result, verdict=verdict, summary=tally(tests) or "none of its tests runs on a card")
-
-
-def _stop(process: subprocess.Popen) -> None:
-    """End a process that is still running, and its own children. SIGABRT makes Python print where it was."""
-    for number in (signal.SIGABRT, signal.SIGKILL):
-        if process.poll() is None:
-            os.killpg(process.pid, number)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5)
 
 
 def _shortened(log: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import measuring
 import peers
 import workloads
@@ -9,20 +11,26 @@ import workloads
 from .journal import Result, Verdict
 from .request import Request
 
-_SECONDS = 0.5
+_SECONDS = 0.3
+_WARM_STEPS = 8  # Each batch twice, so that every graph has been recorded.
 _SAMPLES = 100  # Of each array. graphc's are kept with its results, for the peers to be compared with.
 
 
 def _measure(request: Request, system: str, name: str, precision: str) -> dict:
     workload = workloads.ALL[name](workloads.Data(0, request.shrink))
     setting = peers.Setting(request.device, precision)
-    return measuring.measure(system, workload, setting, _SECONDS, _SAMPLES) | {"shrink": request.shrink}
+
+    def timer(step: Callable[[], object]) -> float:
+        for _ in range(_WARM_STEPS):
+            step()
+        with request.alone():
+            return measuring.median_seconds(step, _SECONDS)
+
+    return measuring.measure(system, workload, setting, timer, _SAMPLES) | {"shrink": request.shrink}
 
 
 def _summary(figures: dict) -> str:
-    return (
-        f"{1e3 * figures['step']:.4g} ms a step on {figures['device']}, {figures['first']:.1f} s to the first"
-    )
+    return f"{1e3 * figures['step']:.4g} ms a step on {figures['device']}"
 
 
 def of_graphc(request: Request, name: str, precision: str) -> Result:
