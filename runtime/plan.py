@@ -69,6 +69,7 @@ class GridSchedule:
     blocks: Extent  # The launch is skipped where this is 0.
     threads: int
     language: str = "CUDA"
+    only_read: frozenset[int] = frozenset()  # Places among the buffers.
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 from ...runtime.extents import Sizes
 from ...runtime.plan import Address, LibraryCall, Substitution
 from ...runtime.target import GpuTarget
 from ..emit.routine import STATUS, Routine
+from ..ir.arena import Life
 from ..ir.axes import simplified
 from ..ir.expressions import Buffer, Load
 from ..ir.guards import Guarded
@@ -35,6 +36,7 @@ from .substitutes import spelt_out
 from .writer import Writer
 
 _TILES_TRIED = 4
+_LINGERING_BYTES, _LINGERING_LAUNCHES = 256 << 10, 8  # The bytes are for each multiprocessor.
 
 
 class GpuScheduler(Guarded):
@@ -73,6 +75,14 @@ class GpuScheduler(Guarded):
 
         packer = Packer(self.target, self.sizes, keep_order, lambda kernel: self._written(kernel, 0), status)
         return packer.packed(tasks)
+
+    def lingering(self, lives: Mapping[Buffer, Life]) -> dict[Buffer, Life]:
+        """Keep small buffers a little longer: a kernel that reuses one must wait for its last reader."""
+        most = _LINGERING_BYTES * self.target.multiprocessors * (self.target.language == "CUDA")
+        return {
+            buffer: Life(first, last + _LINGERING_LAUNCHES * (self.sizes(buffer.nbytes) < most))
+            for buffer, (first, last) in lives.items()
+        }
 
     def pieces(self, kernel: Kernel, is_steady: Callable[[Load], bool] = lambda _: False) -> Sequence[Piece]:
         return self._product_pieces(kernel) if kernel.dot else self._own_pieces(kernel)

@@ -241,7 +241,8 @@ class Writer:
         parameters += [dialect.scalar_parameter.format(name=name) for name in self.arguments.scalars.values()]
         head = dialect.head.format(threads=self.threads, name=KERNEL_NAME, parameters=", ".join(parameters))
         body = "".join(f"    {line}\n" for line in [*self._declarations(), *self._lines])
-        schedule = GridSchedule(self._blocks, self.threads, self.target.language)
+        only_read = frozenset(k for k, b in enumerate(self.arguments.buffers) if not self._is_written(b))
+        schedule = GridSchedule(self._blocks, self.threads, self.target.language, only_read)
         return self.arguments.routine(self.scalars.helpers.texts(), f"{head} {{\n{body}}}\n", schedule)
 
     def _fit_arguments(self) -> None:
@@ -268,8 +269,11 @@ class Writer:
         for place, name in enumerate(self.arguments.parameters.values()):
             yield f"const int64_t {name} = {self.arguments.buffer(PARAMETERS)}[{place}];"
 
+    def _is_written(self, buffer: Buffer) -> bool:
+        return self.kernel.check is not None if buffer is STATUS else buffer in self.kernel.writes
+
     def _parameter(self, buffer: Buffer, name: str) -> str:
-        written = self.kernel.check is not None if buffer is STATUS else buffer in self.kernel.writes
+        written = self._is_written(buffer)
         return self.dialect.buffer_parameter.format(
             type=("" if written else "const ") + self.scalars.storage_type(buffer.dtype),
             qualifier="" if written and buffer in self.kernel.reads else self.dialect.unaliased,

@@ -247,7 +247,7 @@ def build_plan(
     addresses.update({r.buffer: Address("output", k, r.buffer.nbytes) for k, r in enumerate(fresh)})
     addresses.update({b: Address("constant", k, b.nbytes) for k, b in enumerate(constants)})
     lives = lifetimes(tasks, addresses)
-    offsets, arena_bytes = plan_arena(lives)
+    offsets, arena_bytes = plan_arena(gpu.lingering(lives) if gpu and program.budget is None else lives)
     addresses.update({b: Address("arena", offset, b.nbytes) for b, offset in offsets.items()})
 
     steps = _Steps(scheduler, addresses)

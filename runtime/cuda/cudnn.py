@@ -176,10 +176,11 @@ class Cudnn:
             status = self._functions[way.query](*problem, algorithm, ctypes.byref(needed))
             if status // 1000 * 1000 != Constant.CUDNN_STATUS_NOT_SUPPORTED:  # A family of statuses.
                 self._check(way.query, status)
-                needs[algorithm] = max(needed.value, workspace_bytes)
+                needs[algorithm] = needed.value
         if not needs:
             raise Refusal(self.name, "it has no repeatable algorithm for these sizes")
-        chosen = min(needs, key=needs.__getitem__)  # The first that fits, or else the smallest.
+        # The first that fits, or else the smallest.
+        chosen = min(needs, key=lambda algorithm: max(needs[algorithm], workspace_bytes))
         one, zero = ctypes.byref(ctypes.c_float(1)), ctypes.byref(ctypes.c_float(0))
 
         def queue(first: int, second: int, written: int, workspace: int) -> None:

@@ -82,6 +82,9 @@ class HardwareDriver(abc.ABC):
         except (DriverError, MemoryError, Refusal) as error:
             raise _graph_refusal(error) from None
 
+    def record_after(self, marks: Sequence[Any], queue: Callable[[], None]) -> Any:
+        return self._tools.record_after(marks, queue)
+
     def replay(self, graph: Any) -> None:
         try:
             self._tools.replay(graph)

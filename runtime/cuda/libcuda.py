@@ -6,7 +6,7 @@ import ctypes
 import enum
 import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ..gpu.driver import Card, DeviceUnavailable, DriverError, forked_error
 from ..target import GpuTarget
@@ -26,6 +26,7 @@ class Constant(enum.IntEnum):
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
     CU_STREAM_CAPTURE_MODE_THREAD_LOCAL = 1
+    CU_STREAM_SET_CAPTURE_DEPENDENCIES = 1
     CU_EVENT_DEFAULT = 0
     CU_EVENT_DISABLE_TIMING = 2
     CU_EVENT_WAIT_DEFAULT = 0
@@ -40,6 +41,9 @@ INTERFACE = Interface(
     {
         "cuStreamBeginCapture_v2": "CUresult: CUstream, CUstreamCaptureMode",
         "cuStreamEndCapture": "CUresult: CUstream, CUgraph *",
+        "cuStreamUpdateCaptureDependencies": "CUresult: CUstream, CUgraphNode *, size_t, unsigned",
+        "cuStreamGetCaptureInfo_v2": "CUresult: CUstream, CUstreamCaptureStatus *, cuuint64_t *, CUgraph *, "
+        "const CUgraphNode **, size_t *",
         "cuGraphInstantiateWithFlags": "CUresult: CUgraphExec *, CUgraph, unsigned long long",
         "cuGraphLaunch": "CUresult: CUgraphExec, CUstream",
         "cuGraphDestroy": "CUresult: CUgraph",
@@ -199,6 +203,18 @@ class StreamTools(_OnStream):
             if graph:
                 self._functions["cuGraphDestroy"](graph)
         return executable
+
+    def record_after(self, marks: Sequence[list[int]], queue: Callable[[], None]) -> list[int]:
+        """A mark is the nodes of the graph that the stream's next launch would follow."""
+        nodes = list({node for mark in marks for node in mark})
+        given = (ctypes.c_void_p * len(nodes))(*nodes)
+        setting = Constant.CU_STREAM_SET_CAPTURE_DEPENDENCIES
+        self._call("cuStreamUpdateCaptureDependencies", self._stream, given, len(nodes), setting)
+        queue()
+        status, ends, count = ctypes.c_int(), ctypes.POINTER(ctypes.c_void_p)(), ctypes.c_size_t()
+        answers = ctypes.byref(status), None, None, ctypes.byref(ends), ctypes.byref(count)
+        self._call("cuStreamGetCaptureInfo_v2", self._stream, *answers)
+        return [ends[k] for k in range(count.value)]
 
     def replay(self, graph: ctypes.c_void_p) -> None:
         self._call("cuGraphLaunch", graph, self._stream)

@@ -5,11 +5,13 @@ from __future__ import annotations
 import bisect
 import contextlib
 import functools
+import operator
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import networkx as nx
 import numpy as np
 
 from ..cache import Cache
@@ -146,12 +148,25 @@ class SimulatorDriver:
         raise TypeError("This plan calls cuBLAS or cuDNN, which the simulator's card does not have.")
 
     def record(self, queue: Callable[[], None]) -> Any:
+        """The graph runs as far out of order as its marks allow, so that a missing one shows."""
         graph = self._recording = []
+        self._marked: list[tuple[Sequence[int], slice]] = []
         try:
             queue()
         finally:
             self._recording = None
-        return graph
+        order = nx.DiGraph()
+        order.add_nodes_from(range(len(self._marked)))
+        order.add_edges_from((mark, own) for own, (marks, _) in enumerate(self._marked) for mark in marks)
+        latest_first = nx.lexicographical_topological_sort(order, operator.neg)
+        return [work for own in latest_first for work in graph[self._marked[own][1]]] or graph
+
+    def record_after(self, marks: Sequence[Any], queue: Callable[[], None]) -> Any:
+        assert self._recording is not None
+        start = len(self._recording)
+        queue()
+        self._marked.append((marks, slice(start, len(self._recording))))
+        return len(self._marked) - 1
 
     def replay(self, graph: Any) -> None:
         for work in graph:

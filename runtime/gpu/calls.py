@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Hashable
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from ..interrupts import signals
 from ..plan import Launch, LibraryCall
 from .arena_parts import ArenaParts, cut_arena
 from .driver import Prepared
-from .footprint import STATUS_BYTES
+from .footprint import STATUS_BYTES, WORKSPACE_ALIGNMENT
+from .lanes import Access, Lanes
 from .memory import GpuArray, Memory
 from .program import (
     ARENA,
@@ -75,6 +76,9 @@ class Call:
         if program.prepared[0] != numbers.frozen:
             program.prepared = numbers.frozen, {step: self._prepare(step) for step in program.library_steps}
         self._prepared = program.prepared[1]
+        needs = [each.workspace_bytes for each in self._prepared.values()]
+        self._workspace_bytes, self._workspace_used = max([self._table[program.workspace_bytes], *needs]), 0
+        self._lanes: Lanes | None = None
         self.arena = self._cut_arena()
 
     @staticmethod
@@ -100,13 +104,13 @@ class Call:
         """Queue the steps, as graphs where they have come before."""
         key = self._numbers.frozen, *self._addresses
         for stretch in self._program.stretches:
-            queue = functools.partial(self._queue, stretch)
             if stretch.straight and self._timings is None:
+                queue = functools.partial(self._queue_in_lanes, stretch)
                 count = functools.partial(launch_count, stretch.steps, self._table)
                 if refusal := self._memory.recordings.run((stretch.identity, key), queue, count):
                     self._program.graph_refusal = refusal
             else:
-                queue()
+                self._queue(stretch)
 
     @property
     def key(self) -> Hashable:
@@ -132,8 +136,7 @@ class Call:
 
     def _cut_arena(self) -> ArenaParts:
         table, driver = self._table, self._driver
-        workspace = max((each.workspace_bytes for each in self._prepared.values()), default=0)
-        nbytes = table[self._program.workspace] + workspace
+        nbytes = table[self._program.workspace] + self._workspace_bytes
         if nbytes <= self._memory.largest_part or driver.largest_allocation >= driver.card.memory_bytes:
             return ArenaParts([nbytes], {})
         spans = {slot: (table[slot], table[size]) for slot, size in self._program.arena_spans.items()}
@@ -178,13 +181,24 @@ class Call:
 
         return Prepared(queue, workspace_bytes)
 
+    def _queue_in_lanes(self, stretch: Stretch) -> None:
+        self._lanes = Lanes(self._driver) if self._memory.recordings.is_recording else None
+        try:
+            self._queue(stretch)
+        finally:
+            self._lanes = None
+
     def _queue(self, stretch: Stretch) -> None:
         program = self._program
         if not self._is_bound:
             program.bind(self._table, self._addresses)
             self._is_bound = True
         if program.plan.checks and stretch is program.stretches[0]:
-            self._driver.zero(self._addresses[STATUS], STATUS_BYTES)
+            clear = functools.partial(self._driver.zero, self._addresses[STATUS], STATUS_BYTES)
+            if self._lanes:
+                self._lanes.start([Access(self._addresses[STATUS], STATUS_BYTES, True)], clear)
+            else:
+                clear()
         self._walk(stretch.steps, ())
 
     def _walk(self, steps: list[ReplayStep], counters: _Counters) -> None:
@@ -194,7 +208,7 @@ class Call:
                 if blocks := table[step.blocks]:
                     self._start(step, launch, step.kernel, blocks, step.threads, step.words, step.bounds)
             elif isinstance(step, LibraryStep):
-                workspace = self._addresses[ARENA] + table[self._program.workspace]
+                workspace = self._workspace_for(step)
                 self._start(step, self._call_library, step, *map(self._pointer, step.buffers), workspace)
             elif isinstance(step, AllReduceStep):
                 self._all_reduce(step)
@@ -203,8 +217,23 @@ class Call:
             else:
                 self._walk(step.then if self._read_flag(step.condition) else step.otherwise, counters)
 
-    def _start(self, step: KernelStep | LibraryStep, work: Callable[..., None], *arguments: object) -> None:
-        if self._timings is None:
+    def _workspace_for(self, step: LibraryStep) -> int:
+        """In a graph the calls take turns round the workspace, so that they need not wait for each other."""
+        need = self._prepared[step].workspace_bytes
+        fits = self._lanes and self._workspace_used + need <= self._workspace_bytes
+        offset = self._workspace_used if fits else 0
+        self._workspace_used = offset - (-need // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+        return self._addresses[ARENA] + self._table[self._program.workspace] + offset
+
+    def _start(self, step: KernelStep | LibraryStep, work: Callable[..., None], *arguments: Any) -> None:
+        if self._lanes:
+            if isinstance(step, KernelStep):
+                accesses = map(Access, step.words.tolist(), step.bounds.tolist(), step.writes)
+            else:
+                nbytes = [*(self._table[slot] for slot in step.nbytes), self._prepared[step].workspace_bytes]
+                accesses = map(Access, arguments[1:], nbytes, (False, False, True, True))
+            self._lanes.start(accesses, functools.partial(work, *arguments))
+        elif self._timings is None:
             work(*arguments)
         else:
             self._timings[step] += self._driver.seconds(functools.partial(work, *arguments))

@@ -117,6 +117,9 @@ class Driver(Protocol):
     def record(self, queue: Callable[[], None]) -> Any:
         """A graph of what `queue` launches, none of which runs now. It must not allocate, copy or wait."""
 
+    def record_after(self, marks: Sequence[Any], queue: Callable[[], None]) -> Any:
+        """Within `record`: what `queue` launches need wait only for these marks. Give the mark of its end."""
+
     def replay(self, graph: Any) -> None: ...
 
     def forget(self, graph: Any) -> None:

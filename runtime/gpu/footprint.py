@@ -12,7 +12,8 @@ from ..plan import Plan, library_calls_in
 from .memory import ARENA_SLACK, block_bytes
 
 STATUS_BYTES = 24
-_WORKSPACE_ALIGNMENT = 256
+WORKSPACE_ALIGNMENT = 256
+_PRODUCTS_AT_ONCE = 4
 
 
 class Footprint(NamedTuple):
@@ -26,12 +27,14 @@ class Footprint(NamedTuple):
 
 
 def workspace_offset(plan: Plan) -> Extent:
-    return round_up(plan.arena_bytes, _WORKSPACE_ALIGNMENT)
+    return round_up(plan.arena_bytes, WORKSPACE_ALIGNMENT)
 
 
 def workspace_bytes(plan: Plan) -> Extent:
-    needs: list[Extent] = [0, *dict.fromkeys(call.workspace_bytes for call in library_calls_in(plan.steps))]
-    return functools.reduce(larger, needs)
+    """Leave room for the largest need, and for a few products that run at once."""
+    calls = list(library_calls_in(plan.steps))
+    products = [call.workspace_bytes for call in calls if call.library == "cuBLAS"][:_PRODUCTS_AT_ONCE]
+    return functools.reduce(larger, dict.fromkeys(call.workspace_bytes for call in calls), sum(products))
 
 
 def device_bytes(plan: Plan, sizes: Sizes) -> Footprint:

@@ -31,7 +31,7 @@ from ..plan import (
     launches_in,
 )
 from .driver import Prepared
-from .footprint import workspace_offset
+from .footprint import workspace_bytes, workspace_offset
 from .memory import GpuArray
 from .refusals import Refusal
 
@@ -70,6 +70,7 @@ class KernelStep:
     threads: int
     words: np.ndarray
     bounds: np.ndarray
+    writes: tuple[bool, ...]
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +79,7 @@ class LibraryStep:
     sizes: list[int]
     workspace_bytes: int
     buffers: list[Slots]
+    nbytes: list[int]
     refusals: dict[Operation, Refusal] = field(default_factory=dict)  # By the sizes that were declined.
 
     def operation(self, table: list[int]) -> Operation:
@@ -152,6 +154,7 @@ class LoadedPlan:
         self.stretches = [Stretch(list(steps), straight, object()) for straight, steps in runs]
         self.stretches = self.stretches or [Stretch([], True, object())]
         self.workspace = self._slot(workspace_offset(plan))
+        self.workspace_bytes = self._slot(workspace_bytes(plan))
         self.outputs = [(list(map(self._slot, out.shape)), np.dtype(out.dtype)) for out in plan.outputs]
         self._addresses, self._offsets = np.array(self._recipe, np.intp).reshape(-1, 2).T.copy()
         self.extents = [key.position if isinstance(key, Address) else key for key in self._slots]
@@ -199,7 +202,10 @@ class LoadedPlan:
                     translated.append(self._translate_launch(step, loop))
                 case LibraryCall(operation, _, buffers, workspace_bytes):
                     sizes, places = list(map(self._slot, operation)), list(map(self._locate, buffers))
-                    self.library_steps.append(LibraryStep(step, sizes, self._slot(workspace_bytes), places))
+                    nbytes = [self._slot(buffer.nbytes) for buffer in buffers]
+                    self.library_steps.append(
+                        LibraryStep(step, sizes, self._slot(workspace_bytes), places, nbytes)
+                    )
                     translated.append(self.library_steps[-1])
                 case AllReduce(_, bucket, buffer):
                     shapes = [list(map(self._slot, shape)) for shape in bucket.shapes]
@@ -245,6 +251,7 @@ class LoadedPlan:
             launch.schedule.threads,
             words=self.words[start:middle],
             bounds=self.words[middle : len(self._recipe)],
+            writes=tuple(k not in launch.schedule.only_read for k in range(len(launch.buffers))),
         )
 
 

@@ -142,6 +142,9 @@ class OpenClDriver:
             self._recording = None
         return graph
 
+    def record_after(self, marks: Sequence[Any], queue: Callable[[], None]) -> Any:
+        queue()
+
     def replay(self, graph: Any) -> None:
         with self._errors_explained():
             for work in graph:

@@ -25,7 +25,8 @@ struct CUmod_st { char *image; size_t size; CUcontext context; };
 struct CUfunc_st { char *name; const struct sim_kernel *kernel; Engine *engine; CUfunction next; };
 struct queue { struct work *first, *last; long long added, taken; };
 struct CUstream_st { struct queue queue; CUcontext context; CUgraph capture; CUstream next; };
-struct CUgraph_st { struct queue queue; pthread_t thread; CUstreamCaptureMode mode; int spoilt; };
+struct nodes { struct work *each[64]; size_t count; };
+struct CUgraph_st { struct queue queue; struct nodes ends; pthread_t thread; CUstreamCaptureMode mode; int spoilt; };
 struct CUgraphExec_st { struct queue queue; CUcontext context; };
 struct CUevent_st { CUstream stream; long long place; double seconds; /* 0 until the stream gets there. */ };
 struct block { char *start; size_t size; CUcontext context; /* NULL if pinned. */ struct block *next; };
@@ -38,6 +39,7 @@ struct work {
     CUfunction function;
     unsigned blocks, threads;
     void (*task)(const void *);
+    struct nodes *after; /* During a capture. */
     struct work *next;
 };
 
@@ -243,7 +245,11 @@ static void add_work(struct queue *queue, struct work fields, const void *payloa
 
 static CUresult enqueue(CUstream stream, struct work fields, const void *payload) {
     REQUIRE(!stream->capture || !stream->capture->spoilt, STREAM_CAPTURE_INVALIDATED);
-    return add_work(stream->capture ? &stream->capture->queue : &stream->queue, fields, payload), 0;
+    CUgraph graph = stream->capture;
+    if (!graph) return add_work(&stream->queue, fields, payload), 0;
+    fields.after = memcpy(malloc(sizeof graph->ends), &graph->ends, sizeof graph->ends);
+    add_work(&graph->queue, fields, payload);
+    return graph->ends = (struct nodes){{graph->queue.last}, 1}, 0;
 }
 
 /* Waiting for a context spoils its captures. Allocating spoils this thread's, and those in the global mode. */
@@ -321,12 +327,45 @@ CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
 
 CUresult cuGraphDestroy(CUgraph graph) { return free_work(&graph->queue), free(graph), 0; }
 
+#undef cuStreamUpdateCaptureDependencies /* As for cuEventElapsedTime. */
+CUresult cuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode *nodes, size_t count, unsigned flags) {
+    ON_STREAM;
+    REQUIRE(stream->capture, ILLEGAL_STATE);
+    REQUIRE(flags == CU_STREAM_SET_CAPTURE_DEPENDENCIES && count <= 64, NOT_SUPPORTED);
+    memcpy(stream->capture->ends.each, nodes, count * sizeof *nodes);
+    return stream->capture->ends.count = count, 0;
+}
+
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                                   const CUgraphNode **nodes, size_t *count) {
+    ON_STREAM;
+    REQUIRE(stream->capture && status && !id && !graph, NOT_SUPPORTED);
+    *status = CU_STREAM_CAPTURE_STATUS_ACTIVE;
+    return *nodes = (CUgraphNode *)stream->capture->ends.each, *count = stream->capture->ends.count, 0;
+}
+
+/* Moves each node to just behind the last that it waits for, so that a missing dependency shows. */
+static void reorder(struct queue *queue) {
+    struct work *rest = queue->first;
+    queue->first = NULL;
+    for (struct work *work; (work = rest); free(work->after)) {
+        struct work **place = &queue->first;
+        for (struct work *other = queue->first; other; other = other->next)
+            for (size_t k = 0; k < work->after->count; k++)
+                if (other == work->after->each[k]) place = &other->next;
+        rest = work->next;
+        work->next = *place;
+        *place = work;
+    }
+}
+
 CUresult cuStreamEndCapture(CUstream stream, CUgraph *graph) {
     ON_STREAM;
     CUgraph captured = stream->capture;
     REQUIRE(captured, ILLEGAL_STATE);
     REQUIRE(pthread_equal(captured->thread, pthread_self()), STREAM_CAPTURE_WRONG_THREAD);
     stream->capture = *graph = NULL;
+    reorder(&captured->queue);
     if (captured->spoilt || standin_refuses(__func__))
         return cuGraphDestroy(captured), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED;
     return *graph = captured, 0;
