@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
 import peers
 import workloads
 
@@ -37,7 +38,7 @@ class Lowered(peers.Theano):
         [stage] = graphc.function(inputs, outputs, updates=updates).program.stages
 
         def lower(*arguments):
-            self.program = lambda target: stage.program_for([*arguments, *stage.cells], None, target)[0]
+            self.program = lambda target: stage.program_for([*map(np.asarray, arguments), *stage.cells], None, target)[0]
 
         return lower
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from graphc import config
 from graphc.codegen.gpu.packing import members_of
-from graphc.codegen.gpu.products import is_split
+from graphc.codegen.gpu.split_k import is_split
 from graphc.codegen.gpu.substitutes import substitute_for
 from graphc.codegen.ir.dtypes import as_numbers, held_as
 from graphc.codegen.ir.expressions import Buffer

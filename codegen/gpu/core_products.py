@@ -16,7 +16,8 @@ from ...runtime.extents import Sizes, ceil_div, product
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Index
 from ..ir.kernel import Kernel
-from .products import Side, sides_of, summed_range
+from .products import summed_range
+from .tiles import Side, sides_of
 from .writer import Point, Writer
 
 _ROWS, _VECTORS = (1, 2, 3, 4, 6, 8, 12), (1, 2, 4)

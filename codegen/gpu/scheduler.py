@@ -26,13 +26,15 @@ from .libraries import Delegation, delegation
 from .loops import Persistent, with_small_loops_fused, write_loop
 from .maps import write_map
 from .packing import Launched, Packer, members_of, packed_kernel
-from .products import Tile, product_pieces, tiles_for, write_product
+from .products import write_product
 from .running import running_pieces, write_running
 from .scatter import SortedScatter, is_long_scatter, scatter_pieces, write_scatter, write_sorted_scatter
 from .single_precision import refuse_float64
 from .sorting import Merge, sort_pieces, write_merge
+from .split_k import product_pieces, slices_for
 from .storage import with_narrow_buffers
 from .substitutes import spelt_out
+from .tiles import Tile, problem_of, tiles_for
 from .writer import Writer
 
 _TILES_TRIED = 4
@@ -142,7 +144,10 @@ class GpuScheduler(Guarded):
         return chosen
 
     def _tiles(self, kernel: Kernel) -> Sequence[Tile | CoreTile]:
-        return (core_tiles_for if self.target.vector_bytes else tiles_for)(kernel, self.target, self.sizes)
+        if self.target.vector_bytes:
+            return core_tiles_for(kernel, self.target, self.sizes)
+        slices = slices_for(kernel, self.target, self.holds)
+        return tiles_for(problem_of(kernel, self.sizes), slices, self.target)
 
     def _own_pieces(self, kernel: Kernel) -> list[Kernel]:
         # A team counts a row's points straight through, so inner axes can merge whatever the order.

@@ -251,10 +251,11 @@ def build_plan(
     addresses.update({b: Address("arena", offset, b.nbytes) for b, offset in offsets.items()})
 
     steps = _Steps(scheduler, addresses)
+    written = steps.of(tasks)
     assumed = [guard for guard in dict.fromkeys(scheduler.guards) if guard != 1]
     return Plan(
         guards=(*program.guards, *budget_guards, *assumed),
-        steps=steps.of(tasks),
+        steps=written,
         outputs=tuple(Output(result.buffer.dtype, result.shape, result.replaces) for result in fresh),
         constants=tuple(constants.values()),
         arena_bytes=arena_bytes,

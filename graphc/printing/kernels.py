@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from ..codegen.gpu.loops import Persistent
 from ..codegen.gpu.packing import members_of
-from ..codegen.gpu.products import is_split
+from ..codegen.gpu.split_k import is_split
 from ..codegen.ir.expressions import Const
 from ..codegen.ir.kernel import Kernel
 from ..codegen.ir.origins import nodes_at

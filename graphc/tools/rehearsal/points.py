@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from ...codegen.gpu.products import SplitK, is_split
+from ...codegen.gpu.split_k import SplitK, is_split
 from ...codegen.ir.dtypes import as_numbers
 from ...codegen.ir.expressions import Buffer, Call, Const, Expr, Fold, Index, Load, Position, in_order
 from ...codegen.ir.kernel import Kernel

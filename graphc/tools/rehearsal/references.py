@@ -13,9 +13,9 @@ import numpy as np
 
 from ...codegen.cpu.scheduler import CpuScheduler
 from ...codegen.emit.routine import Routine
-from ...codegen.gpu.products import SplitK, is_split
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
+from ...codegen.gpu.split_k import SplitK, is_split
 from ...codegen.ir.dtypes import as_held, held_as
 from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
 from ...codegen.ir.kernel import Kernel

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...codegen.gpu.products import is_split
+from ...codegen.gpu.split_k import is_split
 from ...codegen.ir.dtypes import held_as, itemsize
 from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.kernel import Kernel

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ...codegen.gpu.products import is_split
 from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
+from ...codegen.gpu.split_k import is_split
 from ...codegen.ir.dtypes import itemsize
 from ...codegen.ir.expressions import Buffer, Load
 from ...codegen.ir.kernel import Kernel
