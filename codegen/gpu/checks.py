@@ -11,7 +11,7 @@ from ..ir.checks import NO_FAILURE, split_check
 from ..ir.kernel import Kernel
 from ..ir.splitting import PART_POINTS
 from .folds import fold_pieces
-from .teams import each_team
+from .teams import Total, each_team
 from .writer import Writer
 
 
@@ -31,7 +31,7 @@ def write_check(writer: Writer, sizes: Sizes, number: int) -> None:
         first = writer.variable("int64", none, "first")
         with team.each_point(unroll=1) as (place, point):
             writer.line(f"if (!{point.value(kernel.check.ok)} && {place} < {first}) {first} = {place};")
-        team.combine("minimum", "int64", first)
+        team.combine([Total("minimum", "int64", first)])
         status = writer.arguments.buffer(STATUS)
         with writer.when("thread == 0", f"{first} != {none}", f"{status}[0] == 0"):
             point = team.point(writer.integer(first))

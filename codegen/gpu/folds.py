@@ -14,11 +14,12 @@ from ..ir.kernel import Kernel, Store
 from ..ir.splitting import split_reduction
 from ..maths.costs import total_cost
 from .single_precision import narrowed
-from .teams import InBlock, Team, each_team, part_length, rows_and_length, runs_for
+from .teams import InBlock, Team, Total, each_team, part_length, rows_and_length, runs_for
 from .vectors import load_runs, store_runs
 from .writer import Point, Writer, stored_value
 
 _UNROLLED_COST = 120  # A cheaper pass is unrolled, so that a thread has several loads under way.
+_UNROLL = 4
 _HELD_POINTS, _HELD_COST = 16, 2400  # For each thread, of a row that stays in registers.
 
 
@@ -79,21 +80,24 @@ def _visit(
     store_runs(run, team.runs.axis, stores, *when)
 
 
-def _combine(team: Team, fold: Fold, totals: list[str]) -> None:
+def _combine(team: Team, totals: Mapping[Fold, list[Accumulator]]) -> None:
     """Pair a thread's own lanes first, as a butterfly over all the lanes would."""
-    writer = team.writer
-    while len(totals) > len(team.rows):
-        pairs = zip(totals[::2], totals[1::2], strict=True)
-        totals = [writer.variable(fold.dtype, writer.apply(fold.op, fold.dtype, *pair)) for pair in pairs]
-    for row, total in zip(team.rows, totals, strict=True):
-        team.combine(fold.op, fold.dtype, total)
-        row.values[fold] = total
+    writer, shared = team.writer, []
+    for fold, accumulators in totals.items():
+        own = [each.total for each in accumulators]
+        while len(own) > len(team.rows):
+            pairs = zip(own[::2], own[1::2], strict=True)
+            own = [writer.variable(fold.dtype, writer.apply(fold.op, fold.dtype, *pair)) for pair in pairs]
+        for row, total in zip(team.rows, own, strict=True):
+            shared.append(Total(fold.op, fold.dtype, total))
+            row.values[fold] = total
+    team.combine(shared)
 
 
 def write_folds(writer: Writer, sizes: Sizes) -> None:
     kernel, ready = writer.kernel, writer.kernel.ready_after
     runs = runs_for(kernel, writer.target, sizes)
-    unroll = 4 if runs.width * total_cost(kernel.expressions) <= _UNROLLED_COST else 1
+    unroll = _UNROLL if runs.width * total_cost(kernel.expressions) <= _UNROLLED_COST else 1
     compensated = kernel.schedule != InBlock(is_product=True)
 
     def pass_of(store: Store) -> int:
@@ -122,8 +126,8 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
             if (totals or stores) and not held:
                 with team.each_run(unroll) as run:
                     _visit(team, run, totals, stores)
-            for fold, each in totals.items():
-                _combine(team, fold, [total.total for total in each])
+            if totals:
+                _combine(team, totals)
         if not kernel.folds and team.size != 1:
             writer.barrier()
         if stores := [store for store in kernel.stores if not kernel.at_each_point(store)]:

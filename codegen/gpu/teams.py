@@ -7,7 +7,7 @@ neighbouring lanes, or for one lane of four neighbouring rows. Neither changes t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -25,6 +25,8 @@ _PART_LANE_POINTS = 8  # A row is not cut into parts that leave a thread fewer.
 _UNCUT_LENGTH = 1024  # A row no longer than this is not worth a second launch.
 _SECTOR_COLUMNS = 8  # Neighbouring float32s that memory delivers at once.
 _WIDEST_RUN = 4
+_CACHED_POINTS = 1 << 17  # So few take as long as a thread's chain of loads, however those coalesce.
+_MOST_WARPS, _BOARD_BYTES = 8, 16 << 10  # For a team's warps to meet in one exchange.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,10 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
             grows *= less(rows * half, threads * _WIDEST_RUN) if is_coalesced else 1
         # Where rows lie side by side in memory, a block needs many of them for its accesses to coalesce.
         elif kernel.order != "interleaved" and teams < 4 * _SECTOR_COLUMNS:
-            grows *= less(rows, busy_threads(target) // half if teams >= _SECTOR_COLUMNS else teams + 1)
+            if teams >= _SECTOR_COLUMNS:
+                grows *= less(rows, _WIDEST_RUN * busy_threads(target) // half)
+            else:
+                grows *= larger(less(rows, teams + 1), less(rows * length, _CACHED_POINTS))
         size += half * grows
     return size
 
@@ -112,6 +117,12 @@ def _rows_are_contiguous(kernel: Kernel, sizes: Sizes) -> bool:
     if main is None or not main.index.strides:
         return True
     return min(main.index.strides, key=lambda pair: abs(sizes(pair[1])))[0] in kernel.inner
+
+
+class Total(NamedTuple):
+    op: str
+    dtype: str
+    variable: str
 
 
 class Team:
@@ -202,11 +213,51 @@ class Team:
                     writer.barrier()
             yield step, other
 
-    def combine(self, op: str, dtype: str, value: str) -> None:
-        """Leaves the whole team's result in each lane's variable `value`."""
-        if self.size != 1:
-            with self.butterfly(dtype, value) as (_, other):
-                self.writer.line(f"{value} = {self.writer.apply(op, dtype, value, other)};")
+    def combine(self, totals: Sequence[Total]) -> None:
+        """Leave the whole team's result in each lane's variables, in the order of a butterfly."""
+        writer, warp = self.writer, self.writer.target.warp_size
+        if self.size == 1:
+            return
+        if warp * _MOST_WARPS < writer.threads:
+            for op, dtype, value in totals:
+                with self.butterfly(dtype, value) as (_, other):
+                    writer.line(f"{value} = {writer.apply(op, dtype, value, other)};")
+            return
+        for distance in (1 << power for power in range(min(warp, writer.threads).bit_length() - 1)):
+            with writer.when(self._pairs_at(distance)):
+                for op, dtype, value in totals:
+                    other = writer.variable(dtype, writer.dialect.shuffle_xor.format(value=value, distance=distance))
+                    writer.line(f"{value} = {writer.apply(op, dtype, value, other)};")
+        if self.spacing != "1" or less(warp, self.size) != 0:
+            count = max(min(writer.target.shared_bytes // 4, _BOARD_BYTES) // (8 * writer.threads), 1)
+            for start in range(0, len(totals), count):
+                with writer.when(f"{self.lanes} > 1", f"{self.spacing} * {self.lanes} > {warp}"):
+                    self._combine_warps(totals[start : start + count])
+
+    def _pairs_at(self, distance: int) -> str:
+        """Give the condition that threads whose numbers differ in this bit are of one team."""
+        return f"{self.spacing} <= {distance} && {distance} < {self.spacing} * {self.lanes}"
+
+    def _combine_warps(self, totals: Sequence[Total]) -> None:
+        """Each thread reads its counterpart in every warp, so that two barriers do for all the steps."""
+        writer, warp = self.writer, self.writer.target.warp_size
+        boards = [writer.shared(total.dtype, writer.threads, f"board{k}") for k, total in enumerate(totals)]
+        for board, total in zip(boards, totals, strict=True):
+            writer.line(f"{board}[thread] = {total.variable};")
+        writer.barrier()
+
+        def gathered(total: Total, board: str, first: int, count: int) -> str:
+            if count == warp:
+                return writer.variable(total.dtype, f"{board}[thread ^ {first}]")
+            value = gathered(total, board, first, count // 2)
+            with writer.when(self._pairs_at(count // 2)):
+                other = gathered(total, board, first + count // 2, count // 2)
+                writer.line(f"{value} = {writer.apply(total.op, total.dtype, value, other)};")
+            return value
+
+        for board, total in zip(boards, totals, strict=True):
+            writer.line(f"{total.variable} = {gathered(total, board, 0, max(writer.threads, warp))};")
+        writer.barrier()
 
 
 @contextmanager
