@@ -38,7 +38,9 @@ class Lowered(peers.Theano):
         [stage] = graphc.function(inputs, outputs, updates=updates).program.stages
 
         def lower(*arguments):
-            self.program = lambda target: stage.program_for([*map(np.asarray, arguments), *stage.cells], None, target)[0]
+            self.program = lambda target: stage.program_for(
+                [*map(np.asarray, arguments), *stage.cells], None, target
+            )[0]
 
         return lower
 

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from ..emit.dialect import CUDA, OPENCL, Spelling
+from ..emit.dialect import CUDA, OPENCL, Helpers, ScalarDialect
 from ..ir.dtypes import NARROW_FLOATS
+from .instructions import CudaDialect
 
 
 @dataclass(frozen=True)
 class GpuDialect:
     """Most fields are format strings."""
 
-    scalars: Spelling
+    scalars: Callable[[Helpers], ScalarDialect]
     head: str
     buffer_parameter: str
     buffer_bytes: int  # Of that parameter.
@@ -42,7 +44,7 @@ def _vector_elements(int64: str) -> dict[str, str]:
 
 
 CUDA_C = GpuDialect(
-    scalars=CUDA,
+    scalars=functools.partial(CudaDialect, spelling=CUDA),
     # Left to guess how many blocks should fit on a multiprocessor, the compiler may spill registers.
     head='extern "C" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters})',
     buffer_parameter="{type} *{qualifier}{name}",
@@ -65,7 +67,7 @@ CUDA_C = GpuDialect(
 )
 
 OPENCL_C = GpuDialect(
-    scalars=OPENCL,
+    scalars=functools.partial(ScalarDialect, spelling=OPENCL),
     head="__kernel __attribute__((reqd_work_group_size({threads}, 1, 1))) void {name}({parameters})",
     # The host cannot add an offset to a buffer, so the kernel does.
     buffer_parameter="__global {type} *{qualifier}{name}, long {name}_bytes",

@@ -151,9 +151,8 @@ class _Block:
                 a, b = left.factors(places[0], self.y, term), right.factors(places[1], self.x, term)
                 with writer.unrolled(tile.rows) as row, writer.unrolled(tile.columns) as column:
                     total = f"{self.sums}[{row} * {tile.columns} + {column}]"
-                    writer.line(
-                        f"{total} = {writer.apply('fma', self.dtype, f'{a}[{row}]', f'{b}[{column}]', total)};"
-                    )
+                    updated = writer.apply("fma", self.dtype, f"{a}[{row}]", f"{b}[{column}]", total)
+                    writer.line(f"{total} = {updated};")
             writer.line(f"{offset} = {tile.slab_elements} - {offset};")
             left.publish(coming[0], places[0])
             right.publish(coming[1], places[1])
@@ -184,7 +183,8 @@ class _Block:
                 sums = vectors.elements(
                     self.sums, run, f"(({part} * {rows} + {row}) * {tile.columns // run} + {turn})"
                 )
-                place = f"({row} * {tile.down} + {self.y}) * {tile.width} + {self.right.position(self.x, f'{turn} * {run}')}"
+                column = self.right.position(self.x, f"{turn} * {run}")
+                place = f"({row} * {tile.down} + {self.y}) * {tile.width} + {column}"
                 vectors.write(
                     writer, space, self.dtype, f"{memory} + ({self.slice} * {area} + {place})", sums
                 )

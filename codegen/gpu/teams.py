@@ -226,7 +226,9 @@ class Team:
         for distance in (1 << power for power in range(min(warp, writer.threads).bit_length() - 1)):
             with writer.when(self._pairs_at(distance)):
                 for op, dtype, value in totals:
-                    other = writer.variable(dtype, writer.dialect.shuffle_xor.format(value=value, distance=distance))
+                    other = writer.variable(
+                        dtype, writer.dialect.shuffle_xor.format(value=value, distance=distance)
+                    )
                     writer.line(f"{value} = {writer.apply(op, dtype, value, other)};")
         if self.spacing != "1" or less(warp, self.size) != 0:
             count = max(min(writer.target.shared_bytes // 4, _BOARD_BYTES) // (8 * writer.threads), 1)

@@ -15,8 +15,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ..emit.dialect import ScalarDialect
 from ..ir.expressions import Call
+from .instructions import CudaDialect
 
 _PACK = 'uint32_t r; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(r) : "f"(high), "f"(low)); return r;'
 _MMA = (
@@ -32,16 +32,12 @@ _LOAD = (
 )
 
 
-class TensorCoreDialect(ScalarDialect):
-    """It also takes `exp` and the rounding to bfloat16 from the hardware, for one instruction or two each."""
+class TensorCoreDialect(CudaDialect):
+    """It also takes `exp` from the hardware, which is quicker and less exact."""
 
     def call(self, expr: Call, args: Sequence[str]) -> str:
         if (expr.op, expr.dtype) == ("exp", "float32"):
             return f"__expf({args[0]})"
-        if expr.op == "round_bfloat16":
-            return f"__uint_as_float({self.pack('0.0f', args[0])})"
-        if (expr.op, expr.dtype) == ("cast", "bfloat16"):
-            return f"((uint16_t){self.pack(args[0], '0.0f')})"
         return super().call(expr, args)
 
     def pack(self, low: str, high: str) -> str:

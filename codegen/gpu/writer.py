@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from ...runtime.extents import Atom, Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
 from ...runtime.plan import GridSchedule
 from ...runtime.target import GpuTarget
-from ..emit.dialect import Helpers, ScalarDialect
+from ..emit.dialect import Helpers
 from ..emit.routine import KERNEL_NAME, PARAMETERS, STATUS, Arguments, Routine
 from ..ir.axes import indices_in
 from ..ir.dtypes import itemsize
@@ -60,7 +60,7 @@ class Writer:
     def __init__(self, kernel: Kernel, target: GpuTarget, dialect: GpuDialect, members: int) -> None:
         self.kernel, self.target, self.dialect = kernel, target, dialect
         self._whole, self._members = kernel, members
-        self.scalars = ScalarDialect(Helpers(), dialect.scalars)
+        self.scalars = dialect.scalars(Helpers())
         self.arguments = Arguments()
         self.threads = block_threads(target)
         self.resident = 1  # The blocks that must fit on a multiprocessor, which limits their registers.
