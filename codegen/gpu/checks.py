@@ -10,7 +10,7 @@ from ..emit.routine import STATUS
 from ..ir.checks import NO_FAILURE, split_check
 from ..ir.kernel import Kernel
 from ..ir.splitting import PART_POINTS
-from .folds import fold_pieces
+from .folds import one_pass_pieces
 from .teams import Total, each_team
 from .writer import Writer
 
@@ -21,7 +21,7 @@ def check_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kernel
     if sizes(product(kernel.shape)) <= PART_POINTS:
         return [kernel]
     search, check = split_check(kernel)
-    return [*fold_pieces(search, target), check]
+    return [*one_pass_pieces(search, target), check]
 
 
 def write_check(writer: Writer, sizes: Sizes, number: int) -> None:

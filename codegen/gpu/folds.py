@@ -5,28 +5,53 @@ A large kernel moves vectors, and a short row stays in registers from one pass t
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
-from ...runtime.extents import Sizes
+from ...runtime.extents import Extent, Sizes
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Fold, cast, identity_of
 from ..ir.kernel import Kernel, Store
-from ..ir.splitting import split_reduction
+from ..ir.splitting import split_passes, split_reduction
 from ..maths.costs import total_cost
 from .single_precision import narrowed
-from .teams import InBlock, Team, Total, each_team, part_length, rows_and_length, runs_for
+from .teams import (
+    InBlock,
+    Team,
+    Total,
+    WholeBlock,
+    each_team,
+    has_long_rows,
+    leaves_card_idle,
+    part_length,
+    rows_and_length,
+    runs_for,
+)
 from .vectors import load_runs, store_runs
 from .writer import Point, Writer, stored_value
 
 _UNROLLED_COST = 120  # A cheaper pass is unrolled, so that a thread has several loads under way.
 _UNROLL = 4
-_HELD_POINTS, _HELD_COST = 16, 2400  # For each thread, of a row that stays in registers.
+_HELD_POINTS, _HELD_COST = 32, 2400  # For each thread, of a row that stays in registers.
 
 
-def fold_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
-    kernel = narrowed(kernel, target)
-    step = part_length(kernel, target) if kernel.folds and kernel.passes == 1 else None
+def one_pass_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
+    step = part_length(kernel, target)
     return [kernel] if step is None else split_reduction(kernel, step)
+
+
+def fold_pieces(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool]) -> list[Kernel]:
+    """`holds` guards each choice that changes the order of a sum."""
+    kernel = narrowed(kernel, target)
+    if kernel.folds and kernel.passes == 1:
+        return one_pass_pieces(kernel, target)
+    if target.vector_bytes or not kernel.folds:
+        return [kernel]
+    whole = replace(kernel, schedule=WholeBlock()) if holds(has_long_rows(kernel, target)) else kernel
+    if not holds(leaves_card_idle(whole, target)):
+        return [whole]
+    return [piece for each in split_passes(kernel) for piece in fold_pieces(each, target, holds)]
 
 
 class Accumulator:
@@ -59,7 +84,8 @@ def _held_runs(team: Team) -> list[list[Point]]:
     if team.along == 1 or kernel.passes < 2 or not isinstance(length, int) or not isinstance(team.size, int):
         return []
     points = length // team.size
-    is_few = points <= _HELD_POINTS and points * total_cost(kernel.expressions) <= _HELD_COST
+    cost = total_cost(expr for expr in kernel.expressions if expr.axes & kernel.inner)
+    is_few = points <= _HELD_POINTS and points * cost <= _HELD_COST
     if not is_few or length % (team.size * team.along) or set(kernel.reads) & set(kernel.writes):
         return []
     return [team.run(f"({team.lane} + {turn * team.size})") for turn in range(points // team.along)]
@@ -80,18 +106,35 @@ def _visit(
     store_runs(run, team.runs.axis, stores, *when)
 
 
+def _visit_spread(team: Team, totals: Mapping[Fold, list[Accumulator]], stores: Sequence[Store]) -> None:
+    terms = {fold: cast(fold.args[0], fold.dtype) for fold in totals}
+    with team.each_spread() as points:
+        for (point, _), root in itertools.product(points, [*terms.values(), *map(stored_value, stores)]):
+            point.value(root)
+        for number, (point, exists) in enumerate(points):
+            with team.writer.when(exists):
+                for fold, term in terms.items():
+                    totals[fold][number].take(point.value(term))
+                point.store(stores)
+
+
 def _combine(team: Team, totals: Mapping[Fold, list[Accumulator]]) -> None:
-    """Pair a thread's own lanes first, as a butterfly over all the lanes would."""
-    writer, shared = team.writer, []
-    for fold, accumulators in totals.items():
-        own = [each.total for each in accumulators]
-        while len(own) > len(team.rows):
+    """Pair the lanes as a butterfly over all of them would: a thread's own first, unless they are spread."""
+
+    def paired(fold: Fold, own: list[str], count: int) -> list[str]:
+        while len(own) > count:
             pairs = zip(own[::2], own[1::2], strict=True)
-            own = [writer.variable(fold.dtype, writer.apply(fold.op, fold.dtype, *pair)) for pair in pairs]
-        for row, total in zip(team.rows, own, strict=True):
-            shared.append(Total(fold.op, fold.dtype, total))
+            own = [
+                team.writer.variable(fold.dtype, team.writer.apply(fold.op, fold.dtype, *x)) for x in pairs
+            ]
+        return own
+
+    count = len(team.rows) * team.runs.spread
+    shared = {fold: paired(fold, [each.total for each in own], count) for fold, own in totals.items()}
+    team.combine([Total(fold.op, fold.dtype, total) for fold, own in shared.items() for total in own])
+    for fold, own in shared.items():
+        for row, total in zip(team.rows, paired(fold, own, len(team.rows)), strict=True):
             row.values[fold] = total
-    team.combine(shared)
 
 
 def write_folds(writer: Writer, sizes: Sizes) -> None:
@@ -113,7 +156,7 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
             totals = {
                 fold: [
                     Accumulator(writer, fold.op, fold.dtype, compensated=compensated)
-                    for _ in range(runs.width)
+                    for _ in range(runs.width * runs.spread)
                 ]
                 for fold in kernel.folds
                 if ready[fold] == number + 1
@@ -123,7 +166,9 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
                 for point in run:
                     point.values.update(team.row.values)
                 _visit(team, run, totals, stores, team.active)
-            if (totals or stores) and not held:
+            if (totals or stores) and runs.spread > 1:
+                _visit_spread(team, totals, stores)
+            elif (totals or stores) and not held:
                 with team.each_run(unroll) as run:
                     _visit(team, run, totals, stores)
             if totals:

@@ -18,8 +18,13 @@ class _Instruction(NamedTuple):
 _INSTRUCTIONS = {
     ("maximum", "float32", "float32"): _Instruction(80, "max.NaN.f32 %0, %1, %2;"),
     ("minimum", "float32", "float32"): _Instruction(80, "min.NaN.f32 %0, %1, %2;"),
-    ("round_bfloat16", "float32", "float32"): _Instruction(80, "cvt.rn.bf16x2.f32 %0, %1, 0f00000000;"),
-    ("cast", "bfloat16", "float32"): _Instruction(80, "cvt.rn.bf16.f32 %0, %1;"),
+    ("round_bfloat16", "float32", "float32"): _Instruction(
+        80, "{ .reg .b32 both; cvt.rn.bf16x2.f32 both, %1, 0f00000000; mov.b32 %0, both; }"
+    ),
+    # Converting a pair is several times quicker than converting one.
+    ("cast", "bfloat16", "float32"): _Instruction(
+        80, "{ .reg .b32 both; cvt.rn.bf16x2.f32 both, %1, %1; mov.b32 {%0, _}, both; }"
+    ),
     ("cast", "float16", "float32"): _Instruction(50, "cvt.rn.f16.f32 %0, %1;"),
     ("cast", "float32", "float16"): _Instruction(50, "cvt.f32.f16 %0, %1;"),
 }

@@ -13,7 +13,7 @@ from ...runtime.extents import Sizes, ceil_div, product
 from ..ir.dtypes import itemsize
 from . import vectors
 from .split_k import SplitK
-from .tiles import PADDING, Side, Tile, fetch_of, sides_of
+from .tiles import Side, Tile, fetch_of, pitch_for, sides_of
 from .writer import Point, Writer
 
 _LONGEST_FETCH = 16  # Along the sum, by neighbouring threads. More would meet in the banks of shared memory.
@@ -30,7 +30,7 @@ class _Slab:
         self.writer, self.side, self.edge, self.share, self.depth = writer, side, edge, share, depth
         self.dtype = writer.kernel.dot.dtype  # A narrow operand is widened on its way to shared memory.
         self.span = edge * share
-        self.pitch = self.span + PADDING
+        self.pitch = pitch_for(self.span)
         self.run = min(share, vectors.widest(self.dtype))  # A thread's results come in runs of neighbours.
         self.along_sum, widest = fetch_of(writer.kernel, side, sizes)
         self.line = min(depth, _LONGEST_FETCH) if self.along_sum else self.span

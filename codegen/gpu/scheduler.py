@@ -165,7 +165,7 @@ class GpuScheduler(Guarded):
             return sort_pieces(kernel)
         if any(fold.running for fold in kernel.folds):
             return running_pieces(kernel, self.target)
-        return fold_pieces(kernel, self.target)
+        return fold_pieces(kernel, self.target, self.holds)
 
     def _is_guarded(self, kernel: Launched) -> bool:
         """So that a failed call changes no shared variable, without a wait between its checks and updates."""

@@ -22,6 +22,7 @@ from .writer import Point, Writer, block_threads, busy_threads
 
 _LANE_POINTS = 4  # A team grows until its threads have no more points than this each.
 _PART_LANE_POINTS = 8  # A row is not cut into parts that leave a thread fewer.
+_IDLE_LANE_POINTS = 32
 _UNCUT_LENGTH = 1024  # A row no longer than this is not worth a second launch.
 _SECTOR_COLUMNS = 8  # Neighbouring float32s that memory delivers at once.
 _WIDEST_RUN = 4
@@ -40,6 +41,15 @@ class InBlock:
         return []
 
 
+@dataclass(frozen=True)
+class WholeBlock:
+    """The schedule of a kernel with long rows. Each has a block, whose threads stand for four lanes each."""
+
+    @property
+    def operands(self) -> list[Expr]:
+        return []
+
+
 def rows_and_length(kernel: Kernel) -> tuple[Extent, Extent]:
     return product(kernel.shape[: kernel.outer]), product(kernel.shape[kernel.outer :])
 
@@ -48,6 +58,8 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
     if target.vector_bytes:  # A core runs a block's threads in turn, so a team would only add barriers.
         return 1
     threads = block_threads(target)
+    if isinstance(kernel.schedule, WholeBlock):
+        return _WIDEST_RUN * threads
     rows, length = rows_and_length(kernel)
     is_in_block = isinstance(kernel.schedule, InBlock)
     rows, length = (at_start(rows), at_start(length)) if is_in_block else (rows, length)
@@ -84,19 +96,41 @@ def part_length(kernel: Kernel, target: GpuTarget) -> Extent | None:
     return None if parts == 1 else larger(ceil_div(kernel.shape[kernel.outer], parts), 1)
 
 
+def has_long_rows(kernel: Kernel, target: GpuTarget) -> Extent:
+    """Give the condition for `WholeBlock`. Fewer rows are then under way, so that they stay in cache."""
+    length = at_start(rows_and_length(kernel)[1])
+    return less(2 * _WIDEST_RUN * block_threads(target) - 1, length) * (kernel.order == "interleaved")
+
+
+def leaves_card_idle(kernel: Kernel, target: GpuTarget) -> Extent:
+    """Give the condition that its teams are few, and would each take longer than further launches."""
+    rows, length = map(at_start, rows_and_length(kernel))
+    size = at_start(team_size(kernel, target))
+    return less(rows * size, busy_threads(target)) * less(_IDLE_LANE_POINTS * size, length)
+
+
 class Runs(NamedTuple):
-    """A thread takes `width` neighbouring points along `axis` at once."""
+    """A thread takes `width` neighbouring points along `axis` at once. Or `spread` points, a block apart."""
 
     axis: int = 0
     width: int = 1
+    spread: int = 1
 
 
 def runs_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
+    runs = _vector_runs(kernel, target, sizes)
+    if isinstance(kernel.schedule, WholeBlock) and (runs.axis < kernel.outer or runs.width < _WIDEST_RUN):
+        return Runs(spread=_WIDEST_RUN)
+    return runs
+
+
+def _vector_runs(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
     """Give the widest runs in which the kernel's largest access is a vector. A small kernel needs none."""
     accesses = [*kernel.loads, *(store.target for store in kernel.stores)]
     main = max(accesses, key=lambda access: sizes(product(kernel.shape[a] for a in access.axes)))
     threads = block_threads(target) if isinstance(kernel.schedule, InBlock) else busy_threads(target)
-    if target.vector_bytes or sizes(product(kernel.shape)) < 4 * threads:
+    is_small = sizes(product(kernel.shape)) < 4 * threads and not isinstance(kernel.schedule, WholeBlock)
+    if target.vector_bytes or is_small:
         return Runs()
     width, last = widest(main.dtype), len(kernel.shape) - 1
     if is_aligned_run(main, last, width):
@@ -185,6 +219,16 @@ class Team:
         with self.writer.loop(self.lane, end, self.lanes, unroll) as place:
             yield self.run(place)
 
+    @contextmanager
+    def each_spread(self) -> Iterator[list[tuple[Point, str]]]:
+        """Give points with the condition that each exists. One that does not repeats the row's last."""
+        writer = self.writer
+        with writer.loop(self.lane, self.count, str(self.runs.spread * writer.threads), unroll=1) as first:
+            places = [f"{first} + {k * writer.threads}" for k in range(self.runs.spread)]
+            yield [
+                (self.point(writer.least(at, f"{self.count} - 1")), f"{at} < {self.count}") for at in places
+            ]
+
     def point(self, place: str) -> Point:
         return self.row.at_item(place, sorted(self.writer.kernel.inner))
 
@@ -265,6 +309,7 @@ class Team:
 @contextmanager
 def each_team(writer: Writer, sizes: Sizes, runs: Runs | None = None) -> Iterator[Team]:
     runs, size = runs or Runs(), team_size(writer.kernel, writer.target)
+    size //= runs.spread
     threads = rows_and_length(writer.kernel)[0] * size // runs.width
     size = size // runs.width if runs.axis >= writer.kernel.outer else size
     with writer.each_block(ceil_div(threads, writer.threads)) as block:

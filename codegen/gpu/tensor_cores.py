@@ -1,4 +1,4 @@
-"""The warp-wide instructions of sm_80 and later for bfloat16 and tf32: `mma.sync` and `ldmatrix`.
+"""The warp-wide instructions of sm_80 and later for bfloat16 and tf32: `mma.sync`, `ldmatrix`, `cp.async`.
 
 With g = lane / 4 and t = lane % 4, a lane holds these parts of `c[16, 8] += a[16, 16] @ b[16, 8]`. Each
 register of a and b holds two bfloat16s, at k and k + 1.
@@ -24,6 +24,11 @@ _MMA = (
     '{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" '
     ': "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1));'
 )
+_EXP = 'float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(a * 1.44269504f)); return r;'
+_COPY = (
+    'asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: '
+    '"r"((uint32_t)__cvta_generic_to_shared(to)), "l"(from), "r"(exists ? 16 : 0) : "memory");'
+)
 _FORMS = {"bfloat16": "m16n8k16.row.col.f32.bf16.bf16", "float32": "m16n8k8.row.col.f32.tf32.tf32"}
 _LOAD = (
     'uint4 r; asm volatile("ldmatrix.sync.aligned.m8n8.x4TURN.shared.b16 {%0, %1, %2, %3}, [%4];" '
@@ -37,7 +42,8 @@ class TensorCoreDialect(CudaDialect):
 
     def call(self, expr: Call, args: Sequence[str]) -> str:
         if (expr.op, expr.dtype) == ("exp", "float32"):
-            return f"__expf({args[0]})"
+            name = self._instruction("float", "quick_exp", "float a", _EXP, "return __expf(a);")
+            return f"{name}({args[0]})"
         return super().call(expr, args)
 
     def pack(self, low: str, high: str) -> str:
@@ -58,6 +64,17 @@ class TensorCoreDialect(CudaDialect):
         name, text = "load_matrices" + "_turned" * transposed, _LOAD.replace("TURN", ".trans" * transposed)
         simulated = f"return sim::load_matrices(row, {int(transposed)});"
         return f"{self._instruction('uint4', name, 'const uint8_t *row', text, simulated)}({row})"
+
+    def start_copy(self, to: str, source: str, exists: str) -> str:
+        """Copy 16 bytes to shared memory, or zeros. They have arrived only after `await_copies`."""
+        simulated = "uint4 run = {0}; if (exists) run = *(const uint4 *)from; *(uint4 *)to = run;"
+        parameters = "uint8_t *to, const void *from, bool exists"
+        name = self._instruction("void", "start_copy", parameters, _COPY, simulated)
+        return f"{name}({to}, {source}, {exists});"
+
+    def await_copies(self) -> str:
+        on_card = 'asm volatile("cp.async.wait_all;" ::: "memory");'
+        return f"{self._instruction('void', 'await_copies', '', on_card, '')}();"
 
     def _instruction(self, result: str, name: str, parameters: str, on_card: str, simulated: str) -> str:
         body = ["#ifdef __CUDA_ARCH__", on_card, "#else", simulated, "#endif"]

@@ -18,7 +18,7 @@ from . import vectors
 from .split_k import SplitK, is_split
 from .writer import block_threads
 
-PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
+_PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
 _ACCUMULATOR_BYTES = 256  # For each thread: 64 registers.
 _FETCHED_BYTES = 128  # For each thread, of the coming slabs.
 _EPILOGUE_COST = 2500  # For each thread. The epilogue is unrolled, so this bounds the time to compile it.
@@ -30,6 +30,11 @@ class Side(NamedTuple):
     operand: Load
     axes: list[int]
     length: Extent
+
+
+def pitch_for(span: int) -> int:
+    """Give the length of a slab's line, which starts on a vector's boundary."""
+    return max(span, _PADDING) + _PADDING
 
 
 class Tile(NamedTuple):
@@ -58,7 +63,7 @@ class Tile(NamedTuple):
     @property
     def slab_elements(self) -> int:
         """Of both operands."""
-        return self.depth * (self.height + self.width + 2 * PADDING)
+        return self.depth * (pitch_for(self.height) + pitch_for(self.width))
 
 
 def sides_of(kernel: Kernel) -> tuple[list[int], Side, Side]:

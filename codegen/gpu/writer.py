@@ -340,6 +340,11 @@ class Point:
         if isinstance(expr, Position):
             return self.index(expr.index)
         assert isinstance(expr, Call), f"{expr} has not been given a value here"
+        match expr:
+            case Call("float32", "cast", (Call("bfloat16", "cast", (Expr("float32") as wide,)),)) if (
+                wide in self.values
+            ):
+                return self.writer.apply("round_bfloat16", "float32", self.values[wide])
         return self.writer.scalars.call(expr, [self.values[arg] for arg in expr.args])
 
 

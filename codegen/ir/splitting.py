@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ...runtime.extents import Extent, ceil_div, larger, less, product, smaller
 from .axes import dense_index, with_axes
-from .expressions import Buffer, Expr, Fold, Index, load, move_axes, rebuild
+from .expressions import Buffer, Expr, Fold, Index, Load, load, move_axes, rebuild
 from .kernel import Kernel, Store
 
 PART_POINTS = 32768  # A reduction of no more points than this is never cut.
@@ -74,3 +76,23 @@ def split_reduction(kernel: Kernel, step: Extent) -> list[Kernel]:
     rest = tuple(store for store in kernel.stores if not kernel.at_each_point(store))
     final = Kernel(final_shape, outer, rest, sites=kernel.sites)
     return [first, final.rewritten(rebuild(final.all_roots, from_partials))]
+
+
+def split_passes(kernel: Kernel) -> list[Kernel]:
+    """Give a kernel for each round of folds, and maps for the stores. Those for whole rows come last."""
+    shape, outer, pieces = kernel.shape, kernel.outer, []
+    while ready := [fold for fold in kernel.folds if kernel.ready_after[fold] == 1]:
+        buffers = (Buffer(fold.dtype, product(shape[:outer]), (*kernel.sites, None)[0]) for fold in ready)
+        totals = {
+            fold: load(b, dense_index(range(outer), shape)) for fold, b in zip(ready, buffers, strict=True)
+        }
+        pieces.append(replace(kernel, stores=tuple(Store(total, fold) for fold, total in totals.items())))
+        kernel = kernel.rewritten(rebuild(kernel.all_roots, functools.partial(_stored, totals)))
+    for own in (shape, shape[:outer]):
+        stores = tuple(store for store in kernel.stores if kernel.at_each_point(store) == (own is shape))
+        pieces += [Kernel(own, len(own), stores, sites=kernel.sites)] if stores else []
+    return pieces
+
+
+def _stored(totals: Mapping[Fold, Load], expr: Expr) -> Expr:
+    return totals.get(expr, expr) if isinstance(expr, Fold) else expr

@@ -26,7 +26,7 @@ from .interfaces import locations
 
 Version: TypeAlias = tuple[int, int]
 
-_OPTIONS = ("--fmad=false", "--std=c++17", "--ptxas-options=-v")
+_OPTIONS = ("--fmad=false", "--std=c++17", "--disable-warnings", "--ptxas-options=-v")
 _REPORTED_CHARACTERS = 4000
 
 

@@ -56,7 +56,7 @@ def test_causal_attention_takes_three_launches_at_any_length():
         causal, [(2, 128, 16)] * 3, [(1, 70, 16), (1, 150, 16), (1, 150, 16)], [(2, 65, 16)] * 3
     )[:2]
     assert len(fused(fixed)) == 3 and fixed.arena_bytes < 2 * 128 * 128 * 2 * 2
-    assert all("== 0 || !" in launch.source.text for launch in fused(fixed))  # Masked tiles are skipped.
+    assert all("= !((" in launch.source.text for launch in fused(fixed))  # Masked tiles are skipped.
     assert len(fused(changing)) == 3
 
 

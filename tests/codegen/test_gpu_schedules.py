@@ -1,6 +1,8 @@
 """Each GPU schedule, at sizes that reach its vectors, tiles, edges and splits, against NumPy."""
 
 import dataclasses
+import functools
+import random
 
 import backends
 import numpy as np
@@ -8,7 +10,7 @@ import pytest
 
 import graphc
 import graphc.tensor as T
-from graphc.codegen.gpu import packing
+from graphc.codegen.gpu import packing, scheduler
 from graphc.codegen.plan.planning import build_plan
 from graphc.compile.devices import configured_device
 from graphc.runtime.plan import launches_in
@@ -62,7 +64,7 @@ def test_maps_with_tails_offsets_and_narrow_types(limits):
     def build(x, m, row, n):
         return [x * 2, x[1:] + x[:-1], x[n:] + 1, x > 0, x.astype("float64"), m + row, m.T * 3, m[:, 1:] - 1]
 
-    sizes = [(20003, 300, 64, 4), (20002, 301, 62, 3), (0, 0, 5, 0)]
+    sizes = [(20003, 300, 64, 4), (20002, 301, 62, 3), (40001, 601, 61, 1), (0, 0, 5, 0)]
     agree(build, *[(normal(n), normal(r, c), normal(c), np.array(k)) for n, r, c, k in sizes], tolerance=0)
 
 
@@ -87,6 +89,40 @@ def test_a_chain_over_rows_is_one_kernel(limits):
     assert len(texts(agree(build, [normal(9, 1000)], [normal(33, 10)], [normal(0, 7)]))) == 1
 
 
+def normalised(x, axis):
+    centred = x - x.mean(axis, keepdims=True)
+    return [centred / T.sqrt(T.sqr(centred).sum(axis, keepdims=True)), T.logsumexp(x, axis=axis)]
+
+
+@pytest.mark.parametrize("shape", [(4, 4096), (5, 2052), (3, 3001), (1, 40000), (2, 33001)])
+def test_long_rows_have_a_block_each_or_a_kernel_for_each_pass(limits, shape):
+    build, x = functools.partial(normalised, axis=1), normal(*shape)
+    fixed, changing = agree(build, [x]), agree(build, [normal(9, 7)], [normal(8, 2500)], [x])
+    for got, want in zip(fixed(x), changing(x), strict=True):
+        backends.assert_same(got, want)
+
+
+def test_a_few_long_chains_fill_the_card(backend):
+    target = GpuTarget(90, 132, 32, 1024, 2**31 - 1, 48 << 10)
+    for shape, axis in [((1, 1 << 20), 1), ((2, 1 << 16, 16), 1), ((1, 64, 128, 128), (1, 2, 3))]:
+        x = normal(*shape)
+        stage = compiled(functools.partial(normalised, axis=axis), [x]).program.stages[0]
+        steps = build_plan(stage.program_for([x], None, target)[0], target).steps
+        assert all(
+            step.schedule.blocks >= 64 for step in steps if any(b.nbytes == x.nbytes for b in step.buffers)
+        )
+    agree(functools.partial(normalised, axis=1), [normal(2, 3000, 6)], [normal(1, 2000, 5)])
+
+
+def test_a_row_is_normalised_in_place_beside_its_old_total(backend):
+    values = normal(1, 40000), np.float32([3])
+    x, total = map(graphc.shared, values)
+    new = T.sqr(x).sum(1)
+    graphc.function([], updates=[(x, x * (total / new)[:, None]), (total, new)])()
+    backends.assert_same(x.get_value(), values[0] * 3 / np.square(values[0]).sum(), 1e-6)
+    backends.assert_same(total.get_value(), np.square(values[0]).sum(1), 1e-5)
+
+
 def test_float32_sums_stay_accurate_and_keep_infinities(backend):
     x = np.full((4, 300_000), 0.1, "float32")
     x[1, 5], x[2, 5:7], x[3, 9] = np.inf, (np.inf, -np.inf), np.nan
@@ -104,6 +140,20 @@ def test_products_in_every_layout(limits, dtype):
 
     calls = [(252, 20, 256), (5, 1100, 10), (33, 17, 67), (4, 0, 3)]
     agree(build, *(operands(*sizes) for sizes in calls), tolerance=1e-4 if dtype == "float32" else 1e-12)
+
+
+@pytest.mark.parametrize("sizes", [(70, 40, 132), (36, 100, 52), (21, 300, 10), (9, 1500, 12)])
+def test_no_result_depends_on_the_tile(limits, monkeypatch, sizes):
+    def build(a, b, at):
+        return [T.maximum(a.dot(b), -3), at.T.dot(b).T]
+
+    (m, k, n), fitting, rng = sizes, scheduler.tiles_for, random.Random(sum(sizes))
+    values = [normal(m, k), normal(k, n), normal(k, m)]
+    expected = agree(build, values, tolerance=1e-4)(*values)
+    monkeypatch.setattr(scheduler, "tiles_for", lambda *given: [rng.choice(fitting(*given))])
+    for _ in range(2):
+        for got, want in zip(compiled(build, values)(*values), expected, strict=True):
+            backends.assert_same(got, want)
 
 
 def test_products_over_several_axes(limits):
