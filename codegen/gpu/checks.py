@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from ...runtime.extents import Sizes, product
+from ...runtime.extents import Extent, Sizes, product
 from ...runtime.target import GpuTarget
 from ..emit.routine import STATUS
 from ..ir.checks import NO_FAILURE, split_check
@@ -15,13 +16,15 @@ from .teams import Total, each_team
 from .writer import Writer
 
 
-def check_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[Kernel]:
+def check_pieces(
+    kernel: Kernel, target: GpuTarget, sizes: Sizes, holds: Callable[[Extent], bool]
+) -> list[Kernel]:
     """Many points are searched by the whole card, and then only the one that was found is checked."""
     kernel = replace(kernel, order="interleaved")
     if sizes(product(kernel.shape)) <= PART_POINTS:
         return [kernel]
     search, check = split_check(kernel)
-    return [*one_pass_pieces(search, target), check]
+    return [*one_pass_pieces(search, target, holds), check]
 
 
 def write_check(writer: Writer, sizes: Sizes, number: int) -> None:

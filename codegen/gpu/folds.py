@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
-from ...runtime.extents import Extent, Sizes
+from ...runtime.extents import Extent, Sizes, at_start, ceil_div, larger, less
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Fold, cast, identity_of
 from ..ir.kernel import Kernel, Store
@@ -24,7 +24,7 @@ from .teams import (
     each_team,
     has_long_rows,
     leaves_card_idle,
-    part_length,
+    part_count,
     rows_and_length,
     runs_for,
 )
@@ -36,16 +36,20 @@ _UNROLL = 4
 _HELD_POINTS, _HELD_COST = 32, 2400  # For each thread, of a row that stays in registers.
 
 
-def one_pass_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
-    step = part_length(kernel, target)
-    return [kernel] if step is None else split_reduction(kernel, step)
+def one_pass_pieces(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool]) -> list[Kernel]:
+    parts, cut, last = part_count(kernel, target), kernel.outer, len(kernel.shape) - 1
+    if parts == 1:
+        return [kernel]
+    while cut < last and holds(at_start(less(0, kernel.shape[cut]) * less(2 * kernel.shape[cut] - 1, parts))):
+        parts, cut = larger(parts // larger(kernel.shape[cut], 1), 1), cut + 1
+    return split_reduction(kernel, larger(ceil_div(kernel.shape[cut], parts), 1), cut - kernel.outer)
 
 
 def fold_pieces(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool]) -> list[Kernel]:
     """`holds` guards each choice that changes the order of a sum."""
     kernel = narrowed(kernel, target)
     if kernel.folds and kernel.passes == 1:
-        return one_pass_pieces(kernel, target)
+        return one_pass_pieces(kernel, target, holds)
     if target.vector_bytes or not kernel.folds:
         return [kernel]
     whole = replace(kernel, schedule=WholeBlock()) if holds(has_long_rows(kernel, target)) else kernel

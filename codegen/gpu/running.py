@@ -23,17 +23,17 @@ from ..ir.expressions import (
 from ..ir.kernel import Kernel, Store
 from .folds import Accumulator
 from .single_precision import narrowed
-from .teams import each_team, part_length
+from .teams import each_team, part_count
 from .writer import Writer
 
 
 def running_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     """A few long rows take three kernels: the totals of parts, a scan of those, and a scan of each part."""
     kernel = narrowed(kernel, target)
-    step = part_length(kernel, target)
-    if step is None:
+    if (wanted := part_count(kernel, target)) == 1:
         return [kernel]
     *rows, length = kernel.shape
+    step = larger(ceil_div(length, wanted), 1)
     last, parts = len(rows), larger(ceil_div(length, step), 1)
     mapping = {axis: Index.along(axis + 1) for axis in range(last + 1)}
     mapping[last] += Index.along(0) * step

@@ -7,6 +7,7 @@ is added up by a thread of its own, and the destination's thread takes those tot
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from ...runtime.extents import Extent, Sizes, ceil_div, less
@@ -21,6 +22,7 @@ from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
 
 _SHORT_ROW = 32  # So few stores in turn cost less than the launches of a sort.
+_UNROLL = 8
 _STRETCH, _STRETCH_NUMBER = 256, Parameter("int64", "stretch")
 
 
@@ -57,9 +59,15 @@ def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
     strides = tuple(pair for pair in store.target.index.strides if pair[0] in inner)
     destination = Position("int64", Index(0, strides, store.target.index.lookups))
     is_short = isinstance(length, int) and length <= _SHORT_ROW
-    is_busy = 4 * sizes(rows) >= busy_threads(target)
-    if is_short or (is_busy and not compensated) or not destination.axes <= kernel.inner:
+    own = sorted(destination.axes - kernel.inner)  # Rows with destinations of their own are sorted as one.
+    is_busy = (64 if own else 4) * sizes(rows) >= busy_threads(target)
+    if is_short or (is_busy and not compensated):
         return [kernel]
+    if own:
+        order = [*(axis for axis in range(kernel.outer) if axis not in own), *own, *inner]
+        moves = {axis: Index.along(place) for place, axis in enumerate(order)}
+        joined = with_axes(kernel, moves, [kernel.shape[axis] for axis in order], kernel.outer - len(own))
+        return scatter_pieces(joined, target, sizes, compensated)
     destinations, ranking = (Buffer("int64", length, (*sites, None)[0]) for _ in range(2))
 
     listed = Store(load(destinations, dense_index(inner, kernel.shape)), destination)
@@ -108,20 +116,20 @@ def write_sorted_scatter(writer: Writer) -> None:
         def differs(rank: str) -> str:
             return f"{destinations}[{ranking}[{rank}]] != {own}"
 
-        def stretch(rank: str) -> tuple[str, str]:
-            """Give the condition that a stretch starts here with one destination, and its total."""
+        def stretch_total(rank: str) -> str:
             assert schedule.stretches
-            last, totals = f"{rank} + {_STRETCH - 1}", writer.arguments.buffer(schedule.stretches)
-            is_whole = f"{rank} % {_STRETCH} == 0 && {last} < {end} && !({differs(last)})"
-            return is_whole, f"{totals}[{rank} / {_STRETCH} * {writer.extent(rows)} + {row_number}]"
+            totals = writer.arguments.buffer(schedule.stretches)
+            return f"{totals}[{rank} / {_STRETCH} * {writer.extent(rows)} + {row_number}]"
+
+        def add_points(total: Accumulator, start: str, stop: str) -> None:
+            with writer.loop(start, stop, unroll=_UNROLL) as later:
+                total.take(point_ranked(later).value(store.value))
 
         if schedule.is_first:
-            is_whole, element = stretch(rank)
-            with writer.when(is_whole):
+            with writer.when(f"!({differs(f'{rank} + {_STRETCH - 1}')})"):
                 total = Accumulator(writer, "add", store.target.dtype)
-                with writer.loop(rank, f"{rank} + {_STRETCH}", unroll=4) as later:
-                    total.take(point_ranked(later).value(store.value))
-                writer.line(f"{element} = {total.total};")
+                add_points(total, rank, f"{rank} + {_STRETCH}")
+                writer.line(f"{stretch_total(rank)} = {total.total};")
         elif store.mode != "add":
             with writer.when(f"{rank} + 1 == {end} || {differs(f'{rank} + 1')}"):
                 point_ranked(rank).store([store])
@@ -129,12 +137,23 @@ def write_sorted_scatter(writer: Writer) -> None:
             with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
                 element = point_ranked(rank).element(store.target)
                 total = Accumulator(writer, "add", store.target.dtype, element, bool(schedule.stretches))
-                with writer.loop(rank, end, unroll=1) as later:
-                    writer.line(f"if ({differs(later)}) break;")
-                    if schedule.stretches:
-                        is_whole, partial = stretch(later)
-                        with writer.when(is_whole):
-                            total.take(partial)
-                            writer.line(f"{later} += {_STRETCH - 1}; continue;")
-                    total.take(point_ranked(later).value(store.value))
+                stop, middle = _end_of_run(writer, rank, end, differs), (rank, rank)
+                if schedule.stretches:
+                    first = writer.least(
+                        f"({rank} + {_STRETCH - 1}) / {_STRETCH} * {_STRETCH}", stop, "first"
+                    )
+                    middle = first, writer.integer(f"{stop} - ({stop} - {first}) % {_STRETCH}", "last")
+                    add_points(total, rank, first)
+                    with writer.loop(*middle, str(_STRETCH), unroll=_UNROLL) as later:
+                        total.take(stretch_total(later))
+                add_points(total, middle[1], stop)
                 writer.line(f"{element} = {total.total};")
+
+
+def _end_of_run(writer: Writer, start: str, end: str, differs: Callable[[str], str]) -> str:
+    """Gallop, and then bisect. With its end known, a run's loads need not wait for each other."""
+    last, step = writer.integer(start, "last"), writer.integer("1", "step")
+    is_within = f"{step} < {end} - {last} && !({differs(f'{last} + {step}')})"
+    writer.line(f"while ({is_within}) {{ {last} += {step}; {step} *= 2; }}")
+    writer.line(f"while (({step} /= 2) > 0) if ({is_within}) {last} += {step};")
+    return writer.integer(f"{last} + 1", "stop")

@@ -154,7 +154,7 @@ class GpuScheduler(Guarded):
         plain = simplified(replace(kernel, order="sequential", divisible=False), self.sizes)
         kernel = replace(plain, order=kernel.order)
         if kernel.check:
-            return check_pieces(kernel, self.target, self.sizes)
+            return check_pieces(kernel, self.target, self.sizes, self.holds)
         if not kernel.inner:
             return [kernel]
         if kernel.order == "scatter":

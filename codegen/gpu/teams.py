@@ -21,12 +21,12 @@ from .vectors import divides, is_aligned_run, load_runs, widest
 from .writer import Point, Writer, block_threads, busy_threads
 
 _LANE_POINTS = 4  # A team grows until its threads have no more points than this each.
-_PART_LANE_POINTS = 8  # A row is not cut into parts that leave a thread fewer.
+_PART_LANE_LOADS = 16  # A row is not cut into parts that leave a thread fewer.
+_WINDOW_POINTS = 16  # One thread takes a row as short as this, if there are enough rows.
 _IDLE_LANE_POINTS = 32
 _UNCUT_LENGTH = 1024  # A row no longer than this is not worth a second launch.
 _SECTOR_COLUMNS = 8  # Neighbouring float32s that memory delivers at once.
 _WIDEST_RUN = 4
-_CACHED_POINTS = 1 << 17  # So few take as long as a thread's chain of loads, however those coalesce.
 _MOST_WARPS, _BOARD_BYTES = 8, 16 << 10  # For a team's warps to meet in one exchange.
 
 
@@ -74,26 +74,28 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
         elif kernel.order != "interleaved" and teams < 4 * _SECTOR_COLUMNS:
             if teams >= _SECTOR_COLUMNS:
                 grows *= less(rows, _WIDEST_RUN * busy_threads(target) // half)
-            else:
-                grows *= larger(less(rows, teams + 1), less(rows * length, _CACHED_POINTS))
+            else:  # So few points take as long as a thread's chain of loads, however those coalesce.
+                grows *= larger(less(rows, teams + 1), less(rows * length, busy_threads(target)))
+        elif half * _LANE_POINTS < _WINDOW_POINTS:
+            grows *= larger(less(_WINDOW_POINTS, length), less(rows, busy_threads(target)))
         size += half * grows
     return size
 
 
-def part_length(kernel: Kernel, target: GpuTarget) -> Extent | None:
-    """How much of the first inner axis makes a part, if the rows may be too few to keep the card busy."""
+def part_count(kernel: Kernel, target: GpuTarget) -> Extent:
+    """Into how many parts to cut each row, since the rows may be too few to keep the card busy."""
     rows, length = rows_and_length(kernel)
     size = team_size(kernel, target)
     threads = busy_threads(target) * (
         1 if kernel.order == "interleaved" or target.vector_bytes else _WIDEST_RUN
     )
     wanted = threads // larger(rows * size, 1)
-    possible = length // (_PART_LANE_POINTS * size)
+    loads = sum(not x.axes.isdisjoint(kernel.inner) for x in kernel.loads)
+    possible = length // (max(_PART_LANE_LOADS // max(loads, 2), 1) * size)
     if wanted in (0, 1) or possible in (0, 1):
-        return None
+        return 1
     is_long = less(PART_POINTS, rows * length) * less(_UNCUT_LENGTH, length)
-    parts = select(is_long, larger(smaller(wanted, possible), 1), 1)
-    return None if parts == 1 else larger(ceil_div(kernel.shape[kernel.outer], parts), 1)
+    return select(is_long, larger(smaller(wanted, possible), 1), 1)
 
 
 def has_long_rows(kernel: Kernel, target: GpuTarget) -> Extent:

@@ -44,28 +44,32 @@ def part_length(kernel: Kernel) -> Extent:
     return larger(ceil_div(length, MAX_PARTS), long_enough)
 
 
-def split_reduction(kernel: Kernel, step: Extent) -> list[Kernel]:
-    """Cut a divisible kernel into parts of `step` points of its first inner axis, and combine those."""
-    outer, length = kernel.outer, kernel.shape[kernel.outer]
-    parts = larger(ceil_div(length, step), 1)
-    if parts == 1:
-        return [kernel]
-    results = product(kernel.shape[:outer])
-    partials = {fold: Buffer(fold.dtype, parts * results, (*kernel.sites, None)[0]) for fold in kernel.folds}
+def split_reduction(kernel: Kernel, step: Extent, whole: int = 0) -> list[Kernel]:
+    """Cut a divisible kernel into parts of `step` points of its first inner axis, and combine those.
 
-    shape = (parts, *kernel.shape[:outer], step, *kernel.shape[outer + 1 :])
-    mapping = {axis: Index.along(axis + 1) for axis in range(len(kernel.shape))}
-    mapping[outer] += Index.along(0) * step
+    Or cut a later axis: each point of the `whole` axes before it is then in a part of its own too.
+    """
+    outer, cut = kernel.outer, kernel.outer + whole
+    length, kept, apart = kernel.shape[cut], kernel.shape[:outer], kernel.shape[outer:cut]
+    steps = larger(ceil_div(length, step), 1)
+    if (parts := steps * product(apart)) == 1:
+        return [kernel]
+    partials = {f: Buffer(f.dtype, parts * product(kept), (*kernel.sites, None)[0]) for f in kernel.folds}
+
+    shape = (steps, *apart, *kept, step, *kernel.shape[cut + 1 :])
+    order = [*range(outer, cut), *range(outer), *range(cut, len(kernel.shape))]
+    mapping = {axis: Index.along(place) for place, axis in enumerate(order, 1)}
+    mapping[cut] += Index.along(0) * step
     pointwise = replace(kernel, stores=tuple(filter(kernel.at_each_point, kernel.stores)))
-    first = with_axes(pointwise, mapping, shape, outer + 1)
+    first = with_axes(pointwise, mapping, shape, cut + 1)
     stores = list(first.stores)
     for fold, buffer in partials.items():
         operand = move_axes(fold.args, mapping)[fold.args[0]]
         partial = Fold(fold.dtype, fold.op, (operand,), first.inner, False)
-        stores.append(Store(load(buffer, dense_index(range(outer + 1), shape)), partial))
+        stores.append(Store(load(buffer, dense_index(range(cut + 1), shape)), partial))
     first = replace(first, stores=tuple(stores), divisible=False, limit=length)
 
-    final_shape = (*kernel.shape[:outer], parts)
+    final_shape = (*kept, parts)
     place = dense_index([outer, *range(outer)], final_shape)
 
     def from_partials(expr: Expr) -> Expr:

@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import math
 from collections.abc import Sequence
 
-from ..codegen.ir.expressions import Expr, Index, Margin, const
+from ..codegen.ir.expressions import Expr, Index, Margin, Position, call, confined, const, is_below
+from ..codegen.maths.costs import total_cost
 from ..core.ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
 from ..core.variable import Apply
-from ..runtime.extents import Extent, Shape, less
+from ..runtime.extents import Extent, Shape, ceil_div, less
+from ..runtime.target import GpuTarget
 from .builder import Builder
 from .formulas import Formula
 from .lookups import write_in_order
 from .walker import Lowering
+
+_MOST_GATHERED, _MOST_GATHERED_COST = 64, 160  # Terms for each element, and their arithmetic.
 
 
 def _windows_of(formula: Formula, first: int, axes: Sequence[Sliding[Extent]], shape: Shape) -> Formula:
@@ -96,6 +103,59 @@ def pad(low: Lowering, node: Apply) -> Formula:
     return result
 
 
+def _overlaps(axes: Sequence[Sliding[Extent]]) -> list[int] | None:
+    """Count along each axis the windows that may hold one element, if they overlap but are few."""
+    counts = [ceil_div(axis.length, axis.stride) for axis in axes if axis.dilation == 1]
+    known = [count for count in counts if isinstance(count, int)]
+    return known if len(known) == len(axes) and 1 < math.prod(known) <= _MOST_GATHERED else None
+
+
+def _gathered(
+    low: Builder,
+    value: Formula,
+    first: int,
+    axes: Sequence[Sliding[Extent]],
+    overlaps: Sequence[int],
+    shape: Shape,
+    layout: Sequence[int],
+) -> Formula:
+    """Let each element add up the windows that hold it, in their order. A GPU would have to sort a scatter.
+
+    Element `stride * q + r` lies in window `q - back`, at the offset `r + stride * back`.
+    """
+    if math.prod(overlaps) * total_cost(value.calls) > _MOST_GATHERED_COST:
+        value = low.stored(value)
+    domain, whole = list(value.shape), list(shape)
+    for k, axis in enumerate(axes):
+        count = ceil_div(shape[first + k], axis.stride)
+        domain[first + 2 * k : first + 2 * k + 2], whole[first + k] = (
+            (count, axis.stride),
+            count * axis.stride,
+        )
+    total: Expr = const(0, value.dtype)
+    for backs in itertools.product(*(reversed(range(count)) for count in overlaps)):
+        indices, exists = [Index.along(axis) for axis in range(len(domain))], []
+        shifts = [
+            shift for back, axis in zip(backs, axes, strict=True) for shift in (-back, back * axis.stride)
+        ]
+        for at, shift in enumerate(shifts, first):
+            indices[at] += Index(shift)
+            if less(-1, shift) * less(domain[at] + shift - 1, value.shape[at]) != 1:
+                place = Position("int64", indices[at])
+                exists.append(is_below(place, value.shape[at]))
+                indices[at] = Index(0, (), ((confined(place, value.shape[at]), 1),))
+        more: Expr = call("add", total, value.viewed(tuple(domain), indices).expr)
+        total = call("select", functools.reduce(_both, exists), more, total) if exists else more
+    result = low.allocate(value.dtype, tuple(whole), layout)
+    sums = Formula(tuple(domain), total, value.sites)
+    low.write(_windows_of(result, first, axes, sums.shape), sums)
+    return _block(result, [0] * len(shape), [1] * len(shape), shape)
+
+
+def _both(a: Expr, b: Expr) -> Expr:
+    return call("and", a, b)
+
+
 def overlap_add(low: Lowering, node: Apply) -> Formula:
     """Add windows into their places. Those that tile a block are one plain write, which fuses like a map."""
     assert isinstance(node.op, OverlapAdd)
@@ -105,9 +165,10 @@ def overlap_add(low: Lowering, node: Apply) -> Formula:
         return Formula(shape, zero)
     axes = slidings(low.known.sizes(node)[rank:])
     merged = [*range(first), *(first + k // 2 for k in range(2 * rank)), *range(first + rank, len(shape))]
-    result = low.allocate(
-        value.dtype, shape, list(dict.fromkeys(merged[axis] for axis in low.layout_of(value)))
-    )
+    layout = list(dict.fromkeys(merged[axis] for axis in low.layout_of(value)))
+    if isinstance(low.target, GpuTarget) and (overlaps := _overlaps(axes)):
+        return _gathered(low, value, first, axes, overlaps, shape, layout)
+    result = low.allocate(value.dtype, shape, layout)
     target = _windows_of(result, first, axes, value.shape)
 
     if all(axis.dilation == 1 and axis.length == axis.stride for axis in axes):

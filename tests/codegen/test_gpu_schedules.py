@@ -15,6 +15,7 @@ from graphc.codegen.plan.planning import build_plan
 from graphc.compile.devices import configured_device
 from graphc.runtime.plan import launches_in
 from graphc.runtime.target import GpuTarget
+from graphc.tensor.signal.pool import pool_2d
 
 pytestmark = pytest.mark.parametrize("backend", backends.gpus(), indirect=True)
 
@@ -193,6 +194,29 @@ def test_colliding_stores_are_made_in_order(limits):
     agree(build, call(1500, 3), call(9, 2000), call(200, 5), call(0, 4), tolerance=0)
 
 
+def test_rows_with_indices_of_their_own_are_sorted_as_one(backend):
+    def build(x, i, y):
+        picked = x[T.arange(x.shape[0])[:, None], i]
+        return [T.set_subtensor(picked, y), T.inc_subtensor(picked, y)]
+
+    calls = [
+        (normal(n, 30, 2), integers(30, n, length), normal(n, length, 2)) for n, length in [(3, 500), (4, 77)]
+    ]
+    assert any("rank" in text for text in texts(agree(build, *calls, tolerance=0)))
+
+
+@pytest.mark.parametrize(
+    "window, stride, pad", [((3, 3), (2, 2), 1), ((3, 2), (1, 3), 0), ((5, 5), (3, 1), 2)]
+)
+def test_overlapping_windows_gather_their_gradient(backend, window, stride, pad):
+    def build(x):
+        pooled = (pool_2d(x, window, True, stride, (pad, pad), mode) for mode in ("max", "average_exc_pad"))
+        return [T.grad(T.sqr(y).sum(), x) for y in pooled]
+
+    function = agree(build, [normal(2, 3, 12, 13)], [normal(1, 2, 9, 16)], [normal(2, 2, 5, 5)])
+    assert not any("rank" in text for text in texts(function))
+
+
 def test_nonzero_of_many_elements(backend):
     agree(lambda x: [x[x > 1]], [normal(40000)], tolerance=0)
 
@@ -285,4 +309,4 @@ def test_a_scatter_into_few_bins_is_segmented(limits):
 
     places = np.minimum(integers(40, 9001), 3) * (np.arange(9001) % 7 > 0)
     function = agree(build, (normal(5, 2), places, normal(9001, 2)), tolerance=2e-5)
-    assert any("+= 255; continue;" in text for text in texts(function))
+    assert any("+= 256)" in text for text in texts(function))

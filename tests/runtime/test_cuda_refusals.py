@@ -174,7 +174,7 @@ def test_a_substitute_cuts_a_long_sum_only_if_the_workspace_has_room(plant):
     a, b, rng = T.dmatrix(), T.dmatrix(), np.random.default_rng(0)
     f = graphc.function([a, b], a.dot(b))
     for side, launches in (3, 2), (48, 1):
-        left, right = rng.normal(size=(side, 520)), rng.normal(size=(520, side))
+        left, right = rng.normal(size=(side, 1040)), rng.normal(size=(1040, side))
         before = standin.counter("launches")
         backends.assert_same(f(left, right), left @ right, 1e-12)
         assert standin.counter("launches") - before == launches

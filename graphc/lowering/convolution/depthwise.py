@@ -69,7 +69,9 @@ def filters_gradient(low: Builder, shape: Geometry, images: Formula, g: Formula)
     images = _groups_last(low, with_border(low, images, shape.axes, channels_last=True), rank + 1)
     g, counts = _groups_last(low, g, rank + 1), [low.fixed(n) for n in shape.taps]
     looped = next(k for k in range(rank + 1) if math.prod(counts[k:]) <= _MOST_SUMS)
-    for first, parts, length in sample_parts(shape, product(shape.positions), product(shape.filter_shape)):
+    for first, parts, length in sample_parts(
+        low, shape, product(shape.positions), product(shape.filter_shape)
+    ):
         partials.append(low.allocate(g.dtype, (parts, shape.outputs, shape.inputs, *counts, shape.groups)))
         at = Domain()
         part, out, channel, *some, group = at.axes(

@@ -29,11 +29,15 @@ def output(low: Builder, shape: Geometry, images: Formula, filters: Formula) -> 
     return target
 
 
-def sample_parts(shape: Geometry, terms: Extent, results: Extent) -> list[tuple[Extent, Extent, Extent]]:
+def sample_parts(
+    low: Builder, shape: Geometry, terms: Extent, results: Extent
+) -> list[tuple[Extent, Extent, Extent]]:
     """Cut the samples for a split-K sum: (first sample, parts, samples in each) for the most, and the rest.
 
-    It is one formula of the sizes, so that every plan rounds alike.
+    It is one formula of the sizes, so that every plan rounds alike. A GPU's scheduler cuts a sum itself.
     """
+    if not isinstance(low.target, CpuTarget):
+        return [(0, 1, shape.samples)]
     most = smaller(shape.samples * terms // _SHORTEST_PART, _MOST_PARTIAL_ELEMENTS // larger(results, 1))
     length = larger(shape.samples // larger(smaller(most, _MOST_PARTS), 1), 1)
     rest = shape.samples % length
@@ -48,9 +52,8 @@ def sum_of_parts(low: Builder, partials: list[Formula]) -> Formula:
 
 def filters_gradient(low: Builder, shape: Geometry, images: Formula, g: Formula) -> Formula:
     images, g, partials = with_border(low, images, shape.axes), low.stored(g), []
-    cuts = sample_parts(shape, product(shape.positions), product(shape.filter_shape))
-    # A GPU's scheduler cuts a long sum itself.
-    for first, parts, length in cuts if isinstance(low.target, CpuTarget) else [(0, 1, shape.samples)]:
+    cuts = sample_parts(low, shape, product(shape.positions), product(shape.filter_shape))
+    for first, parts, length in cuts:
         at = Domain()
         part, group, *taps, channel, out = at.axes(
             parts, shape.groups, *shape.taps, shape.inputs, shape.outputs

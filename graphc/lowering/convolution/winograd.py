@@ -226,7 +226,7 @@ def filters_gradient(
     reach = [count * each.results for count, each in zip(tiles, transforms, strict=True)]
     g = _within_border(low, back, transforms, g, reach)
     results, partials = product([*sides, shape.inputs, shape.outputs]), []
-    for first, parts, length in sample_parts(shape, 4 * product(tiles), results):
+    for first, parts, length in sample_parts(low, shape, 4 * product(tiles), results):
         part = shape._replace(samples=parts * length)
         given = _transform_images(low, part, transforms, images.along(0, first, part.samples))
         spread = _transformed_tiles(low, dtype, (*given.shape[:-1], shape.outputs))

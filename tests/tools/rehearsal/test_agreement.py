@@ -195,7 +195,7 @@ IN_KERNELS = {
     "one element not stored": ((STORE, r"if ((\2) != 777) \1 = \3;"), T.tanh, ROWS),
     "denormals flushed": ((STORE, r"\1 = fabsf(\3) < 1.1e-38f ? 0 : \3;"), T.sqr, ROWS * np.float32(1e-20)),
     "a NaN dropped": (
-        (r"maximum_f32\(", "fmaxf("),
+        (r"native_maximum_f32\(", "fmaxf("),
         lambda x: x.max(axis=1),
         np.where(ROWS > 3, np.nan, ROWS),
     ),
@@ -207,7 +207,7 @@ IN_KERNELS = {
     "a sum not compensated": (
         (r"(excess\d+) = (v\d+) - ", r"\1 = 0; (void)0, \2 - "),
         lambda x: x - x.sum(axis=1, keepdims=True),
-        np.full((2, 200_000), 0.1, "float32"),
+        np.where(np.arange(32768) < 1024, np.float32(1), np.full((2, 1), 5.9e-8, "float32")),
     ),
     "the last term of a product": (
         (r"(i\d+ < end\d+)\)", r"\1 - 1)"),
@@ -221,7 +221,7 @@ IN_KERNELS = {
         ROWS,
     ),
     "a scatter's last point": (
-        (r"(j\d+ < 12000);", r"\1 - 1;"),
+        (r"(stop\d+ = last\d+) \+ 1;", r"\1;"),
         lambda x: T.inc_subtensor(T.zeros((2,))[T.cast(x.flatten() > 0, "int64")], abs(x.flatten())),
         ROWS,
     ),
@@ -260,8 +260,8 @@ def test_a_shared_launch_is_checked_beyond_the_blocks_that_are_counted(monkeypat
 
 
 def test_a_term_that_falls_between_the_parts_of_a_sum_is_caught(monkeypatch):
-    def short(kernel, step, sound=folds.split_reduction):
-        first, final = sound(kernel, step)
+    def short(*arguments, sound=folds.split_reduction):
+        first, final = sound(*arguments)
         return [dataclasses.replace(first, limit=first.limit - 1), final]
 
     monkeypatch.setattr(folds, "split_reduction", short)
@@ -312,5 +312,5 @@ def test_fused_attention_is_held_against_the_cpu():
 
     graphc.config.precision, x = "bfloat16", normal(9, 128, 16)
     assert findings(model, x, gpu="h100") == []
-    with planted(r"__expf\((\w+)\)", r"__expf(\1 / 2)"):
+    with planted(r"quick_exp\((v\d+)\)", r"quick_exp(\1 / 2)"):
         assert "off by more than its rounding" in findings(model, x, gpu="h100")[0]
