@@ -45,7 +45,9 @@ def claims(interface: Interface) -> Iterator[str]:
 
 def complaints(interface: Interface) -> str:
     """The compiler's, or nothing."""
-    lines = [f"#include <{interface.header}>"]
+    # Without it cuda.h hides the older forms of calls, which drivers before release 545 need.
+    lines = ["#define __CUDA_API_VERSION_INTERNAL"] * (interface is libcuda.INTERFACE)
+    lines += [f"#include <{interface.header}>"]
     lines += [f'_Static_assert({claim}, "{claim}");' for claim in claims(interface)]
     wheels = ("cu13", "cudnn", "nccl")
     folders = [Path(entry, "nvidia", wheel, "include") for entry in sys.path for wheel in wheels]
