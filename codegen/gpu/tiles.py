@@ -19,6 +19,7 @@ from .split_k import SplitK, is_split
 from .writer import block_threads
 
 _PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
+_SECTOR_BYTES, _L2_BYTES, _LATENCY = 32, 40, 600  # The second is for each cycle, and the last in cycles.
 _ACCUMULATOR_BYTES = 256  # For each thread: 64 registers.
 _FETCHED_BYTES = 128  # For each thread, of the coming slabs.
 _EPILOGUE_COST = 2500  # For each thread. The epilogue is unrolled, so this bounds the time to compile it.
@@ -109,6 +110,7 @@ class Problem(NamedTuple):
     height: int
     width: int
     terms: int
+    summed_axes: int
     left: Fetch
     right: Fetch
     element_bytes: int
@@ -127,6 +129,7 @@ def problem_of(kernel: Kernel, sizes: Sizes) -> Problem:
         sizes(sides[0].length),
         sizes(sides[1].length),
         sizes(terms),
+        len(kernel.inner),
         fetch_of(kernel, sides[0], sizes),
         fetch_of(kernel, sides[1], sizes),
         size,
@@ -153,36 +156,40 @@ def _fitting(problem: Problem, slices: int, target: GpuTarget) -> Iterator[Tile]
                 yield tile
 
 
-def cycles(problem: Problem, multiprocessors: int, tile: Tile) -> float:
-    blocks = problem.batches * ceil_div(problem.height, tile.height) * ceil_div(problem.width, tile.width)
-    slabs, turns = ceil_div(problem.terms, tile.depth), ceil_div(blocks, multiprocessors)
+def _slab_cycles(problem: Problem, tile: Tile) -> float:
+    """Of a multiprocessor's time. Issue, shared memory and the L2 cache overlap, though not perfectly."""
     steps, words = tile.depth // tile.slices, problem.element_bytes // 4
     reads = ceil_div(tile.rows * words, 4) + ceil_div(tile.columns * words, 4)
-    sides = (tile.height, problem.left), (tile.width, problem.right)
-    fetches = sum(
-        ceil_div(span * tile.depth, min(way.width, tile.depth if way.along_sum else span) * tile.threads)
-        for span, way in sides
-    )
-    issue = 2 * (steps * (tile.rows * tile.columns * words + reads) + 14 * fetches + 10)
-    shared = 8 * steps * (reads + (tile.rows + tile.columns) * words / 4)
-    traffic = (
-        sum(
-            span
-            * tile.depth
-            * problem.element_bytes
-            * max(1, 8 / words / (tile.depth if way.along_sum else span))
-            for span, way in sides
-        )
-        / 40
-    )
-    slab = max(issue, shared, traffic) + 0.2 * (issue + shared + traffic)
-    resident = 2 if tile.rows * tile.columns * words >= 32 else 4
-    end = tile.rows * tile.columns * (8 if tile.slices == 1 else 24)
-    return max(turns * (slabs * slab + end), ceil_div(turns, resident) * ((slabs + 1) * max(slab, 600) + end))
+    instructions, fetched_bytes = steps * (tile.rows * tile.columns * words + reads) + 20, 0
+    for span, way in (tile.height, problem.left), (tile.width, problem.right):
+        run = tile.depth if way.along_sum else span
+        turns = ceil_div(span * tile.depth, min(way.width, run) * tile.threads)
+        # Threads that fetch along the sum keep to the same terms, and so find their addresses once.
+        instructions += 14 * turns + 10 * (problem.summed_axes - 1) * (1 if way.along_sum else turns)
+        fetched_bytes += span * tile.depth // run * max(run * problem.element_bytes, _SECTOR_BYTES)
+    shared = steps * (reads + (tile.rows + tile.columns) * words / 4)
+    limits = tile.threads / 128 * instructions, tile.threads / 32 * shared, fetched_bytes / _L2_BYTES
+    return max(limits) + 0.2 * sum(limits)
+
+
+def cycles(problem: Problem, multiprocessors: int, tile: Tile) -> float:
+    """A multiprocessor is held up either by its blocks' work, or by their waits for memory."""
+    blocks = problem.batches * ceil_div(problem.height, tile.height) * ceil_div(problem.width, tile.width)
+    slabs, turns = ceil_div(problem.terms, tile.depth), ceil_div(blocks, multiprocessors)
+    sums, slab = tile.rows * tile.columns, _slab_cycles(problem, tile)
+    stored_bytes = tile.height * max(tile.width * problem.element_bytes, 2 * _SECTOR_BYTES)
+    end = 100 + sums * (8 if tile.slices == 1 else 24) + stored_bytes / _L2_BYTES
+    waves = ceil_div(turns, 2 if sums * problem.element_bytes >= 128 else 4)
+    waiting = waves * (_LATENCY + slabs * max(slab, _LATENCY) + end)
+    working = _LATENCY + turns * (slabs * slab + end)
+    return max(working, waiting) + 0.1 * min(working, waiting)
 
 
 @functools.lru_cache(1024)
 def tiles_for(problem: Problem, slices: int, target: GpuTarget) -> list[Tile]:
-    """Those that fit, from the one that should be quickest."""
+    """Those that fit, from the one that should be quickest. Each has its best depth."""
     time = functools.partial(cycles, problem, target.multiprocessors)
-    return sorted(_fitting(problem, slices, target), key=time)
+    quickest: dict[Tile, Tile] = {}
+    for tile in sorted(_fitting(problem, slices, target), key=time):
+        quickest.setdefault(tile._replace(depth=0), tile)
+    return list(quickest.values())

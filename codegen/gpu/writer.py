@@ -227,8 +227,9 @@ class Writer:
         """The coordinates of an item that is counted in C order. The item must exist."""
         coordinates = []
         for extent in reversed(extents[1:]):
-            coordinates.append(self.integer(f"{flat} % {self.extent(extent)}"))
-            flat = self.integer(f"{flat} / {self.extent(extent)}")
+            unsigned = f"(u{self.index_type})({flat})"  # Such a division takes fewer instructions.
+            coordinates.append(self.integer(f"{unsigned} % {self.extent(extent)}"))
+            flat = self.integer(f"{unsigned} / {self.extent(extent)}")
         return [flat, *reversed(coordinates)] if extents else []
 
     @property
@@ -266,7 +267,8 @@ class Writer:
     def _declarations(self) -> Iterator[str]:
         if start := self.dialect.buffer_start:
             yield from (start.format(name=name) for name in self.arguments.buffers.values())
-        yield f"const int32_t thread = {self.dialect.thread};"
+        # The mask changes nothing, but tells the compiler the range.
+        yield f"const int32_t thread = {self.dialect.thread} & {(1 << (self.threads - 1).bit_length()) - 1};"
         for name, (dtype, size) in self.shared_arrays.items():
             yield self.dialect.shared_array.format(type=self.scalars.type(dtype), name=name, size=size)
         for place, name in enumerate(self.arguments.parameters.values()):
