@@ -1,4 +1,7 @@
-"""Operations that NVIDIA's cards do in one instruction, to the value that `maths` gives in several."""
+"""Operations that NVIDIA's cards do in one instruction, to the value that `maths` gives in several.
+
+Only the bits of a NaN may differ, and the sign that `maximum` and `minimum` give to two opposite zeros.
+"""
 
 from __future__ import annotations
 

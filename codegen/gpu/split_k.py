@@ -19,8 +19,8 @@ from .writer import block_threads
 
 _PART_GRANULE, _SHORTEST_PART = 32, 512
 _BUSY_RESULTS = 2048  # For each multiprocessor. With fewer, long sums are cut into parts.
-# A number of slices, the results for each multiprocessor below which it serves, and the fewest terms.
-_SLICINGS = ((16, 1024, 128), (4, 4096, 64))
+# There is one number of slices, since each threshold that changing sizes cross costs another plan.
+_SLICES, _SLICED_RESULTS, _SLICED_TERMS = 8, 4096, 128  # The results are for each multiprocessor.
 
 
 @dataclass(frozen=True)
@@ -42,11 +42,8 @@ def slices_for(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool
     """Slice s of n adds up the terms s, s + n, ... of a part. Those sums are then added in order."""
     results, terms = product(kernel.shape[: kernel.outer]), product(kernel.shape[kernel.outer :])
     terms = smaller(kernel.schedule.step, terms) if isinstance(kernel.schedule, SplitK) else terms
-    for slices, most, fewest in _SLICINGS:
-        suits = less(results, most * target.multiprocessors) * less(fewest - 1, terms)
-        if 4 * slices <= block_threads(target) and holds(at_start(suits)):
-            return slices
-    return 1
+    suits = less(results, _SLICED_RESULTS * target.multiprocessors) * less(_SLICED_TERMS - 1, terms)
+    return _SLICES if block_threads(target) >= 4 * _SLICES and holds(at_start(suits)) else 1
 
 
 def product_pieces(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:

@@ -1,8 +1,8 @@
 """A team is the threads that share one row, that is, one point of a kernel's outer axes.
 
-Its size is a power of two, from one thread to a block. That size fixes the order of a sum, so it comes from
-one formula whether the extents are known now or at the call. To move vectors, a thread may stand for four
-neighbouring lanes, or for one lane of four neighbouring rows. Neither changes that order.
+Its size is a power of two, from one lane to four for each of a block's threads. That size fixes the order of
+a sum, so it comes from one formula whether the extents are known now or at the call. To move vectors, a
+thread may stand for four neighbouring lanes, or for one lane of four neighbouring rows. The order stays.
 """
 
 from __future__ import annotations
@@ -99,9 +99,13 @@ def part_count(kernel: Kernel, target: GpuTarget) -> Extent:
 
 
 def has_long_rows(kernel: Kernel, target: GpuTarget) -> Extent:
-    """Give the condition for `WholeBlock`. Fewer rows are then under way, so that they stay in cache."""
-    length = at_start(rows_and_length(kernel)[1])
-    return less(2 * _WIDEST_RUN * block_threads(target) - 1, length) * (kernel.order == "interleaved")
+    """Give the condition for `WholeBlock`. Fewer rows are then under way, so that they stay in cache.
+
+    With few points, a plan for fixed sizes may fuse passes that others keep apart. All must round alike.
+    """
+    rows, length = map(at_start, rows_and_length(kernel))
+    is_long = less(2 * _WIDEST_RUN * block_threads(target) - 1, length) * less(PART_POINTS, rows * length)
+    return is_long * (kernel.order == "interleaved")
 
 
 def leaves_card_idle(kernel: Kernel, target: GpuTarget) -> Extent:

@@ -20,6 +20,7 @@ from .writer import block_threads
 
 _PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
 _SECTOR_BYTES, _L2_BYTES, _LATENCY = 32, 40, 600  # The second is for each cycle, and the last in cycles.
+_LEAST_CHANGING = 256
 _ACCUMULATOR_BYTES = 256  # For each thread: 64 registers.
 _FETCHED_BYTES = 128  # For each thread, of the coming slabs.
 _EPILOGUE_COST = 2500  # For each thread. The epilogue is unrolled, so this bounds the time to compile it.
@@ -124,11 +125,16 @@ def problem_of(kernel: Kernel, sizes: Sizes) -> Problem:
         kernel.schedule.step if isinstance(kernel.schedule, SplitK) else product(kernel.shape[kernel.outer :])
     )
     size = itemsize(kernel.dot.dtype)
+
+    def expected(extent: Extent) -> int:
+        """A size that changes may grow, and a tile for a tiny product is very slow on a large one."""
+        return extent if isinstance(extent, int) else max(sizes(extent), _LEAST_CHANGING)
+
     return Problem(
         sizes(product(kernel.shape[axis] for axis in batch_axes)),
-        sizes(sides[0].length),
-        sizes(sides[1].length),
-        sizes(terms),
+        expected(sides[0].length),
+        expected(sides[1].length),
+        expected(terms),
         len(kernel.inner),
         fetch_of(kernel, sides[0], sizes),
         fetch_of(kernel, sides[1], sizes),

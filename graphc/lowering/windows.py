@@ -11,7 +11,7 @@ from ..codegen.ir.expressions import Expr, Index, Margin, Position, call, confin
 from ..codegen.maths.costs import total_cost
 from ..core.ops.windows import OverlapAdd, Pad, Sliding, Windows, placings, slidings
 from ..core.variable import Apply
-from ..runtime.extents import Extent, Shape, ceil_div, less
+from ..runtime.extents import Extent, Shape, ceil_div, less, product
 from ..runtime.target import GpuTarget
 from .builder import Builder
 from .formulas import Formula
@@ -167,6 +167,8 @@ def overlap_add(low: Lowering, node: Apply) -> Formula:
     merged = [*range(first), *(first + k // 2 for k in range(2 * rank)), *range(first + rank, len(shape))]
     layout = list(dict.fromkeys(merged[axis] for axis in low.layout_of(value)))
     if isinstance(low.target, GpuTarget) and (overlaps := _overlaps(axes)):
+        if not low.guards.holds(less(0, product(value.shape))):
+            return Formula(shape, zero)
         return _gathered(low, value, first, axes, overlaps, shape, layout)
     result = low.allocate(value.dtype, shape, layout)
     target = _windows_of(result, first, axes, value.shape)

@@ -95,12 +95,22 @@ def normalised(x, axis):
     return [centred / T.sqrt(T.sqr(centred).sum(axis, keepdims=True)), T.logsumexp(x, axis=axis)]
 
 
-@pytest.mark.parametrize("shape", [(4, 4096), (5, 2052), (3, 3001), (1, 40000), (2, 33001)])
+@pytest.mark.parametrize("shape", [(9, 4096), (17, 2052), (11, 3001), (1, 40000), (2, 33001)])
 def test_long_rows_have_a_block_each_or_a_kernel_for_each_pass(limits, shape):
     build, x = functools.partial(normalised, axis=1), normal(*shape)
     fixed, changing = agree(build, [x]), agree(build, [normal(9, 7)], [normal(8, 2500)], [x])
     for got, want in zip(fixed(x), changing(x), strict=True):
         backends.assert_same(got, want)
+
+
+@pytest.mark.parametrize("length", [3000, 21006])
+def test_a_chain_that_only_a_fixed_plan_fuses_rounds_alike(backend, length):
+    def build(x):
+        raised = T.exp(x - x.max())
+        return [raised / raised.sum()]
+
+    x = normal(length)
+    backends.assert_same(*agree(build, [normal(7)], [normal(8)])(x), *compiled(build, [x])(x))
 
 
 def test_a_few_long_chains_fill_the_card(backend):
@@ -215,6 +225,13 @@ def test_overlapping_windows_gather_their_gradient(backend, window, stride, pad)
 
     function = agree(build, [normal(2, 3, 12, 13)], [normal(1, 2, 9, 16)], [normal(2, 2, 5, 5)])
     assert not any("rank" in text for text in texts(function))
+
+
+def test_an_image_smaller_than_its_window_has_no_gradient(backend):
+    def build(x):
+        return [T.grad(T.sqr(pool_2d(x, (3, 3), True, (2, 2))).sum(), x)]
+
+    agree(build, [normal(2, 2, 7, 8)], [normal(2, 2, 9, 6)], [normal(2, 2, 2, 8)])
 
 
 def test_nonzero_of_many_elements(backend):
