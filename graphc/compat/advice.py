@@ -56,8 +56,10 @@ def _is_python_2(error: BaseException, line: str) -> bool:
             return "for %: 'NoneType'" in str(error) and bool(re.search(r"\bprint\s*\(", line))
         case ModuleNotFoundError():
             return error.name in _OLD_MODULES.split()
-        case NameError():
-            return error.name in _OLD_BUILTINS.split()
+        case NameError():  # Python 3.14 reads `except KeyError, e` as a list of two classes.
+            return error.name in _OLD_BUILTINS.split() or bool(
+                re.match(rf"except\b.*,\s*{error.name}\s*:", line)
+            )
         case AttributeError():
             return error.name in _OLD_METHODS.split() and isinstance(error.obj, dict)
     return False

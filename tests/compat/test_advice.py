@@ -1,6 +1,7 @@
 """What `graphc run` says of Python 2's programs and pickles."""
 
 import pickle
+import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -42,7 +43,6 @@ def test_the_printed_command_converts_the_whole_checkout(tmp_path):
 PYTHON_2 = [
     *("print 'a'", "if x: print x, y", "exec 'a'", "raise ValueError, 'a'", "def f(a, (b, c)): pass"),
     *(
-        "try: pass\nexcept KeyError, e: pass",
         "f = lambda (a, b): a",
         "x = `1`",
         "1 <> 2",
@@ -58,6 +58,11 @@ PYTHON_2 = [
 @pytest.mark.parametrize("code", PYTHON_2)
 def test_python_2_is_recognised(code):
     assert "written in Python 2" in advice_after(lambda: exec(code, {}))
+
+
+def test_python_2s_handler_is_recognised_even_where_it_parses(tmp_path):
+    (script := tmp_path / "old.py").write_text("try:\n    {}[0]\nexcept KeyError, e:\n    pass\n")
+    assert "written in Python 2" in advice_after(lambda: runpy.run_path(str(script)))
 
 
 @pytest.mark.parametrize(

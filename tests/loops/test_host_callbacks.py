@@ -73,7 +73,7 @@ def test_a_loop_and_its_gradient_share_one_run_of_each_step(backend):
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
-        (lambda x: 1 // 0, ZeroDivisionError, "callback: integer division"),
+        (lambda x: 1 // 0, ZeroDivisionError, "callback: .*division.* by zero"),
         (lambda x: x.fill(0), ValueError, "read-only"),
         (lambda x: x.astype("float32"), TypeError, "1-d float32, but is declared 1-d float64"),
         (lambda x: x[0], TypeError, "0-d float64, but is declared 1-d"),
