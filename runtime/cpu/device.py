@@ -64,7 +64,10 @@ class CpuRunner:
         self._plans.append(encode_plan(plan, len(self._specs), kernels))
 
     def run(self, arguments: Sequence[Any]) -> list[Any] | None:
-        return self._call(self.try_run, arguments) if self._plans else None
+        if not self._plans:  # The caller is about to make one.
+            self._loader.begin_driver()
+            return None
+        return self._call(self.try_run, arguments)
 
     def profile(self, arguments: Sequence[Any]) -> tuple[list[Any], list[tuple[Launch, float]]] | None:
         """As `run`, and gives also the seconds spent in each launch, summed over loop passes."""

@@ -7,7 +7,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from importlib import resources
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -18,6 +18,7 @@ from ..headroom import require_memory
 from ..plan import Source, unit_text
 from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
+from ..units import units_of
 from .scipy_functions import set_pointers
 
 # The first run waits for the driver to compile, and -O2 would not make it noticeably faster.
@@ -26,8 +27,6 @@ DRIVER_FLAGS = (
     f"-DOBJECT_BYTES={object.__basicsize__}",
 )
 _DRIVER_FILES = ("python.h", "pool.c", "replay.c", "entry.c")  # Each builds on those before it.
-_UNIT_CHARACTERS = 200_000  # Bounds the compiler's memory, and the work that an interruption loses.
-_LEAST_CHARACTERS = 2000  # Less text compiles in a fraction of the time that a compiler takes to start.
 
 # By compiler. A driver has the pool and the arena, so devices share one.
 _drivers: dict[str, Driver] = {}
@@ -73,18 +72,11 @@ class Loaded(NamedTuple):
     library: ctypes.CDLL
 
 
-class _Unit(NamedTuple):
-    """A translation unit, and the keys that will find its library."""
-
-    text: str
-    flags: Sequence[str]
-    keys: list[str]
-
-
 class Loader:
     def __init__(self, compiler: Compiler, cache: Cache, target: CpuTarget) -> None:
         self.compiler, self.cache, self.flags = compiler, cache, target_flags(target)
         self._libraries: WeakValueDictionary[str, ctypes.CDLL] = WeakValueDictionary()  # By kernel.
+        self._drivers_begun: dict[int, Future[bytes]] = {}  # By process, since a fork takes no thread along.
 
     def driver(self) -> Driver:
         if self.compiler.identity not in _drivers:
@@ -100,28 +92,34 @@ class Loader:
                 self._register(kernels, [source], library)
             else:
                 missing.append(source)
-        builds: list[tuple[_Unit, Callable[[ctypes.CDLL], None]]] = []
-        if self.compiler.identity not in _drivers:
-            key = self._key(driver_text(), DRIVER_FLAGS)
-            if library := self.cache.get_library(key):
-                self._start_driver(library)
-            else:
-                builds.append((_Unit(driver_text(), DRIVER_FLAGS, [key]), self._start_driver))
-        if not (missing or builds):
+        self.begin_driver()
+        driver = self._drivers_begun.pop(os.getpid(), None)
+        if not (missing or driver):
             return kernels
         cores = system.usable_cores()
-        for batch in _batches(missing, cores):
-            keys = [self._key(source.name, self.flags) for source in batch]
-            unit = _Unit(unit_text(batch), (*self.flags, *self.compiler.without_idle_passes), keys)
-            builds.append((unit, functools.partial(self._register, kernels, batch)))
-        executor = ThreadPoolExecutor(cores + 1)  # One more for the driver.
+        batches, flags = units_of(missing, cores), (*self.flags, *self.compiler.without_idle_passes)
+        executor = ThreadPoolExecutor(cores)
         try:
-            futures = [executor.submit(self.compiler.build, unit.text, unit.flags) for unit, _ in builds]
-            for (unit, use), future in zip(builds, futures, strict=True):
-                use(self.cache.put_library(unit.keys, future.result()))
+            futures = [executor.submit(self.compiler.build, unit_text(batch), flags) for batch in batches]
+            if driver:
+                key = self._key(driver_text(), DRIVER_FLAGS)
+                self._start_driver(self.cache.put_library([key], driver.result()))
+            for batch, future in zip(batches, futures, strict=True):
+                keys = [self._key(source.name, self.flags) for source in batch]
+                self._register(kernels, batch, self.cache.put_library(keys, future.result()))
         finally:
             executor.shutdown(cancel_futures=True)
         return kernels
+
+    def begin_driver(self) -> None:
+        """Load the driver, or else start to compile it, so that Python can write the kernels meanwhile."""
+        if self.compiler.identity in _drivers or os.getpid() in self._drivers_begun:
+            return
+        if library := self.cache.get_library(self._key(driver_text(), DRIVER_FLAGS)):
+            return self._start_driver(library)
+        executor = ThreadPoolExecutor(1)
+        self._drivers_begun[os.getpid()] = executor.submit(self.compiler.build, driver_text(), DRIVER_FLAGS)
+        executor.shutdown(wait=False)
 
     def _key(self, content: str, flags: Sequence[str]) -> str:
         return "\n".join(["cpu", self.compiler.identity, *flags, content])
@@ -136,17 +134,3 @@ class Loader:
 
     def _start_driver(self, library: ctypes.CDLL) -> None:
         _drivers.setdefault(self.compiler.identity, Driver(library))
-
-
-def _batches(sources: Sequence[Source], cores: int) -> list[list[Source]]:
-    """Batches of about equal length. Starting a compiler costs more than a small kernel does."""
-    characters = sum(len(source.text) for source in sources)
-    count = cores * (1 + characters // (cores * _UNIT_CHARACTERS))
-    count = min(count, len(sources), max(1, characters // _LEAST_CHARACTERS))
-    batches: list[list[Source]] = [[] for _ in range(count)]
-    lengths = [0] * count
-    for source in sorted(sources, key=lambda source: -len(source.text)):
-        shortest = lengths.index(min(lengths))
-        batches[shortest].append(source)
-        lengths[shortest] += len(source.text)
-    return batches

@@ -14,14 +14,17 @@ import json
 import os
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..cache import Cache
 from ..gpu.driver import DeviceUnavailable
-from ..gpu.units import group
+from ..interrupts import signals
 from ..plan import Source, unit_text
+from ..system import usable_cores
 from ..toolchain import CompilerError
+from ..units import units_of
 from .interfaces import locations
 
 Version: TypeAlias = tuple[int, int]
@@ -86,7 +89,7 @@ class Nvrtc:
     def compile(
         self, sources: Sequence[Source], architecture: int, cache: Cache | None = None
     ) -> dict[str, Compiled]:
-        """Kernels by name, for a card such as 90. Those not in the cache are compiled in few programs."""
+        """Kernels by name, for a card such as 90. Those not in the cache are compiled on all cores."""
         code = self.code_for(architecture)
         if code is None:
             raise CompilerError(
@@ -98,16 +101,21 @@ class Nvrtc:
             options += ("--no-cache",)
         prefix = f"nvrtc {self.version} {options} "
         kernels = _read_cache(cache, prefix, sources) if cache else {}
-        for unit in group(source for source in sources if source.name not in kernels):
-            image, log = self._build(unit_text(unit), options, "CUBIN" if code.startswith("sm_") else "PTX")
-            usage = _usage_in(log)
-            built = {source.name: Compiled(image, *usage.get(source.name, [None] * 4)) for source in unit}
-            kernels |= built
-            if cache:
-                image_key = prefix + hashlib.sha256(image).hexdigest()
-                cache.put(image_key, image)
-                for name, kernel in built.items():
-                    cache.put(prefix + name, json.dumps([image_key, *kernel[1:]]).encode())
+        cores, product = usable_cores(), "CUBIN" if code.startswith("sm_") else "PTX"
+        units = units_of((source for source in sources if source.name not in kernels), cores)
+        executor = ThreadPoolExecutor(cores)
+        try:
+            futures = [executor.submit(self._build, unit_text(unit), options, product) for unit in units]
+            for unit, future in zip(units, futures, strict=True):
+                signals.deliver()
+                image, log = future.result()
+                usage = _usage_in(log)
+                built = {each.name: Compiled(image, *usage.get(each.name, [None] * 4)) for each in unit}
+                kernels |= built
+                if cache:
+                    _write_cache(cache, prefix, image, built)
+        finally:
+            executor.shutdown(cancel_futures=True)
         return kernels
 
     def _build(self, text: str, options: Sequence[str], product: str) -> tuple[bytes, str]:
@@ -136,6 +144,13 @@ class Nvrtc:
     def _call(self, function: str, *arguments: object) -> None:
         if status := getattr(self._library, function)(*arguments):
             raise CompilerError(f"{function} failed: {self._library.nvrtcGetErrorString(status).decode()}")
+
+
+def _write_cache(cache: Cache, prefix: str, image: bytes, kernels: dict[str, Compiled]) -> None:
+    image_key = prefix + hashlib.sha256(image).hexdigest()
+    cache.put(image_key, image)
+    for name, kernel in kernels.items():
+        cache.put(prefix + name, json.dumps([image_key, *kernel[1:]]).encode())
 
 
 def _read_cache(cache: Cache, prefix: str, sources: Sequence[Source]) -> dict[str, Compiled]:

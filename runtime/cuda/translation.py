@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from ..cache import Cache, keep_loaded
-from ..gpu.units import group
 from ..plan import Source, unit_text
 from ..system import host_target
 from ..toolchain import Compiler, CompilerError, target_flags
+from ..units import units_in_turn
 
 # -O1, because a test suite spends longer compiling its kernels than running them.
 _KERNEL_FLAGS = ("-O1", "-std=c++17", "-fno-exceptions", "-fno-rtti", "-fno-threadsafe-statics", "-w")
@@ -121,7 +121,7 @@ class SimulatorBuild:
         for source in sources:
             if library := self.cache.get_library(prefix + source.name):
                 libraries[source.name] = library
-        for unit in group(source for source in sources if source.name not in libraries):
+        for unit in units_in_turn(source for source in sources if source.name not in libraries):
             data = self.compiler.build(kernel_text(unit), self._flags, "c++")
             library = self.cache.put_library([prefix + source.name for source in unit], data)
             libraries |= {source.name: library for source in unit}

@@ -18,8 +18,8 @@ import numpy as np
 
 from ..cache import Cache
 from ..gpu.driver import DriverError, Prepared
-from ..gpu.units import group
 from ..plan import Formats, Operation, Source, unit_text
+from ..units import units_in_turn
 from .building import Builder
 from .limits import card_of
 
@@ -120,7 +120,7 @@ class OpenClDriver:
 
     def load(self, sources: Sequence[Source]) -> dict[str, Any]:
         kernels = {}
-        for unit in group(sources):
+        for unit in units_in_turn(sources):
             with self._errors_explained():
                 built = self._builder.kernels(unit_text(unit))
             kernels.update({name: _Kernel(handle) for name, handle in built.items()})
