@@ -25,7 +25,6 @@ from .tensor_cores import TensorCoreDialect
 from .writer import Point, Writer, fits_32_bits
 
 _THREADS, _STEP, _UNROLL = 128, 16, 4
-_RESIDENT = 1
 
 # Takes a step's place in its tile, and a thread's eight points. Each point comes with a format string, which
 # puts its second field in place of one beyond the edge.
@@ -33,7 +32,7 @@ Visit: TypeAlias = Callable[[str, list[tuple[Point, str]]], None]
 
 
 def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
-    writer.threads, writer.resident = _THREADS, _RESIDENT
+    writer.threads = _THREADS
     is_narrow = all(fits_32_bits(kernel, counts_points=False) for kind in parts for kernel in kind)
     writer.index_type = "int32_t" if is_narrow else "int64_t"
     *batch, own, _, _ = writer.kernel.shape

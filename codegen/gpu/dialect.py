@@ -46,7 +46,7 @@ def _vector_elements(int64: str) -> dict[str, str]:
 CUDA_C = GpuDialect(
     scalars=functools.partial(CudaDialect, spelling=CUDA),
     # Left to guess how many blocks should fit on a multiprocessor, the compiler may spill registers.
-    head='extern "C" __global__ void __launch_bounds__({threads}, {resident}) {name}({parameters})',
+    head='extern "C" __global__ void __launch_bounds__({threads}, 1) {name}({parameters})',
     buffer_parameter="{type} *{qualifier}{name}",
     buffer_bytes=8,
     buffer_start="",

@@ -107,7 +107,6 @@ def summed_range(batch: Point) -> tuple[str, str]:
 def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
     batch_axes, rows, columns = sides_of(writer.kernel)
     writer.threads = tile.threads
-    writer.resident = tile.resident
     left = _Slab(writer, sizes, rows, tile.down, tile.rows, tile.depth)
     right = _Slab(writer, sizes, columns, tile.across, tile.columns, tile.depth)
     batches = product(writer.kernel.shape[axis] for axis in batch_axes)

@@ -48,7 +48,6 @@ class Tile(NamedTuple):
     rows: int
     columns: int
     depth: int  # Of a slab.
-    resident: int = 1
 
     @property
     def height(self) -> int:

@@ -63,7 +63,6 @@ class Writer:
         self.scalars = dialect.scalars(Helpers())
         self.arguments = Arguments()
         self.threads = block_threads(target)
-        self.resident = 1  # The blocks that must fit on a multiprocessor, which limits their registers.
         self.index_type = "int64_t"
         self.shared_arrays: dict[str, tuple[str, int]] = {}  # A block runs one member, so all can use these.
         self._blocks: Extent = 0
@@ -241,9 +240,7 @@ class Writer:
         self._fit_arguments()
         parameters = [self._parameter(buffer, name) for buffer, name in self.arguments.buffers.items()]
         parameters += [dialect.scalar_parameter.format(name=name) for name in self.arguments.scalars.values()]
-        head = dialect.head.format(
-            threads=self.threads, resident=self.resident, name=KERNEL_NAME, parameters=", ".join(parameters)
-        )
+        head = dialect.head.format(threads=self.threads, name=KERNEL_NAME, parameters=", ".join(parameters))
         body = "".join(f"    {line}\n" for line in [*self._declarations(), *self._lines])
         only_read = frozenset(k for k, b in enumerate(self.arguments.buffers) if not self._is_written(b))
         schedule = GridSchedule(self._blocks, self.threads, self.target.language, only_read)

@@ -67,6 +67,12 @@ def test_a_killed_run_keeps_its_results_and_resumes(machine, tmp_path):
     assert resumed.results["tests/core/test_shared.py"].summary == "this Python lacks pytest"
 
 
+def test_timings_that_start_together_each_get_the_card(machine, tmp_path):
+    run = machine.check(tmp_path, "timings/call", "timings/logreg", "--jobs=2")
+    assert run.status == 0, run.report
+    assert "\n| call | float32 | " in run.report and "\n| logreg | float32 | " in run.report
+
+
 def test_each_planted_fault_shows_as_what_it_is(machine, tmp_path):
     names = ["kernels/map", "kernels/rows", "kernels/cuDNN", "kernels/cuBLAS"]
     run = machine.check(
