@@ -19,8 +19,10 @@ from .split_k import SplitK, is_split
 from .writer import block_threads
 
 _PADDING = 4  # After each line of a slab, so that writing down a column meets different banks.
-_SECTOR_BYTES, _L2_BYTES, _LATENCY = 32, 40, 600  # The second is for each cycle, and the last in cycles.
-_LEAST_CHANGING = 256
+_SECTOR_BYTES = 32
+_L2_BYTES = 40  # That a multiprocessor can read in a cycle.
+_LATENCY = 600  # Of a load, in cycles.
+_LEAST_CHANGING = 256  # The least that a size which changes is taken to be.
 _ACCUMULATOR_BYTES = 256  # For each thread: 64 registers.
 _FETCHED_BYTES = 128  # For each thread, of the coming slabs.
 _EPILOGUE_COST = 2500  # For each thread. The epilogue is unrolled, so this bounds the time to compile it.
