@@ -137,16 +137,16 @@ def write_sorted_scatter(writer: Writer) -> None:
             with writer.when(f"{rank} == 0 || {differs(f'{rank} - 1')}"):
                 element = point_ranked(rank).element(store.target)
                 total = Accumulator(writer, "add", store.target.dtype, element, bool(schedule.stretches))
-                stop, middle = _end_of_run(writer, rank, end, differs), (rank, rank)
+                rest, stop = rank, _end_of_run(writer, rank, end, differs)
                 if schedule.stretches:
                     first = writer.least(
                         f"({rank} + {_STRETCH - 1}) / {_STRETCH} * {_STRETCH}", stop, "first"
                     )
-                    middle = first, writer.integer(f"{stop} - ({stop} - {first}) % {_STRETCH}", "last")
+                    rest = writer.integer(f"{stop} - ({stop} - {first}) % {_STRETCH}", "last")
                     add_points(total, rank, first)
-                    with writer.loop(*middle, str(_STRETCH), unroll=_UNROLL) as later:
+                    with writer.loop(first, rest, str(_STRETCH), unroll=_UNROLL) as later:
                         total.take(stretch_total(later))
-                add_points(total, middle[1], stop)
+                add_points(total, rest, stop)
                 writer.line(f"{element} = {total.total};")
 
 

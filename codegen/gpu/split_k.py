@@ -48,19 +48,15 @@ def slices_for(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool
 
 def product_pieces(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Kernel]:
     """A very long sum is cut whatever the number of results, to stay accurate."""
-    kept, length = kernel.shape[: kernel.outer], product(kernel.shape[kernel.outer :])
+    dot, outer = kernel.dot, kernel.outer
+    assert dot
+    kept, length = kernel.shape[:outer], product(kernel.shape[outer:])
     room, possible = _BUSY_RESULTS * target.multiprocessors, length // _SHORTEST_PART
     is_busy = room // product(e for e in kept if isinstance(e, int)) in (0, 1)
     if not is_long and (possible in (0, 1) or is_busy):
         return [kernel]
     fewest = ceil_div(length, LONGEST_CHAIN) if is_long else 1
-    return in_parts(kernel, larger(smaller(room // larger(product(kept), 1), possible), fewest))
-
-
-def in_parts(kernel: Kernel, wanted: Extent) -> list[Kernel]:
-    dot, outer = kernel.dot, kernel.outer
-    assert dot
-    kept, length = kernel.shape[:outer], product(kernel.shape[outer:])
+    wanted = larger(smaller(room // larger(product(kept), 1), possible), fewest)
     step = round_up(larger(ceil_div(length, wanted), 1), _PART_GRANULE)
     parts = larger(ceil_div(length, step), 1)
     partials = Buffer(dot.dtype, parts * product(kept), (*kernel.sites, None)[0])

@@ -133,6 +133,7 @@ def _gathered(
             count * axis.stride,
         )
     total: Expr = const(0, value.dtype)
+    both = functools.partial(call, "and")
     for backs in itertools.product(*(reversed(range(count)) for count in overlaps)):
         indices, exists = [Index.along(axis) for axis in range(len(domain))], []
         shifts = [
@@ -145,15 +146,11 @@ def _gathered(
                 exists.append(is_below(place, value.shape[at]))
                 indices[at] = Index(0, (), ((confined(place, value.shape[at]), 1),))
         more: Expr = call("add", total, value.viewed(tuple(domain), indices).expr)
-        total = call("select", functools.reduce(_both, exists), more, total) if exists else more
+        total = call("select", functools.reduce(both, exists), more, total) if exists else more
     result = low.allocate(value.dtype, tuple(whole), layout)
     sums = Formula(tuple(domain), total, value.sites)
     low.write(_windows_of(result, first, axes, sums.shape), sums)
     return _block(result, [0] * len(shape), [1] * len(shape), shape)
-
-
-def _both(a: Expr, b: Expr) -> Expr:
-    return call("and", a, b)
 
 
 def overlap_add(low: Lowering, node: Apply) -> Formula:

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from .. import job
+from ..extents import ceil_div
 from ..interrupts import signals
 from ..plan import Launch, LibraryCall
 from .arena_parts import ArenaParts, cut_arena
@@ -222,7 +223,7 @@ class Call:
         need = self._prepared[step].workspace_bytes
         fits = self._lanes and self._workspace_used + need <= self._workspace_bytes
         offset = self._workspace_used if fits else 0
-        self._workspace_used = offset - (-need // WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+        self._workspace_used = offset + ceil_div(need, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
         return self._addresses[ARENA] + self._table[self._program.workspace] + offset
 
     def _start(self, step: KernelStep | LibraryStep, work: Callable[..., None], *arguments: Any) -> None:
