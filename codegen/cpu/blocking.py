@@ -53,81 +53,107 @@ def _even_share(count: int, most: int, multiple: int = 1) -> int:
 def choose_blocks(
     kernel: Kernel, tile: Tile, target: CpuTarget, sizes: Sizes, steady: Container[Load], is_shared: bool
 ) -> Blocks:
-    def count(extent: Extent, if_unknown: int) -> int:
-        return extent if isinstance(extent, int) else max(sizes(extent), if_unknown)
+    """Take the first of three strategies that suits the product."""
+    work = _Blocking(kernel, tile, target, sizes, tile.panels in steady, is_shared)
+    return work.with_resident_panels() or work.with_streamed_panels() or work.with_blocked_panels()
 
-    size, last = target.vector_bytes // tile.lanes, len(kernel.shape) - 1
-    row_tiles = ceil_div(count(tile.rows(kernel), 64), tile.height)
-    panels = ceil_div(count(tile.columns(kernel), 64), tile.width)
-    steps = count(kernel.shape[kernel.outer], 256)
-    step_points = count(product(kernel.shape[kernel.outer + 1 :]), 1)
-    batches = count(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)), 1)
-    step_bytes = step_points * tile.width * size
-    tile_cycles = steps * step_points * tile.height * tile.vectors // 2
-    tasks = max(batches * row_tiles * panels * tile_cycles // _TASK_CYCLES, 2) if is_shared else 1
-    strip_panels = target.l1_bytes // (4 * tile.height * tile.width * size)  # Whose sums stay in L1.
 
-    scalar_bytes = abs(sizes(tile.scalars.index.stride(last))) * size
-    can_pack_scalars = (
-        len(kernel.inner) == 1 and not tile.bounds and scalar_bytes >= FAR_BYTES and panels >= 3
-    )
-    single, updates = not tile.batch_axes(kernel), bool(set(kernel.reads) & set(kernel.writes))
-    reused = tile.panels in steady or (row_tiles >= 32 and not (updates and panels > 2))
-    if (single or tile.panels in steady) and reused and steps * step_bytes * panels <= panel_budget(target):
-        block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(tasks, _ENOUGH_TASKS**2)), 2)
-        columns = _even_share(panels, strip_panels) * tile.width
-        is_dense = tile.scalars.index.strides == (
-            *((axis, kernel.shape[last]) for axis in tile.row_axes),
-            (last, 1),
-        )
-        is_large = row_tiles * tile.height * steps * size > target.l2_bytes
-        streams = is_dense and is_large and panels <= 2 and tile.height * size >= _LEAST_PREFETCH_BYTES
-        packs_scalars: Literal["task", ""] = "task" if can_pack_scalars else ""
+class _Blocking:
+    """A product's size in tiles and bytes, and the ways to cut it."""
+
+    def __init__(
+        self, kernel: Kernel, tile: Tile, target: CpuTarget, sizes: Sizes, is_steady: bool, is_shared: bool
+    ) -> None:
+        def count(extent: Extent, if_unknown: int) -> int:
+            return extent if isinstance(extent, int) else max(sizes(extent), if_unknown)
+
+        self.kernel, self.tile, self.target, self.sizes = kernel, tile, target, sizes
+        self.is_steady = is_steady
+        self.itemsize, self.last = target.vector_bytes // tile.lanes, len(kernel.shape) - 1
+        self.row_tiles = ceil_div(count(tile.rows(kernel), 64), tile.height)
+        self.panels = ceil_div(count(tile.columns(kernel), 64), tile.width)
+        self.steps = count(kernel.shape[kernel.outer], 256)
+        self.step_points = count(product(kernel.shape[kernel.outer + 1 :]), 1)
+        self.batches = count(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)), 1)
+        self.step_bytes = self.step_points * tile.width * self.itemsize
+        self.panels_bytes = self.steps * self.step_bytes * self.panels
+        self.sums_bytes = tile.height * tile.width * self.itemsize  # Of one tile.
+        self.strip_panels = target.l1_bytes // (4 * self.sums_bytes)  # Whose sums stay in L1.
+        tile_cycles = self.steps * self.step_points * tile.height * tile.vectors // 2
+        cycles = self.batches * self.row_tiles * self.panels * tile_cycles
+        self.tasks = max(cycles // _TASK_CYCLES, 2) if is_shared else 1
+        self.is_contiguous = tile.column_stride == 1 and len(kernel.inner) == 1
+        self.scalar_bytes = abs(sizes(tile.scalars.index.stride(self.last))) * self.itemsize
+        is_far = self.scalar_bytes >= FAR_BYTES
+        self.can_pack_scalars = len(kernel.inner) == 1 and not tile.bounds and is_far and self.panels >= 3
+
+    def with_resident_panels(self) -> Blocks | None:
+        """Pack all panels ahead and share out the rows, if the panels stay in a cache and are used often."""
+        kernel, tile, row_tiles = self.kernel, self.tile, self.row_tiles
+        updates = bool(set(kernel.reads) & set(kernel.writes))
+        is_reused = not tile.batch_axes(kernel) and row_tiles >= 32 and not (updates and self.panels > 2)
+        if not (self.is_steady or is_reused) or self.panels_bytes > panel_budget(self.target):
+            return None
+        block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(self.tasks, _ENOUGH_TASKS**2)), 2)
+        dense = (*((axis, kernel.shape[self.last]) for axis in tile.row_axes), (self.last, 1))
+        step_bytes = tile.height * self.itemsize
+        is_large = row_tiles * self.steps * step_bytes > self.target.l2_bytes
+        can_stream = tile.scalars.index.strides == dense and step_bytes >= _LEAST_PREFETCH_BYTES
         return Blocks(
-            block_tiles * tile.height,
-            columns,
-            steps,
-            "ahead",
-            packs_scalars,
-            True,
-            "scalars" if streams else "",
+            rows=block_tiles * tile.height,
+            columns=_even_share(self.panels, self.strip_panels) * tile.width,
+            depth=self.steps,
+            packing="ahead",
+            packs_scalars="task" if self.can_pack_scalars else "",
+            rows_first=True,
+            streams="scalars" if can_stream and is_large and self.panels <= 2 else "",
         )
 
-    contiguous = tile.column_stride == 1 and len(kernel.inner) == 1
-    is_large = steps * step_bytes * panels > _STREAMED_CACHES * target.l2_bytes and tile.panels not in steady
-    if contiguous and is_large and row_tiles * tile.height <= _MOST_STREAMING_ROWS and not can_pack_scalars:
-        columns = _even_share(panels, _STREAMED_RUN_BYTES // step_bytes, 2) * tile.width
+    def with_streamed_panels(self) -> Blocks | None:
+        """Read large panels from memory unpacked, if only a few rows use them."""
+        rows = self.row_tiles * self.tile.height
+        is_large = self.panels_bytes > _STREAMED_CACHES * self.target.l2_bytes and not self.is_steady
+        if not (self.is_contiguous and is_large) or rows > _MOST_STREAMING_ROWS or self.can_pack_scalars:
+            return None
+        columns = _even_share(self.panels, _STREAMED_RUN_BYTES // self.step_bytes, 2) * self.tile.width
+        return Blocks(rows, columns, min(self.steps, _STREAMED_STEPS), "edge", "", False, "panels")
+
+    def with_blocked_panels(self) -> Blocks:
+        """Share out the columns, and work through the panels in blocks that fit L2."""
+        tile, panels, row_tiles = self.tile, self.panels, self.row_tiles
+        budget = self.target.l2_bytes // 2  # For packed panels. The other operand streams through the rest.
+        depth = self._depth(budget)
+        # Cut until the threads have enough to share: columns first, as that packs nothing twice.
+        wanted = ceil_div(min(self.tasks, _ENOUGH_TASKS), self.batches)
+        scalars_bytes = row_tiles * tile.height * depth * self.step_points * self.itemsize
+        # Each block of columns reads all the scalars.
+        share = max(panels // wanted, 1 if scalars_bytes <= 2 * self.target.l2_bytes else 2)
+        most_panels = min(budget // (self.step_bytes * depth), self.strip_panels, share)
+        block_panels = _even_share(panels, most_panels, 2)
+        wanted = ceil_div(wanted, ceil_div(panels, block_panels))
+        most_tiles = max(ceil_div(row_tiles, wanted), 24)
+        if depth < self.steps:  # The block's sums wait in L2.
+            most_tiles = min(most_tiles, budget // (2 * block_panels * self.sums_bytes))
+        block_tiles = _even_share(row_tiles, min(most_tiles, 2048 // tile.height), 2)
+
+        pitch = self.sizes(tile.panels.index.stride(self.last))
+        few = 2 if pitch * self.itemsize % _CONFLICT_BYTES == 0 else 5
+        edge = self.is_contiguous and (pitch <= 2 * tile.width or block_tiles <= few)
+        often = not tile.batch_axes(self.kernel) and panels > block_panels
         return Blocks(
-            row_tiles * tile.height, columns, min(steps, _STREAMED_STEPS), "edge", "", False, "panels"
+            rows=block_tiles * tile.height,
+            columns=block_panels * tile.width,
+            depth=depth,
+            packing="ahead" if self.is_steady else "edge" if edge else "task",
+            packs_scalars="" if not self.can_pack_scalars else "ahead" if often else "task",
+            rows_first=False,
         )
 
-    budget = target.l2_bytes // 2  # For the packed panels. The other operand streams through the rest.
-    depth = _even_share(steps, budget // (step_bytes * min(panels, 2)))
-    if tile.column_stride != 1 and len(contiguous_axes(tile.panels, kernel)) > 1:  # Each block reads it all.
-        depth = _even_share(steps, panel_budget(target) // step_bytes)
-    if scalar_bytes >= 32 and not can_pack_scalars and row_tiles > 2:
-        depth = min(depth, _even_share(steps, _SCATTERED_POINTS // step_points))
-    # Cut until the threads have enough to share: columns first, as that packs nothing twice.
-    wanted = ceil_div(min(tasks, _ENOUGH_TASKS), batches)
-    scalars_fit = row_tiles * tile.height * depth * step_points * size <= 2 * target.l2_bytes
-    share = max(panels // wanted, 1 if scalars_fit else 2)  # Each block of columns reads all the scalars.
-    most_panels = min(budget // (step_bytes * depth), strip_panels, share)
-    block_panels = _even_share(panels, most_panels, 2)
-    wanted = ceil_div(wanted, ceil_div(panels, block_panels))
-    most_tiles = max(ceil_div(row_tiles, wanted), 24)
-    if depth < steps:  # The block's sums wait in L2.
-        most_tiles = min(most_tiles, budget // (2 * tile.height * block_panels * tile.width * size))
-    block_tiles = _even_share(row_tiles, min(most_tiles, 2048 // tile.height), 2)
-
-    pitch = sizes(tile.panels.index.stride(last))
-    few = 2 if pitch * size % _CONFLICT_BYTES == 0 else 5
-    edge = contiguous and (pitch <= 2 * tile.width or block_tiles <= few)
-    often = single and panels > block_panels
-    return Blocks(
-        rows=block_tiles * tile.height,
-        columns=block_panels * tile.width,
-        depth=depth,
-        packing="ahead" if tile.panels in steady else "edge" if edge else "task",
-        packs_scalars="" if not can_pack_scalars else "ahead" if often else "task",
-        rows_first=False,
-    )
+    def _depth(self, budget: int) -> int:
+        depth = _even_share(self.steps, budget // (self.step_bytes * min(self.panels, 2)))
+        if self.tile.column_stride != 1 and len(contiguous_axes(self.tile.panels, self.kernel)) > 1:
+            # Each block reads it all.
+            depth = _even_share(self.steps, panel_budget(self.target) // self.step_bytes)
+        if self.scalar_bytes >= 32 and not self.can_pack_scalars and self.row_tiles > 2:
+            depth = min(depth, _even_share(self.steps, _SCATTERED_POINTS // self.step_points))
+        return depth
