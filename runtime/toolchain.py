@@ -27,9 +27,10 @@ _ISA_FLAGS = {
 }
 # These take a third of gcc's time, and find nothing in kernels that are already vectorised and scheduled.
 _IDLE_PASSES = """
-    code-hoisting crossjumping dse if-conversion2 ipa-cp ipa-icf ipa-modref ipa-sra partial-inlining
-    rerun-cse-after-loop store-merging thread-jumps tree-bit-ccp tree-dominator-opts tree-dse
-    tree-loop-vectorize tree-pre tree-pta tree-reassoc tree-sink tree-slp-vectorize tree-tail-merge tree-vrp
+    code-hoisting crossjumping dse if-conversion2 ipa-bit-cp ipa-cp ipa-icf ipa-modref ipa-sra ipa-vrp
+    partial-inlining rerun-cse-after-loop schedule-insns2 store-merging thread-jumps tree-bit-ccp
+    tree-dominator-opts tree-dse tree-loop-vectorize tree-pre tree-pta tree-reassoc tree-sink
+    tree-slp-vectorize tree-tail-merge tree-vrp
 """
 INSTALL_A_COMPILER = "install gcc or clang, or run `pip install ziglang`, which is graphc's extra [cc]"
 _REPORTED_CHARACTERS = 4000

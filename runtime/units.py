@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 from .interrupts import signals
-from .plan import Source
+from .plan import Source, unit_text
+from .system import usable_cores
+
+Built = TypeVar("Built")
 
 _UNIT_CHARACTERS = 200_000  # Bounds the compiler's memory, and the work that an interruption loses.
 _LEAST_CHARACTERS = 2000  # Less text compiles in a fraction of the time that a compiler takes to start.
@@ -31,3 +36,18 @@ def units_in_turn(sources: Iterable[Source]) -> Iterator[list[Source]]:
     for unit in units_of(sources, 1):
         signals.deliver()
         yield unit
+
+
+def build_units(
+    sources: Iterable[Source], build: Callable[[str], Built]
+) -> Iterator[tuple[list[Source], Built]]:
+    """Compile on all cores, and give each unit with what `build` made of its text."""
+    cores = usable_cores()
+    units, executor = units_of(sources, cores), ThreadPoolExecutor(cores)
+    try:
+        futures = [executor.submit(build, unit_text(unit)) for unit in units]
+        for unit, future in zip(units, futures, strict=True):
+            signals.deliver()
+            yield unit, future.result()
+    finally:
+        executor.shutdown(cancel_futures=True)

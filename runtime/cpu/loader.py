@@ -15,10 +15,10 @@ from weakref import WeakValueDictionary
 from .. import snapshots, system
 from ..cache import Cache, keep_loaded
 from ..headroom import require_memory
-from ..plan import Source, unit_text
+from ..plan import Source
 from ..target import CpuTarget
 from ..toolchain import Compiler, target_flags
-from ..units import units_of
+from ..units import build_units
 from .scipy_functions import set_pointers
 
 # The first run waits for the driver to compile, and -O2 would not make it noticeably faster.
@@ -93,22 +93,14 @@ class Loader:
             else:
                 missing.append(source)
         self.begin_driver()
-        driver = self._drivers_begun.pop(os.getpid(), None)
-        if not (missing or driver):
-            return kernels
-        cores = system.usable_cores()
-        batches, flags = units_of(missing, cores), (*self.flags, *self.compiler.without_idle_passes)
-        executor = ThreadPoolExecutor(cores)
-        try:
-            futures = [executor.submit(self.compiler.build, unit_text(batch), flags) for batch in batches]
-            if driver:
-                key = self._key(driver_text(), DRIVER_FLAGS)
-                self._start_driver(self.cache.put_library([key], driver.result()))
-            for batch, future in zip(batches, futures, strict=True):
-                keys = [self._key(source.name, self.flags) for source in batch]
-                self._register(kernels, batch, self.cache.put_library(keys, future.result()))
-        finally:
-            executor.shutdown(cancel_futures=True)
+        if missing:
+            flags = (*self.flags, *self.compiler.without_idle_passes)
+            for unit, built in build_units(missing, lambda text: self.compiler.build(text, flags)):
+                keys = [self._key(source.name, self.flags) for source in unit]
+                self._register(kernels, unit, self.cache.put_library(keys, built))
+        if driver := self._drivers_begun.pop(os.getpid(), None):
+            key = self._key(driver_text(), DRIVER_FLAGS)
+            self._start_driver(self.cache.put_library([key], driver.result()))
         return kernels
 
     def begin_driver(self) -> None:

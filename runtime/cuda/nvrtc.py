@@ -14,17 +14,14 @@ import json
 import os
 import re
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..cache import Cache
 from ..gpu.driver import DeviceUnavailable
-from ..interrupts import signals
-from ..plan import Source, unit_text
-from ..system import usable_cores
+from ..plan import Source
 from ..toolchain import CompilerError
-from ..units import units_of
+from ..units import build_units
 from .interfaces import locations
 
 Version: TypeAlias = tuple[int, int]
@@ -101,21 +98,14 @@ class Nvrtc:
             options += ("--no-cache",)
         prefix = f"nvrtc {self.version} {options} "
         kernels = _read_cache(cache, prefix, sources) if cache else {}
-        cores, product = usable_cores(), "CUBIN" if code.startswith("sm_") else "PTX"
-        units = units_of((source for source in sources if source.name not in kernels), cores)
-        executor = ThreadPoolExecutor(cores)
-        try:
-            futures = [executor.submit(self._build, unit_text(unit), options, product) for unit in units]
-            for unit, future in zip(units, futures, strict=True):
-                signals.deliver()
-                image, log = future.result()
-                usage = _usage_in(log)
-                built = {each.name: Compiled(image, *usage.get(each.name, [None] * 4)) for each in unit}
-                kernels |= built
-                if cache:
-                    _write_cache(cache, prefix, image, built)
-        finally:
-            executor.shutdown(cancel_futures=True)
+        product = "CUBIN" if code.startswith("sm_") else "PTX"
+        missing = [source for source in sources if source.name not in kernels]
+        for unit, (image, log) in build_units(missing, lambda text: self._build(text, options, product)):
+            usage = _usage_in(log)
+            built = {each.name: Compiled(image, *usage.get(each.name, [None] * 4)) for each in unit}
+            kernels |= built
+            if cache:
+                _write_cache(cache, prefix, image, built)
         return kernels
 
     def _build(self, text: str, options: Sequence[str], product: str) -> tuple[bytes, str]:
