@@ -183,7 +183,8 @@ def test_a_suite_names_the_checkout_that_it_needs(tmp_path):
 
 
 def test_what_the_alias_adds():
-    run("-m", "pytest", "-q", "--noconftest", "-p", "no:cacheprovider", "tests/samples/theano_surface.py")
+    options = ["-q", "--noconftest", "-p", "no:cacheprovider", "-o", "python_files=*.py"]
+    run("-m", "pytest", *options, "tests/samples/theano_surface")
 
 
 def test_cudnn_is_there_for_whoever_cannot_do_without_it(run_text):
