@@ -254,7 +254,7 @@ def All(x: Any, *, axis: Any = None) -> Variable:
     return T.all(x, axis)
 
 
-@recognising(reduction.Reduce, kind="any")
+@recognising(reduction.Reduce, kind="top")
 def Any_(x: Any, *, axis: Any = None) -> Variable:
     return T.any(x, axis)
 

@@ -50,6 +50,13 @@ def test_classes_of_operations():
         assert list(pool(value, *sizes).eval().shape) == pool.out_shape((5, 7), sizes[0], whole, sizes[1])
 
 
+def test_each_class_of_reduction_recognises_its_own_nodes():
+    x, kinds = T.dmatrix(), T.elemwise
+    made = {kinds.Sum: x.sum(), kinds.Prod: x.prod(), kinds.All: x.all(), kinds.Any: x.any()}
+    for kind, result in made.items():
+        assert [other for other in made if isinstance(result.owner.op, other)] == [kind]
+
+
 class GradClip(theano.compile.ViewOp):
     def __init__(self, bound):
         self.bound = bound
