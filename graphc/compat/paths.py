@@ -20,25 +20,26 @@ HIDDEN = (
     "theano.tensor.var",
 )
 
-_DNN, _LEGACY, _MODES, _OPERATIONS, _PICKLES, _PROBES, _SCALARS, _WALKS = (
-    f"graphc.compat.{name}"
-    for name in ("dnn", "legacy", "modes", "operations", "pickles", "probes", "scalars", "walks")
-)
-_CUDNN, _FFT, _LISTS, _MACHINERY, _NNET, _SPARSE, _TENSOR = (
-    f"graphc.compat.{name}"
-    for name in (
-        "cudnn",
-        "fft",
-        "typed_list",
-        "machinery",
-        "nnet_classes",
-        "sparse_classes",
-        "tensor_classes",
-    )
-)
-_COMPLEX, _COMPLEX_MATHS, _OBJECTS, _STATEFUL = (
-    f"graphc.compat.{name}" for name in ("complex_tensors", "complex_maths", "objects", "stateful")
-)
+_COMPLEX = "graphc.compat.complex_tensors"
+_COMPLEX_MATHS = "graphc.compat.complex_maths"
+_CUDNN = "graphc.compat.cudnn"
+_DNN = "graphc.compat.dnn"
+_FFT = "graphc.compat.fft"
+_LEGACY = "graphc.compat.legacy"
+_LISTS = "graphc.compat.typed_list"
+_MACHINERY = "graphc.compat.machinery"
+_MODES = "graphc.compat.modes"
+_NNET = "graphc.compat.nnet_classes"
+_OBJECTS = "graphc.compat.objects"
+_OPERATIONS = "graphc.compat.operations"
+_PICKLES = "graphc.compat.pickles"
+_PROBES = "graphc.compat.probes"
+_SCALARS = "graphc.compat.scalars"
+_SPARSE = "graphc.compat.sparse_classes"
+_STATEFUL = "graphc.compat.stateful"
+_TENSOR = "graphc.compat.tensor_classes"
+_WALKS = "graphc.compat.walks"
+
 _TYPES = {_OBJECTS: "Generic Type generic"}
 _SCANS = "scan map reduce foldl foldr"
 _MODE_NAMES = "DebugMode Mode FAST_RUN FAST_COMPILE get_mode get_default_mode predefined_modes"

@@ -61,8 +61,7 @@ def _relu(scope: Scope, node: Apply) -> OnnxValue | None:
 
 def _as_written(x: Variable) -> Variable:
     """Return x without the casts and axes that an operand is given."""
-    x = under(x, Cast, DimShuffle)
-    return x
+    return under(x, Cast, DimShuffle)
 
 
 def _is_halfway_to_one(scope: Scope, mean: Variable, leak: Variable) -> bool:

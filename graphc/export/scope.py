@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import warnings
 from collections import ChainMap
@@ -234,9 +235,7 @@ class Scope:
         data = [operand.data for operand in operands if operand.data is not None]
         if len(data) < len(operands):
             return None
-        count = 1
-        for extent in shape:
-            count *= extent if isinstance(extent, int) else _LARGEST_FOLD + 1
+        count = math.prod(extent if isinstance(extent, int) else _LARGEST_FOLD + 1 for extent in shape)
         from_shared = any(operand.source is not None for operand in operands)
         is_double = isinstance(node.op, Elemwise) and self.dtype(node.output.dtype) == "float64"
         if count > (is_double or node.output.dtype not in FLOATS if from_shared else _LARGEST_FOLD):

@@ -9,6 +9,7 @@ from typing import Any, Literal, TextIO, cast
 
 import numpy as np
 
+from ..compile import Function
 from ..compile.devices import Gpu
 from ..compile.native.hosted import HostedStage
 from ..compile.native.stage import Stage
@@ -32,7 +33,7 @@ from .kernels import (
     unpacked,
     whole_loop,
 )
-from .labels import is_function, shape_of
+from .labels import shape_of
 from .text import Callers, code_at, counted, emit, one_line, place, places, size_text, table
 from .trees import rewritten
 
@@ -279,7 +280,7 @@ def explain(
             is printed if it is short.
         file: Where to print. By default stdout; "str" returns the text instead.
     """
-    if not is_function(function):
+    if not isinstance(function, Function):
         refuse(f"explain is given a {type(function).__name__}", "give it the result of graphc.function")
     parts = parts_of(function, arguments)
     lines = [_heading(function, parts), "", *_float64(function), *_rewrites(function), ""]

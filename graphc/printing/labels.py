@@ -16,16 +16,12 @@ from ..core.ops.views import DimShuffle, Rebroadcast
 from .text import one_line, shape_text
 
 
-def is_function(subject: Any) -> bool:
-    return isinstance(subject, Function)
-
-
 def roots_of(subject: Any) -> list[Variable]:
     """Return the results of a variable, a node or a function, or of a list or a dict of those."""
     items = subject.values() if isinstance(subject, dict) else subject
     roots: list[Variable] = []
     for item in items if isinstance(subject, list | tuple | dict) else [subject]:
-        if is_function(item):
+        if isinstance(item, Function):
             roots += item.definition.roots
         elif isinstance(item, Apply | Variable):
             roots += item.outputs if isinstance(item, Apply) else [item]

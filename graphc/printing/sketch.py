@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
+from ..compile import Function
 from ..compile.native.hosted import HostedStage
 from ..core import Apply, Constant, SharedVariable, Variable, leaves, toposort
 from ..core.control.bodies import read_under
@@ -19,7 +20,7 @@ from ..core.ops.views import Dim
 from ..runtime.device import Cell
 from ..runtime.plan import work_in
 from .kernels import StagePlan, Work, host_runs_on, is_view, nodes_in, operation, parts_of, result_shape
-from .labels import is_function, leaf_label, only_adds_axes, op_label, roots_of
+from .labels import leaf_label, only_adds_axes, op_label, roots_of
 from .text import place
 from .trees import graph_that_runs
 
@@ -61,11 +62,11 @@ class Sketch:
         self._detailed = detailed
         self._sources: dict[Variable, list[Source]] = {}
         self._holders: dict[Apply, list[int]] = defaultdict(list)
-        targets = [x for x, _ in subject.definition.updates] if is_function(subject) else []
+        targets = [x for x, _ in subject.definition.updates] if isinstance(subject, Function) else []
         met = [*leaves(roots_of(subject)), *targets]
         unnamed = {x.cell for x in met if isinstance(x, SharedVariable) and x.name is None}
         self._unnamed = {cell: k for k, cell in enumerate(sorted(unnamed, key=lambda c: c.serial), start=1)}
-        self._is_rewritten = is_function(subject)
+        self._is_rewritten = isinstance(subject, Function)
         self._is_planned = False
         if self._is_rewritten:
             roots, written = self._add_function(subject), subject.definition.outputs

@@ -6,12 +6,13 @@ import string
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, TextIO
 
+from ..compile import Function
 from ..compile.native import NativeProgram
 from ..compile.observer import pass_settings
 from ..core import Apply, Variable, blame
 from ..core.control.bodies import ControlFlowOp
 from ..passes.pipeline import optimize, prepare, run_passes
-from .labels import is_function, leaf_label, op_label, roots_of
+from .labels import leaf_label, op_label, roots_of
 from .text import emit, one_line, place
 
 _DEEPEST = 40  # A deeper part starts again at the margin, or a long chain would take quadratic room.
@@ -104,6 +105,7 @@ def debugprint(
     if ids not in ("CHAR", "int", "id", ""):
         raise ValueError(blame(f"ids is {ids!r}", "use 'CHAR', 'int', 'id' or ''"))
     items = obj if isinstance(obj, list | tuple) else [obj]
-    roots = [x for item in items for x in (graph_that_runs(item) if is_function(item) else roots_of(item))]
+    graphs = (graph_that_runs(item) if isinstance(item, Function) else roots_of(item) for item in items)
+    roots = [x for graph in graphs for x in graph]
     tree = _Tree(depth, print_type, ids, stop_on_name)
     return emit([*tree.lines(roots), *tree.bodies()] if depth else [], file)

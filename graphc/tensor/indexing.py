@@ -31,9 +31,9 @@ from ..core.ops.views import (
     positions_along,
     with_rank,
 )
-from .arguments import as_axes, as_axis, as_size, describe, product, require, with_length
+from .arguments import as_axes, as_size, describe, product, require, with_length
 from .creation import fill
-from .shapes import flatten
+from .shapes import along, flatten
 
 __all__ = [
     "take", "take_along_axis", "choose", "nonzero", "flatnonzero", "nonzero_values", "diagonal", "diag",
@@ -201,7 +201,7 @@ def in_range(indices: Variable, length: Variable, mode: str, function: str) -> V
 def take(a: Any, indices: Any, axis: int | None = None, mode: str = "raise") -> Variable:
     """Indexes one axis, or the flattened tensor. Indices out of range "raise", "wrap" or "clip"."""
     a, indices = as_variable(a), _as_positions(indices)
-    a, axis = (flatten(a), 0) if axis is None else (a, as_axis(axis, a.ndim))
+    a, axis = along(a, axis)
     if _is_mask(indices):
         indices = cast(indices, "int64")
     if mode != "raise":  # Indexing has its own check, which lets negative indices count back.
@@ -215,7 +215,7 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Variable:
     For example `take_along_axis(scores, labels[:, None], axis=1)` picks each row's score for its label.
     """
     x, places = as_variable(arr), _as_positions(indices)
-    x, axis = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    x, axis = along(x, axis)
     if places.ndim != x.ndim or _is_mask(places):
         cause = f"take_along_axis cannot index {describe(x)} by {describe(places)}"
         raise ValueError(blame(cause, f"give integers with {x.ndim} axes; indices[..., None] adds one"))

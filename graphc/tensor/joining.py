@@ -30,7 +30,7 @@ from .arguments import (
     with_length,
 )
 from .creation import fill
-from .shapes import atleast_1d, atleast_2d, flatten, reshape
+from .shapes import along, atleast_1d, atleast_2d, flatten, reshape
 
 __all__ = [
     "concatenate", "join", "stack", "stacklists", "horizontal_stack", "vertical_stack", "split", "tile",
@@ -230,7 +230,7 @@ def tile(x: Any, reps: Any, ndim: int | None = None) -> Variable:
 def repeat(x: Any, repeats: Any, axis: int | None = None) -> Variable:
     """Repeats each element along an axis, by one count or by a vector with a count for each."""
     x, repeats = as_variable(x), as_variable(repeats)
-    x, axis = (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+    x, axis = along(x, axis)
     if repeats.ndim > 1 or repeats.dtype in FLOATS:
         raise TypeError(blame(f"cannot repeat by {describe(repeats)}", "give an integer or a vector of them"))
     if all(repeats.broadcastable):

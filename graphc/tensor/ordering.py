@@ -20,8 +20,8 @@ from ..loops.interface import scan
 from .arguments import as_size, describe, require, with_length
 from .indexing import flatnonzero, take
 from .joining import concatenate
-from .reductions import along, argsort, cumsum, take_along
-from .shapes import flatten
+from .reductions import argsort, cumsum, take_along
+from .shapes import along, flatten
 
 __all__ = ["topk", "argtopk", "topk_and_argtopk", "inverse_permutation", "permute_row_elements"]
 

@@ -8,13 +8,13 @@ from typing import Any, Literal
 from ..core import FLOATS, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
 from ..core.ops.gathering import Gather
-from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes, without
+from ..core.ops.reduction import ArgExtreme, ArgSort, Cumulative, reduce, restore_axes
 from ..core.ops.scalar import EQ, MAXIMUM, SELECT, SQRT, like
 from ..core.ops.vectors import elements
-from ..core.ops.views import Dim, dimshuffle, positions_along, rebroadcast
+from ..core.ops.views import Dim, positions_along, rebroadcast
 from ..core.types import INTEGERS, UNSIGNED, dtype_name, upcast
-from .arguments import as_axes, as_axis, for_any_axis, is_symbolic, product
-from .shapes import flatten, flip
+from .arguments import as_axes, for_any_axis, is_symbolic, product
+from .shapes import along, as_rows, flip
 
 __all__ = [
     "sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "max_and_argmax", "any", "all",
@@ -167,9 +167,7 @@ def _place_of(kind: Literal["max", "min"], x: Variable, axis: Any, keepdims: boo
     if len(axes) == 1:
         place = ArgExtreme(kind, axes[0])(x)
     else:
-        kept = without(range(x.ndim), axes)
-        moved = dimshuffle(x, [*kept, *axes] if axes else [*kept, "x"])
-        place = ArgExtreme(kind, len(kept))(flatten(moved, len(kept) + 1))
+        place = ArgExtreme(kind, x.ndim - len(axes))(as_rows(x, axes))
     return restore_axes(place, axes) if keepdims else place
 
 
@@ -217,12 +215,6 @@ def norm(x: Any, L: float, axis: Any = None, keepdims: bool = False) -> Variable
     powers = sizes**L if is_smooth else _flat_at_zero(lambda size: size**L, sizes)
     result = _flat_at_zero(lambda total: total ** (1.0 / L), sum(powers, axis, keepdims=keepdims))
     return cast(result, ((x**L) ** (1.0 / L)).dtype)
-
-
-def along(x: Any, axis: Any) -> tuple[Variable, int]:
-    """Prepare an operand for a function of one axis, where None means the flattened tensor."""
-    x = as_variable(x)
-    return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
 
 
 def _running(kind: Literal["sum", "prod"], x: Any, axis: Any, dtype: Any) -> Variable:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,18 @@ def flatten(x: Any, ndim: int | None = None, outdim: int | None = None) -> Varia
         return as_variable(x)
     pattern = (*x.broadcastable[:kept], all(x.broadcastable[kept:]))
     return Reshape(pattern)(x, *dims(x)[:kept], product(dims(x)[kept:]))
+
+
+def along(x: Any, axis: Any) -> tuple[Variable, int]:
+    """Prepare an operand for a function of one axis, where None means the flattened tensor."""
+    x = as_variable(x)
+    return (flatten(x), 0) if axis is None else (x, as_axis(axis, x.ndim))
+
+
+def as_rows(x: Variable, axes: Sequence[int]) -> Variable:
+    """Move these axes to the end, and merge them into one. With none, the last axis has length 1."""
+    kept = without(range(x.ndim), axes)
+    return flatten(dimshuffle(x, [*kept, *axes] if axes else [*kept, "x"]), len(kept) + 1)
 
 
 def transpose(x: Any, axes: Any = None) -> Variable:

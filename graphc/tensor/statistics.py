@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ..core import FLOATS, Constant, Variable, as_variable, blame
 from ..core.ops.composite import LogSumExp
 from ..core.ops.elemwise import cast
-from ..core.ops.reduction import restore_axes, without
+from ..core.ops.reduction import restore_axes
 from ..core.ops.scalar import EQ, FLOOR, ISNAN, MINIMUM, SELECT
 from ..core.ops.views import Dim, dims, dimshuffle, reshape, with_rank
 from ..core.types import INTEGERS, upcast
@@ -18,7 +18,7 @@ from .indexing import take
 from .ordering import Unique, searchsorted
 from .padding import pad
 from .reductions import cumprod, cumsum, mean, sort, widened
-from .shapes import flatten, shape_padright
+from .shapes import as_rows, flatten, moveaxis, shape_padright
 
 __all__ = [
     "logsumexp", "count_nonzero", "average", "median", "quantile", "cumulative_sum", "cumulative_prod",
@@ -70,14 +70,12 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Var
     """
     x, fractions = as_real(a), in_dtype(q, "float64")
     axes = as_axes(axis, x.ndim)
-    kept = without(range(x.ndim), axes)
-    rows = sort(flatten(dimshuffle(x, [*kept, *axes] if axes else [*kept, "x"]), len(kept) + 1))
-    rows = dimshuffle(rows, [len(kept), *range(len(kept))])
+    rows = moveaxis(sort(as_rows(x, axes)), -1, 0)
     inside, fix = (fractions >= 0) & (fractions <= 1), "give fractions from 0 to 1"
     places = require(fractions, [inside], "quantile: q is out of range", fix, "value") * (Dim(0)(rows) - 1)
     below = cast(FLOOR(places), "int64")
     low, high = take(rows, below, 0), take(rows, MINIMUM(below + 1, Dim(0)(rows) - 1), 0)
-    part = shape_padright(cast(places - below, x.dtype), len(kept))
+    part = shape_padright(cast(places - below, x.dtype), rows.ndim - 1)
     between = SELECT(
         EQ(part, 0), low, low * (1 - part) + high * part
     )  # An infinite neighbour must not count.

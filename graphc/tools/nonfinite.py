@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from ..core.ops.elemwise import Cast, Elemwise
 from ..errors import report
 from ..runtime.plan import Site
 from .stepping import Stepper
-
-if TYPE_CHECKING:
-    pass
 
 BIG = 1e10
 

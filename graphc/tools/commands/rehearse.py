@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -25,20 +26,16 @@ _GRACE_SECONDS = 10  # For a script to reach its next call, where it stops by it
 
 
 def _size(text: str) -> int:
-    try:
+    with contextlib.suppress(ValueError):
         if size := parse_size(text):
             return size
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 512MB or 8GB")
 
 
 def _seconds(text: str) -> float:
-    try:
+    with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number")
 
 

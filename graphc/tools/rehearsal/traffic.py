@@ -26,10 +26,6 @@ class Footprint(NamedTuple):
     reads: dict[Buffer, int]
     writes: dict[Buffer, int]
 
-    @property
-    def moved_bytes(self) -> int:
-        return sum(self.reads.values()) + sum(self.writes.values())
-
 
 class _Lattice(NamedTuple):
     """The elements that an access meets: from `start`, so many steps of each stride, the shortest first."""

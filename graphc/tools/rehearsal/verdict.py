@@ -30,7 +30,6 @@ class Verdict:
         self.examined = [function for function in self.called if not function.interpreted]
         self.uncalled = [function for function in functions if not (function.calls or function.interpreted)]
         self.nvrtc = next((record.nvrtc for record in records if record.nvrtc), None)
-        self.overhead = sum(record.overhead for record in records)
 
         users = [record for record in records if record.usage]
         groups = [_together(record, users) for record in users]
