@@ -44,9 +44,8 @@ def _extreme(op: str, x: OnnxValue, axes: Sequence[int]) -> OnnxValue:
     if x.dtype == "uint64":
         return in_signed_order(_over(op, in_signed_order(x), axes))
     result = _over(op, x, axes)
-    return (
-        where(_any(is_nan(x), axes), math.nan, result) if x.dtype in FLOATS else result
-    )  # Engines skip NaN.
+    # Engines skip NaN.
+    return where(_any(is_nan(x), axes), math.nan, result) if x.dtype in FLOATS else result
 
 
 def _running_product(x: OnnxValue, axis: int, lengths: Sequence[Size]) -> OnnxValue:

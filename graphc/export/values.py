@@ -25,9 +25,8 @@ class OnnxValue:
     def __init__(self, dtype: str, node: OnnxNode | None = None, data: np.ndarray | None = None) -> None:
         self.dtype, self.node, self.data = dtype, node, data
         self.name: str | None = None  # The user's, which may be taken.
-        self.source: OnnxValue | None = (
-            None  # For a shared variable's value in any layout: that value itself.
-        )
+        # For a shared variable's value in any layout: that value itself.
+        self.source: OnnxValue | None = None
         self.caution: str | None = None  # What to warn of, if the model turns out to need this value.
         self.is_refused: bool = node is not None and node.is_refused  # It, or something that it needs.
         self.serial = next(serials)
@@ -160,9 +159,8 @@ def convert(value: OnnxValue, dtype: str) -> OnnxValue:
         return value
     if value.data is not None and value.source is None:
         return constant(value.data, dtype)
-    if (
-        value.node and value.node.op == "Transpose"
-    ):  # The other order, before a MatMul, can crash ONNX Runtime.
+    if value.node and value.node.op == "Transpose":
+        # The other order, before a MatMul, can crash ONNX Runtime.
         return emit("Transpose", convert(value.node.inputs[0], dtype), **value.node.attributes)
     return emit("Cast", value, dtype=dtype, to=np.dtype(dtype))
 

@@ -134,9 +134,8 @@ def linspace(
     first, last, count = asarray(start, "float64"), asarray(stop, "float64"), as_size(num)
     gaps = count - int(endpoint)
     step = (last - first) / MAXIMUM(gaps, 1)
-    places = dimshuffle(
-        Broadcast((False,))(iota(count), count), [0, *["x"] * step.ndim]
-    )  # Refuses a count below 0.
+    numbers = Broadcast((False,))(iota(count), count)  # Refuses a count below 0.
+    places = dimshuffle(numbers, [0, *["x"] * step.ndim])
     values = SELECT(EQ(places, MAXIMUM(gaps, 1)), last, first + places * step)
     values = moveaxis(cast(values if dtype in FLOATS else FLOOR(values), dtype), 0, axis)
     if not retstep:

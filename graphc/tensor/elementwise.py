@@ -221,10 +221,8 @@ def _as_floats(*operands: Any) -> list[Variable]:
 def logaddexp(x1: Any, x2: Any) -> Variable:
     """Return `log(exp(x1) + exp(x2))`, with no overflow."""
     a, b = _as_floats(x1, x2)
-    high, low = (
-        switch(a > b, a, b),
-        switch(a > b, b, a),
-    )  # Unlike `maximum`, this has the right slopes at a tie.
+    # Unlike `maximum`, this has the right slopes at a tie.
+    high, low = switch(a > b, a, b), switch(a > b, b, a)
     return add(high, scalar.SOFTPLUS(switch(isinf(high) & eq(low, high), 0, low - high)))
 
 

@@ -76,9 +76,8 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Var
     below = cast(FLOOR(places), "int64")
     low, high = take(rows, below, 0), take(rows, MINIMUM(below + 1, Dim(0)(rows) - 1), 0)
     part = shape_padright(cast(places - below, x.dtype), rows.ndim - 1)
-    between = SELECT(
-        EQ(part, 0), low, low * (1 - part) + high * part
-    )  # An infinite neighbour must not count.
+    # An infinite neighbour must not count.
+    between = SELECT(EQ(part, 0), low, low * (1 - part) + high * part)
     result = SELECT(ISNAN(rows[-1]), rows[-1], between)
     return restore_axes(result, [fractions.ndim + k for k in axes]) if keepdims else result
 

@@ -137,9 +137,8 @@ def _scattered(kernel: Kernel, store: Store, inputs: Mapping[Buffer, np.ndarray]
         return exactly(start)
     places, *ends = map(np.concatenate, zip(*pieces, strict=True))
     if isinstance(kernel.schedule, SortedScatter) and kernel.schedule.stretches:
-        places = np.concatenate(
-            [np.arange(start.size), places]
-        )  # A term passes through two compensated sums.
+        # A term passes through two compensated sums.
+        places = np.concatenate([np.arange(start.size), places])
         terms, unit = Interval(*(np.concatenate([start, end]) for end in ends)), np.finfo(start.dtype).eps / 2
 
         def add(values: np.ndarray) -> Any:

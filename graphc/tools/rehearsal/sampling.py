@@ -51,9 +51,8 @@ class Sampler:
         for launch in draft.launches:
             work[launch.source.name] += self._operations(launch, sizes)
         self._shares, left = {}, float(_CALL_WORK)
-        for place, (name, amount) in enumerate(
-            reversed(work.most_common())
-        ):  # What one spares, the next gets.
+        # What one spares, the next gets.
+        for place, (name, amount) in enumerate(reversed(work.most_common())):
             allowed = min(amount, _KERNEL_WORK, left / (len(work) - place))
             self._shares[name], left = allowed / amount if amount else 1, left - allowed
 

@@ -79,9 +79,8 @@ class Walk:
         self._unfinished: set[Buffer] = set()
         # What each piece read, until its unit ends; and the loops that it ran in.
         self._held: dict[Piece, tuple[Arrays, int]] = {}
-        self._sampled: dict[
-            Buffer, np.ndarray
-        ] = {}  # Of these buffers, only the elements at these positions are true.
+        # Of these buffers, only the elements at these positions are true.
+        self._sampled: dict[Buffer, np.ndarray] = {}
 
     def run(self, on_progress: Callable[[int], None]) -> None:
         """Make the first two comparisons. `on_progress` is told how many of the steps have been reached."""
@@ -274,10 +273,8 @@ class Walk:
         # What an earlier piece wrote may be gone by now. The third comparison answers for it.
         earlier = {b: aligned_copy(inputs[b]) for b in unit.kernel.writes if b in inputs and b not in results}
         self._references.run([unit.kernel], inputs | earlier | {b: arrays[b] for b in results}, sizes)
-        if (
-            isinstance(last, Kernel) and last.order == "scatter"
-        ):  # That piece has the kernel's own store, so it has been judged.
-            return
+        if isinstance(last, Kernel) and last.order == "scatter":
+            return  # That piece has the kernel's own store, so it has been judged.
         suspects = {buffer: found.unlike(arrays[buffer], buffer.dtype) for buffer, found in got.items()}
         for buffer, wrong in unexplained(unit.kernel, inputs, suspects, sizes, is_reference=True).items():
             if not self.findings:
