@@ -150,9 +150,14 @@ def new_counter() -> Symbol:
     return loop_counter(next(_loop_numbers))
 
 
+def follows_counter(*extents: Extent) -> bool:
+    """Say whether any of the extents depends on a loop's counter."""
+    return any(atom.op == "counter" for atom in atoms_in(extents))
+
+
 def at_start(extent: Extent) -> Extent:
     """Give an extent with every counter at 0. A length is greatest there, since only a last tile is short."""
-    if not any(atom.op == "counter" for atom in atoms_in([extent])):
+    if not follows_counter(extent):
         return extent
 
     def value(atom: Atom) -> Extent:
@@ -194,6 +199,10 @@ def ceil_div(a: Extent, b: Extent) -> Extent:
     return (a + b - 1) // b
 
 
+@overload
+def round_up(a: int, multiple: int) -> int: ...
+@overload
+def round_up(a: Extent, multiple: Extent) -> Extent: ...
 def round_up(a: Extent, multiple: Extent) -> Extent:
     return ceil_div(a, multiple) * multiple
 

@@ -40,9 +40,8 @@ class OutOfStep(RuntimeError):
 @dataclass(eq=False)
 class _RollCall:
     activity: str
-    extremes: (
-        np.ndarray
-    )  # Becomes the largest digest of an activity, minus the smallest, and whether any asks.
+    # Becomes the largest digest of an activity, minus the smallest, and whether any asks.
+    extremes: np.ndarray
     request: Any
 
 

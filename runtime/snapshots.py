@@ -118,9 +118,8 @@ def before_updates(cells: Collection[Cell]) -> None:
                 holders.setdefault(cell, []).append(snapshot)
     for cell, snapshots in holders.items():
         value = cell.slot[0]
-        if isinstance(
-            value, np.ndarray
-        ):  # A reader may be in the middle of it, so it is the cell that moves.
+        if isinstance(value, np.ndarray):
+            # A reader may be in the middle of it, so it is the cell that moves.
             cell.move(value, aligned_copy(value))
             continue
         downloaded = value.to_host()  # The card may have no room for a second copy.

@@ -116,10 +116,8 @@ class _Encoder:
         spans = [word for table in tables for word in self._span(table)]
         returned = sum(output.replaces is None for output in plan.outputs)
         self.words[:_HEADER_WORDS] = [*spans, arena_bytes, scratch_bytes, returned]
-        words, exchange = (
-            np.array(self.words, np.int64),
-            Exchange(self.all_reduces) if self.all_reduces else None,
-        )
+        words = np.array(self.words, np.int64)
+        exchange = Exchange(self.all_reduces) if self.all_reduces else None
         return EncodedPlan(words, tuple(plan.checks), exchange, self.constants, self.launches, self.kernels)
 
     def _span(self, items: Sequence[Words]) -> Words:

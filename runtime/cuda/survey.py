@@ -13,9 +13,8 @@ from ..toolchain import Compiler
 from .translation import SimulatorBuild
 
 LINE_BYTES = 64
-engine_lock = (
-    threading.Lock()
-)  # The engine is not reentrant, and kernels keep shared memory in static storage.
+# The engine is not reentrant, and kernels keep shared memory in static storage.
+engine_lock = threading.Lock()
 _POINTER, _INTEGER = ctypes.c_void_p, ctypes.c_int64
 _SURVEY = ctypes.CFUNCTYPE(
     ctypes.c_char_p, _POINTER, _INTEGER, _INTEGER, *[_POINTER, _INTEGER] * 2, _INTEGER, _POINTER, _POINTER

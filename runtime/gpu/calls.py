@@ -10,9 +10,8 @@ from typing import Any, TypeAlias, cast
 import numpy as np
 
 from .. import job
-from ..extents import ceil_div
+from ..extents import round_up
 from ..interrupts import signals
-from ..plan import Launch, LibraryCall
 from .arena_parts import ArenaParts, cut_arena
 from .driver import Prepared
 from .footprint import STATUS_BYTES, WORKSPACE_ALIGNMENT
@@ -39,10 +38,6 @@ from .routes import Route, Wait
 
 _Counters: TypeAlias = tuple[tuple[int, int], ...]
 Timings: TypeAlias = defaultdict[KernelStep | LibraryStep, float]
-
-
-def timed_steps(timings: Timings) -> list[tuple[Launch | LibraryCall, float]]:
-    return [(step.origin, seconds) for step, seconds in timings.items()]
 
 
 class Call:
@@ -223,7 +218,7 @@ class Call:
         need = self._prepared[step].workspace_bytes
         fits = self._lanes and self._workspace_used + need <= self._workspace_bytes
         offset = self._workspace_used if fits else 0
-        self._workspace_used = offset + ceil_div(need, WORKSPACE_ALIGNMENT) * WORKSPACE_ALIGNMENT
+        self._workspace_used = offset + round_up(need, WORKSPACE_ALIGNMENT)
         return self._addresses[ARENA] + self._table[self._program.workspace] + offset
 
     def _start(self, step: KernelStep | LibraryStep, work: Callable[..., None], *arguments: Any) -> None:

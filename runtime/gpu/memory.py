@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from .. import snapshots
+from ..extents import round_up
 from ..interrupts import signals
 from ..turns import Turn
 from .driver import Driver, forked_error
@@ -312,15 +313,11 @@ class Memory:
 def block_bytes(nbytes: int) -> int:
     """At most an eighth more, so that arrays of nearly one size can reuse each other's memory."""
     granule = min(max((1 << nbytes.bit_length()) // 16, _GRANULE), _LARGEST_GRANULE)
-    return _round_up(max(nbytes, 1), granule)
+    return round_up(max(nbytes, 1), granule)
 
 
 def staged_bytes(nbytes: int) -> int:
-    return _round_up(nbytes, _GRANULE)
-
-
-def _round_up(nbytes: int, granule: int) -> int:
-    return -(-nbytes // granule) * granule
+    return round_up(nbytes, _GRANULE)
 
 
 def _readable(nbytes: int) -> str:

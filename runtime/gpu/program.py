@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..extents import Atom, Extent, Monomial, Sizes, Symbol, atoms_in, terms_of
+from ..extents import Atom, Extent, Monomial, Sizes, Symbol, atoms_in, follows_counter, terms_of
 from ..plan import (
     Address,
     AllReduce,
@@ -227,7 +227,7 @@ class LoadedPlan:
 
     def _varies(self, extent: Extent) -> bool:
         """Say whether it depends on a counter. If so, see to it that equal tables mean equal values."""
-        varies = any(atom.op == "counter" for atom in atoms_in([extent]))
+        varies = follows_counter(extent)
         for part in _steady_parts(extent) if varies else ():
             self._slot(part)
         return varies
@@ -272,7 +272,7 @@ def launch_count(steps: list[ReplayStep], table: list[int]) -> int:
 
 
 def _counts(atom: Atom) -> bool:
-    return atom.op == "counter" or any(inner.op == "counter" for inner in atoms_in(atom.args))
+    return atom.op == "counter" or follows_counter(*atom.args)
 
 
 def _steady_parts(extent: Extent) -> Iterator[Extent]:

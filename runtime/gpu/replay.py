@@ -17,7 +17,7 @@ from ..extents import Sizes
 from ..plan import Judge, Launch, LibraryCall, Plan, launches_in
 from ..target import GpuTarget
 from ..tuning import Tuner
-from .calls import Call, Timings, timed_steps
+from .calls import Call, Timings
 from .driver import Driver
 from .footprint import STATUS_BYTES
 from .foreign import borrow, private_copy
@@ -115,9 +115,8 @@ class GpuRunner:
         self._cells, self._slots = list(cells), [cell.slot for cell in cells]
         self._updated: set[Cell] = set()
         self._programs: list[LoadedPlan] = []
-        self._shortcuts: dict[
-            Hashable, tuple[Any, Shortcut | None]
-        ] = {}  # By key: a graph, and its shortcut.
+        # By key: a graph, and its shortcut.
+        self._shortcuts: dict[Hashable, tuple[Any, Shortcut | None]] = {}
         self._latest: list[Shortcut] = []
 
     def add(self, plan: Plan) -> None:
@@ -150,7 +149,7 @@ class GpuRunner:
         """As `run`, with the seconds that each step took on the card."""
         timings: Timings = defaultdict(float)
         results = self.run(arguments, timings)
-        return None if results is None else (results, timed_steps(timings))
+        return None if results is None else (results, [(step.origin, time) for step, time in timings.items()])
 
     def run(self, arguments: Sequence[Any], timings: Timings | None = None) -> list[Any] | None:
         device = self._device
@@ -265,17 +264,17 @@ class GpuRunner:
             arguments, results = ([*map(Transfer.of, arrays)] for arrays in (inputs[:count], outputs))
             places = [(x.pointer, x.nbytes) for x in arguments + results if x.pointer]
             repeat = Repeat(
-                *(
-                    memory,
-                    program.plan,
-                    sizes_of(signature, {}),
-                    program.extents,
-                    graph,
-                    device.status.pointer,
-                ),
-                program.parameters.pointer if program.parameters else 0,
-                *(arguments, results, list(zip(self._slots, inputs[count:], strict=True))),
-                functools.partial(_can_repeat, memory, key, graph, places),
+                memory,
+                program.plan,
+                sizes_of(signature, {}),
+                recorded=program.extents,
+                graph=graph,
+                status=device.status.pointer,
+                parameters=program.parameters.pointer if program.parameters else 0,
+                arguments=arguments,
+                results=results,
+                cells=list(zip(self._slots, inputs[count:], strict=True)),
+                is_good=functools.partial(_can_repeat, memory, key, graph, places),
             )
             if len(self._shortcuts) >= _KEPT_SHORTCUTS:
                 self._shortcuts.clear()
