@@ -90,8 +90,8 @@ class _Blocking:
     def with_resident_panels(self) -> Blocks | None:
         """Pack all panels ahead and share out the rows, if the panels stay in a cache and are used often."""
         kernel, tile, row_tiles = self.kernel, self.tile, self.row_tiles
-        updates = bool(set(kernel.reads) & set(kernel.writes))
-        is_reused = not tile.batch_axes(kernel) and row_tiles >= 32 and not (updates and self.panels > 2)
+        is_wide_update = kernel.works_in_place and self.panels > 2
+        is_reused = not tile.batch_axes(kernel) and row_tiles >= 32 and not is_wide_update
         if not (self.is_steady or is_reused) or self.panels_bytes > panel_budget(self.target):
             return None
         block_tiles = _even_share(row_tiles, ceil_div(row_tiles, min(self.tasks, _ENOUGH_TASKS**2)), 2)

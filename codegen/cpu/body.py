@@ -8,14 +8,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import numpy as np
-
 from ...runtime.cpu.scipy_functions import is_pointer
 from ...runtime.extents import Extent, terms_of
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.dialect import Helpers
 from ..emit.routine import KERNEL_NAME, Arguments, Routine
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Const, Expr, Index, Load, Position, in_order
 from ..ir.kernel import Kernel, Store
 from .vectors import VectorDialect
@@ -42,13 +41,13 @@ class _Block:
 
 def lanes_for(kernel: Kernel, axis: int | None, target: CpuTarget) -> int:
     """As many as fit a register, for the widest of the values that vary along `axis`."""
-    varying = [e for e in kernel.expressions + [s.target for s in kernel.stores] if axis in e.axes]
-    return target.vector_bytes // max([4, *(np.dtype(expr.dtype).itemsize for expr in varying)])
+    varying = [e for e in (*kernel.expressions, *kernel.targets) if axis in e.axes]
+    return target.vector_bytes // max([4, *(itemsize(expr.dtype) for expr in varying)])
 
 
 def can_repeat(kernel: Kernel) -> bool:
     """Whether computing a point twice gives what computing it once does."""
-    return not set(kernel.reads) & set(kernel.writes) and all(store.mode != "add" for store in kernel.stores)
+    return not kernel.works_in_place and all(store.mode != "add" for store in kernel.stores)
 
 
 class KernelBody:

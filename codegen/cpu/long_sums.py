@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from ...runtime.extents import Extent, Sizes, larger, less, product
 from ..ir.axes import dense_index, simplified
-from ..ir.expressions import Buffer, Fold, Index, cast, load, move_axes, rebuild
+from ..ir.expressions import Buffer, Fold, Index, cast, load, move_axes
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import LONGEST_CHAIN
 
@@ -30,7 +30,7 @@ def split_product(kernel: Kernel, sizes: Sizes, holds: Callable[[Extent], bool])
     step = LONGEST_CHAIN // larger(product(later), 1)
     whole, rest = shape[cut] // step, shape[cut] % step
     final_shape = (*kept, *earlier, whole if rest == 0 else whole + 1)
-    partials = Buffer(dot.dtype, product(final_shape), (*kernel.sites, None)[0])
+    partials = Buffer(dot.dtype, product(final_shape), kernel.site)
     place = dense_index([*range(outer, cut + 1), *range(outer)], final_shape)
 
     def parts(first: Extent, count: Extent, length: Extent) -> Kernel:
@@ -44,5 +44,5 @@ def split_product(kernel: Kernel, sizes: Sizes, holds: Callable[[Extent], bool])
 
     final = Kernel(final_shape, outer, kernel.stores, sites=kernel.sites)
     total = cast(Fold("float64", "add", (load(partials, place),), final.inner, False), dot.dtype)
-    final = final.rewritten(rebuild(final.all_roots, lambda expr: total if expr is dot else expr))
+    final = final.replacing(dot, total)
     return [parts(0, whole, step), *([] if rest == 0 else [parts(whole, 1, rest)]), final]

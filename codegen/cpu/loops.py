@@ -11,12 +11,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-import numpy as np
-
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up, smaller
 from ...runtime.plan import PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import STATUS, Routine
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Fold, cast, identity_of
 from ..ir.kernel import Check, Kernel, Store
 from ..maths.costs import total_cost
@@ -65,20 +64,14 @@ def each_point(body: KernelBody, kernel: Kernel, axes: Sequence[int]) -> Iterato
 
 def work_of_pass(kernel: Kernel, number: int) -> tuple[list[Fold], list[Store]]:
     folds = [fold for fold in kernel.folds if kernel.ready_after[fold.args[0]] == number]
-    return folds, [
-        s for s in kernel.stores if kernel.at_each_point(s) and kernel.ready_after[s.value] == number
-    ]
-
-
-def outer_stores(kernel: Kernel) -> list[Store]:
-    return [store for store in kernel.stores if not kernel.at_each_point(store)]
+    return folds, [store for store in kernel.point_stores if kernel.ready_after[store.value] == number]
 
 
 def _vector_axis(kernel: Kernel) -> int | None:
     """The outer axis along which the most accesses are contiguous."""
-    if any(fold.op == "argsort" for fold in kernel.folds):
+    if kernel.is_sort:
         return None
-    accesses = kernel.loads + 2 * [store.target for store in kernel.stores]
+    accesses = kernel.loads + 2 * kernel.targets
     candidates = range(kernel.limit is not None, kernel.outer)
     scores = {
         axis: sum(access.index.stride(axis) == 1 for access in accesses) for axis in reversed(candidates)
@@ -89,7 +82,7 @@ def _vector_axis(kernel: Kernel) -> int | None:
 
 def _axes_shared_out(kernel: Kernel, axes: list[int], length: Extent) -> list[int]:
     """Those that number the tasks. The rest are loops inside a task, which would otherwise be too short."""
-    shared, points = list(axes), length * product(kernel.shape[kernel.outer :])
+    shared, points = list(axes), length * kernel.inner_points
     while len(shared) > 1:
         points *= kernel.shape[shared[-1]]
         if not isinstance(points, int) or points > 4 * _TASK_POINTS:
@@ -132,7 +125,7 @@ def _one_outer_point(body: KernelBody, kernel: Kernel, check_number: int) -> Non
             after_point()
         for fold, total in totals.items():
             body.define(fold, total, is_vector)
-    body.store(outer_stores(kernel))
+    body.store(kernel.outer_stores)
 
 
 def _one_strip(body: KernelBody, kernel: Kernel, start: str, stop: str, length: Extent) -> None:
@@ -145,10 +138,8 @@ def _one_strip(body: KernelBody, kernel: Kernel, start: str, stop: str, length: 
 
 def _sums_in_halves(kernel: Kernel) -> bool:
     """Say whether nothing in the inner loops is wider than float32, but for the totals of float32 terms."""
-    inside = [
-        e for e in (*kernel.expressions, *(store.target for store in kernel.stores)) if e.axes & kernel.inner
-    ]
-    is_narrow = all(np.dtype(expr.dtype).itemsize <= 4 for expr in inside)
+    inside = [e for e in (*kernel.expressions, *kernel.targets) if e.axes & kernel.inner]
+    is_narrow = all(itemsize(expr.dtype) <= 4 for expr in inside)
     return is_narrow and all(fold.args[0].dtype == "float32" and not fold.running for fold in kernel.folds)
 
 
@@ -158,7 +149,7 @@ def _strip_of_sums(body: KernelBody, kernel: Kernel, start: str, stop: str, leng
     half = VectorDialect(body.helpers, vectors.target, vectors.lanes // 2)
     pieces: dict[Fold, tuple[VectorDialect, list[str]]] = {}
     for number, fold in enumerate(folds):
-        is_wide = np.dtype(fold.dtype).itemsize * vectors.lanes > vectors.target.vector_bytes
+        is_wide = itemsize(fold.dtype) * vectors.lanes > vectors.target.vector_bytes
         body.line(f"{vectors.storage_type(fold.dtype)} totals{number}[{_STRIP}];")
         with body.loop("at", f"{stop} - {start}", step=vectors.lanes):
             identity = vectors.literal(identity_of(fold.op, fold.dtype))
@@ -187,15 +178,15 @@ def _strip_of_sums(body: KernelBody, kernel: Kernel, start: str, stop: str, leng
                 for fold, (own, places) in pieces.items():
                     for place, total in zip(places, held[fold], strict=True):
                         body.line(own.store(fold.dtype, place, total))
-    for _ in body.vector_steps(start, stop, length) if outer_stores(kernel) else ():
+    for _ in body.vector_steps(start, stop, length) if kernel.outer_stores else ():
         for fold, (_, places) in pieces.items():
             body.define(fold, vectors.load(fold.dtype, places[0]), is_vector=True)
-        body.store(outer_stores(kernel))
+        body.store(kernel.outer_stores)
 
 
 def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
     along = _vector_axis(kernel)
-    points = product(kernel.shape[kernel.outer :])
+    points = kernel.inner_points
     by_strips = kernel.passes == 1 and not (isinstance(points, int) and points <= _FEW_POINTS)
     is_narrow = by_strips and along is not None and _sums_in_halves(kernel) and kernel.folds
     body = KernelBody(
@@ -204,16 +195,14 @@ def emit_loops(kernel: Kernel, target: CpuTarget, check_number: int) -> Routine:
     others = [axis for axis in range(kernel.outer) if axis != along]
     if along is None:
         tasks = product(kernel.shape[axis] for axis in others)
-        sorts = any(fold.op == "argsort" for fold in kernel.folds)
         with each_task(body, kernel, others):
-            if sorts:
+            if kernel.is_sort:
                 argsort_rows(body, kernel)
             else:
                 _one_outer_point(body, kernel, check_number)
-        work = estimate_work(kernel, 1) * (20 if sorts else 1)
-        return body.routine(
-            PoolSchedule(tasks, work, sorting_scratch(kernel) if sorts else spill_scratch(kernel, 1))
-        )
+        work = estimate_work(kernel, 1) * (20 if kernel.is_sort else 1)
+        scratch = sorting_scratch(kernel) if kernel.is_sort else spill_scratch(kernel, 1)
+        return body.routine(PoolSchedule(tasks, work, scratch))
 
     length, lanes = kernel.shape[along], body.vectors.lanes
     run = round_up(ceil_div(_TASK_POINTS, larger(points, 1)), _LINE_ELEMENTS)

@@ -74,10 +74,8 @@ class NestWriter:
         source, schedule = routine.source, routine.schedule
         assert isinstance(schedule, PoolSchedule)
         name = f"member{self.members.setdefault(source, len(self.members))}"
-        buffers, scalars = (
-            ", ".join(map(self._pointer, routine.buffers)),
-            ", ".join(map(self._text, routine.scalars)),
-        )
+        buffers = ", ".join(map(self._pointer, routine.buffers))
+        scalars = ", ".join(map(self._text, routine.scalars))
         arguments = (
             f"(void *[]){{{buffers}}}, (const int64_t[]){{{scalars or 0}}}, 0, {self._text(schedule.tasks)}"
         )
@@ -108,20 +106,14 @@ class NestWriter:
         with self.body.tasks():
             self.body.unravel("task", {self._declared(counter): count for counter, count in grid.items()})
             work = self._write(self.nest.body)
-        tasks, scratch = (
-            product(grid.values()),
-            self.private_bytes + functools.reduce(larger, set(self.scratch_bytes)),
-        )
-        return self.finished(tasks, tasks * work, scratch)
+        tasks = product(grid.values())
+        return self.finished(tasks, tasks * work)
 
-    def finished(self, tasks: Extent, work: Extent, scratch: Extent) -> Routine:
+    def finished(self, tasks: Extent, work: Extent) -> Routine:
+        scratch = self.private_bytes + functools.reduce(larger, set(self.scratch_bytes))
         first, lines = len(self.body.arguments.scalars), self.body.take_lines()
         for number in self.members.values():
             self.body.line(f"Member *const member{number} = (Member *)scalars[{first + number}];")
         for line in lines:
             self.body.line(line)
         return self.body.routine(PoolSchedule(tasks, work, scratch, tuple(self.members)))
-
-
-def emit_nest(nest: Nest, target: CpuTarget, emit: Callable[[Kernel], Routine]) -> Routine:
-    return NestWriter(nest, target, emit).routine()

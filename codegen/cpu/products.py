@@ -10,12 +10,11 @@ for each task:  a batch, a block of columns and a block of rows
 
 from __future__ import annotations
 
-import numpy as np
-
 from ...runtime.extents import Extent, ceil_div, larger, product, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
+from ..ir.dtypes import itemsize
 from ..ir.kernel import Kernel
 from .body import KernelBody, can_repeat, lanes_for
 from .packing import Packer
@@ -30,7 +29,7 @@ class _Product(Writer):
         super().__init__(kernel, body)
         self.register_tile = RegisterTile(kernel, body)
         rest = self.columns % self.tile.width
-        vectors = -(-rest // self.tile.lanes) if isinstance(rest, int) and rest else self.tile.vectors
+        vectors = ceil_div(rest, self.tile.lanes) if isinstance(rest, int) and rest else self.tile.vectors
         is_ragged = self.stores_directly and self.columns % self.tile.lanes != 0
         self.forms = [
             (self.tile.vectors, False),
@@ -73,17 +72,16 @@ class _Product(Writer):
     def prefetch_epilogue(self) -> None:
         """What the epilogue will read and write arrives while the tile computes."""
         body, tile, kernel = self.body, self.tile, self.kernel
-        depth = product(kernel.shape[kernel.outer :])
+        depth = kernel.inner_points
         if (
             tile.column_axis is None
             or len(tile.row_axes) != 1
             or (isinstance(depth, int) and depth < _PREFETCH_DEPTH)
         ):
             return
-        accesses = dict.fromkeys([*kernel.loads, *(store.target for store in kernel.stores)])
         wanted = [
             access
-            for access in accesses
+            for access in dict.fromkeys(kernel.accesses)
             if not access.operands and not access.axes & kernel.inner
             if access.index.stride(tile.column_axis) == 1 and tile.row_axes[0] in access.axes
         ]
@@ -91,7 +89,7 @@ class _Product(Writer):
             body.line(f"const int64_t i{tile.row_axes[0]} = top + r;")
             body.line(f"const int64_t i{tile.column_axis} = start + p * {tile.width};")
             for access in wanted:
-                size = np.dtype(access.dtype).itemsize
+                size = itemsize(access.dtype)
                 for at in range(0, tile.width, LINE_BYTES // size):
                     body.line(f"__builtin_prefetch({body.address(access)} + {at});")
 

@@ -6,17 +6,16 @@ vectors are, so that fusion never changes a result.
 
 from __future__ import annotations
 
-import numpy as np
-
-from ...runtime.extents import Extent, product, round_up
+from ...runtime.extents import Extent, round_up
 from ...runtime.plan import ALIGNMENT, PoolSchedule
 from ...runtime.target import CpuTarget
 from ..emit.routine import Routine
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Expr, Fold, cast, compare, identity_of, in_order
 from ..ir.kernel import Kernel
 from ..maths.costs import COSTLY, cost
 from .body import KernelBody, lanes_for
-from .loops import each_point, each_task, estimate_work, inner_length, outer_stores, work_of_pass
+from .loops import each_point, each_task, estimate_work, inner_length, work_of_pass
 from .vectors import VectorDialect
 
 
@@ -25,7 +24,7 @@ class _Accumulator:
 
     def __init__(self, body: KernelBody, fold: Fold) -> None:
         self.body, self.fold, vectors = body, fold, body.vectors
-        self.halves = np.dtype(fold.dtype).itemsize * vectors.lanes > vectors.target.vector_bytes
+        self.halves = itemsize(fold.dtype) * vectors.lanes > vectors.target.vector_bytes
         self.dialect = (
             VectorDialect(body.helpers, vectors.target, vectors.lanes // 2) if self.halves else vectors
         )
@@ -98,7 +97,7 @@ def _worth_keeping(kernel: Kernel) -> dict[Expr, int]:
 def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
     along = len(kernel.shape) - 1
     lanes = lanes_for(kernel, along, target)
-    if any(np.dtype(fold.args[0].dtype).itemsize == 8 for fold in kernel.folds):
+    if any(itemsize(fold.args[0].dtype) == 8 for fold in kernel.folds):
         lanes = target.vector_bytes // 8
     body, length = KernelBody(target, lanes, along), kernel.shape[along]
 
@@ -107,8 +106,9 @@ def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
     places = {}
     for expr in kept:
         element = body.scalars.storage_type(expr.dtype)
-        places[expr] = body.declare(f"{element} *const", f"({element} *)(scratch + {body.extent(scratch)})")
-        scratch += round_up(round_up(length, lanes) * np.dtype(expr.dtype).itemsize, ALIGNMENT)
+        row = body.declare(f"{element} *const", f"({element} *)(scratch + {body.extent(scratch)})")
+        places[expr] = f"{row} + i{along}"
+        scratch += round_up(round_up(length, lanes) * itemsize(expr.dtype), ALIGNMENT)
 
     scatters = any(store.target.operands for store in kernel.stores)  # Their parts must run in order.
     shared, in_turn = ((), range(kernel.outer)) if scatters else (range(kernel.outer), ())
@@ -121,24 +121,18 @@ def emit_rows(kernel: Kernel, target: CpuTarget) -> Routine:
                 for _ in body.vector_steps("0", stop, length if kernel.limit is None else None):
                     for expr, first in kept.items():
                         if first < number:
-                            body.define(
-                                expr, body.vectors.load(expr.dtype, f"{places[expr]} + i{along}"), True
-                            )
+                            body.define(expr, body.vectors.load(expr.dtype, places[expr]), True)
                     for total in totals:
                         total.add()
                     body.store(stores)
                     for expr, first in kept.items():
                         if first == number:
-                            body.line(
-                                body.vectors.store(
-                                    expr.dtype, f"{places[expr]} + i{along}", body.vector(expr)
-                                )
-                            )
+                            body.line(body.vectors.store(expr.dtype, places[expr], body.vector(expr)))
                 for total in totals if len(kernel.inner) > 1 else ():
                     total.end_row(stop)
             for total in totals:
                 total.finish()
-        body.store(outer_stores(kernel))
-    rows = product(kernel.shape[: kernel.outer])
+        body.store(kernel.outer_stores)
+    rows = kernel.outer_points
     work = estimate_work(kernel, lanes) + rows * (40 * len(kernel.folds) + 10)
     return body.routine(PoolSchedule(1 if scatters else rows, work, scratch))

@@ -18,7 +18,7 @@ from ..ir.tasks import Nest
 from .epilogues import has_costly_epilogue, with_epilogue_apart
 from .long_sums import split_product
 from .loops import emit_loops
-from .nests import emit_nest
+from .nests import NestWriter
 from .packing import emit_packing
 from .products import emit_product
 from .rows import emit_rows
@@ -62,7 +62,7 @@ class CpuScheduler(Guarded):
 
     def emit(self, kernel: Kernel | Nest, check_number: int) -> Routine:
         if isinstance(kernel, Nest):
-            return emit_nest(kernel, self.target, lambda member: self.emit(member, 0))
+            return NestWriter(kernel, self.target, lambda member: self.emit(member, 0)).routine()
         if isinstance(kernel.schedule, Tiled):
             return (emit_packing if kernel.prepares else emit_product)(kernel, self.target)
         if kernel.check or kernel.schedule:

@@ -18,7 +18,7 @@ _MOST_EXPRESSIONS = 160
 
 def has_short_rows(kernel: Kernel, sizes: Sizes) -> bool:
     length = kernel.shape[-1] if kernel.order == "interleaved" and len(kernel.inner) == 1 else None
-    if not isinstance(length, int) or kernel.limit is not None or set(kernel.reads) & set(kernel.writes):
+    if not isinstance(length, int) or kernel.limit is not None or kernel.works_in_place:
         return False
     repeated = sum(bool(expr.axes & kernel.inner) for expr in kernel.expressions)
     is_small = length <= _LONGEST_ROW and length * repeated <= _MOST_EXPRESSIONS

@@ -6,7 +6,6 @@ written in place, with their states in registers, and the others are called by a
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +16,6 @@ from ...runtime.extents import (
     at_start,
     atoms_in,
     ceil_div,
-    larger,
     new_counter,
     smaller,
     terms_of,
@@ -167,7 +165,7 @@ class _LoopWriter(NestWriter):
         }
         with body.block(f"for (; {counter} < {body.extent(first + length)}; {counter}++)"):
             self._pass(self.loop, registers)
-        return self.finished(1, work, functools.reduce(larger, set(self.scratch_bytes)))
+        return self.finished(1, work)
 
 
 def emit_runs(loop: Block, target: CpuTarget, emit: Callable[[Kernel], Routine]) -> Runs | None:

@@ -14,7 +14,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from ...runtime.extents import Extent, product, round_up
+from ...runtime.extents import Extent, round_up
 from ..ir.kernel import Kernel
 from ..ir.splitting import may_pile_up
 from .body import KernelBody
@@ -43,7 +43,7 @@ static __attribute__((noinline)) void add_back(spill_queue *q, int64_t gap) {{
 
 
 def _needs_spills(kernel: Kernel) -> bool:
-    points = product(kernel.shape[kernel.outer :])
+    points = kernel.inner_points
     return may_pile_up(kernel) and not (isinstance(points, int) and points < _FIRST_GAP)
 
 
@@ -51,7 +51,7 @@ def spill_scratch(kernel: Kernel, width: Extent) -> Extent:
     """Give the bytes of the queue, for rows of up to `width` elements."""
     if not _needs_spills(kernel):
         return 0
-    entries: Extent = product(kernel.shape[kernel.outer :]) // ((1 << _GAP_BITS) - 1) + 1
+    entries: Extent = kernel.inner_points // ((1 << _GAP_BITS) - 1) + 1
     return entries * (8 + round_up(4 * width, 8))
 
 

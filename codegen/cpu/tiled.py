@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Container
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ...runtime.extents import Extent, Sizes, at_start, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
 from ..ir.axes import dense_index
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Buffer, Expr, Index, Load, load
-from ..ir.kernel import Kernel, Store
+from ..ir.kernel import Kernel, Schedule, Store
 from .blocking import Blocks, choose_blocks
 from .body import KernelBody
 from .tiling import Tile, choose_tile
@@ -21,7 +20,7 @@ LINE_BYTES = 64
 
 
 @dataclass(frozen=True)
-class Tiled:
+class Tiled(Schedule):
     """The schedule of a product (GEMM), or of the kernel that packs one of its operands."""
 
     tile: Tile
@@ -41,7 +40,7 @@ def tiled_pieces(
     """The product, after a kernel for each operand that is packed ahead."""
     tile = choose_tile(kernel, target, sizes, steady)
     blocks = choose_blocks(kernel, tile, target, sizes, steady, is_shared)
-    depth = product(kernel.shape[kernel.outer :])
+    depth = kernel.inner_points
 
     def copy_of(operand: Load, length: Extent, multiple: int, when: str) -> Buffer | None:
         batches = product(kernel.shape[axis] for axis in tile.batch_axes(kernel) if axis in operand.axes)
@@ -70,7 +69,7 @@ class Writer:
         self.dtype, self.inner = self.tile.panels.dtype, sorted(kernel.inner)
         self.vectors = VectorDialect(body.helpers, body.vectors.target, self.tile.lanes)
         self.element, self.vector = body.scalars.type(self.dtype), self.vectors.type(self.dtype)
-        self.size = np.dtype(self.dtype).itemsize
+        self.size = itemsize(self.dtype)
         self.rows, self.columns = self.tile.rows(kernel), self.tile.columns(kernel)
 
     @property

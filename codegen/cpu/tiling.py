@@ -11,10 +11,9 @@ import math
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from ...runtime.extents import Extent, Sizes, ceil_div, product, round_up
 from ...runtime.target import CpuTarget
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Load
 from ..ir.kernel import Kernel
 from .margins import Bound, bounds_of
@@ -95,7 +94,7 @@ def _orientations(kernel: Kernel, target: CpuTarget) -> Iterator[Tile]:
     assert kernel.dot
     left, right = kernel.dot.args
     assert isinstance(left, Load) and isinstance(right, Load)
-    lanes = target.vector_bytes // np.dtype(left.dtype).itemsize
+    lanes = target.vector_bytes // itemsize(left.dtype)
     for scalars, panels in ((left, right), (right, left)):
         rows = tuple(axis for axis in range(kernel.outer) if axis not in panels.axes)
         own = [axis for axis in range(kernel.outer) if axis in panels.axes and axis not in scalars.axes]
@@ -118,7 +117,7 @@ class _Estimate:
     def __init__(self, tile: Tile, kernel: Kernel, target: CpuTarget, sizes: Sizes, is_steady: bool) -> None:
         self.tile, self.kernel, self.sizes = tile, kernel, sizes
         self.columns = max(sizes(tile.columns(kernel)), 1)
-        self.depth = sizes(product(kernel.shape[kernel.outer :]))
+        self.depth = sizes(kernel.inner_points)
         self.batches = sizes(product(kernel.shape[axis] for axis in tile.batch_axes(kernel)))
         run = contiguous_axes(tile.panels, kernel)
         each = 1.5 / tile.lanes if tile.column_stride == 1 else 6 / tile.lanes if run else 1.5
@@ -129,11 +128,10 @@ class _Estimate:
         # A run of several axes is transposed whole for each block of the depth that fits the cache.
         is_interleaved = len(run) > 1 and tile.column_stride != 1
         self.blocks_per_vector = is_interleaved * self.depth * target.vector_bytes / panel_budget(target)
-        accesses = [store.target for store in kernel.stores]
-        accesses += [load for load in kernel.loads if not load.axes & kernel.inner]
+        accesses = kernel.targets + [load for load in kernel.loads if not load.axes & kernel.inner]
         self.strided = sum(access.index.stride(tile.column_axis or 0) not in (0, 1) for access in accesses)
         last_stride = sizes(tile.scalars.index.stride(len(kernel.shape) - 1))
-        self.is_far = abs(last_stride) * np.dtype(tile.scalars.dtype).itemsize >= FAR_BYTES
+        self.is_far = abs(last_stride) * itemsize(tile.scalars.dtype) >= FAR_BYTES
         self._by_height = functools.cache(self._rows)
 
     def _rows(self, height: int) -> tuple[int, float, float]:

@@ -8,8 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from ...runtime.target import CpuTarget
 from ..emit.dialect import (
     COMPARISONS,
@@ -22,6 +20,7 @@ from ..emit.dialect import (
     c_spelling,
     is_float,
 )
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Const
 from ..maths import PARAMETER_NAMES
 from ..maths.values import bit_width
@@ -136,7 +135,7 @@ class VectorArithmetic(Dialect):
         return self._mask_dtype if dtype == "bool" else dtype
 
     def _itemsize(self, dtype: str) -> int:
-        return np.dtype(self._lane_dtype(dtype)).itemsize
+        return itemsize(self._lane_dtype(dtype))
 
     def _bytes(self, dtype: str) -> int:
         return self.lanes * self._itemsize(dtype)

@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from ...runtime.extents import Extent, Sizes, product
 from ..ir.axes import by_stride, dense_index, indices_in, regroup
-from ..ir.expressions import Buffer, Expr, Fold, Load, in_order, move_axes, rebuild
+from ..ir.expressions import Buffer, Expr, Fold, Load, in_order, move_axes, substituted
 from ..ir.kernel import Kernel, Store
 from ..ir.tasks import Task
 from ..maths.costs import total_cost
@@ -34,10 +34,8 @@ def _from_memory(kernel: Kernel, store: Store) -> Expr | None:
     parts = in_order([store.value], others.__contains__)
     if any(isinstance(part, Fold) and part not in others for part in parts):
         return None
-    new: dict[Expr, Expr] = {}
-    for part in parts:
-        new[part] = others.get(part) or part.with_operands(tuple(new[operand] for operand in part.operands))
-    return new[store.value] if _cost(new[store.value]) <= _MOST_COST else None
+    value = substituted([store.value], others)[store.value]
+    return value if _cost(value) <= _MOST_COST else None
 
 
 def _cost(value: Expr) -> int:
@@ -65,7 +63,7 @@ def _inlined(
     if mapping is None:
         return None
     moved = move_axes([value], mapping)[value]
-    result = reader.rewritten(rebuild(reader.all_roots, lambda expr: moved if expr is read else expr))
+    result = reader.replacing(read, moved)
     return result if len(result.expressions) <= _MOST_EXPRESSIONS else None
 
 
@@ -97,16 +95,12 @@ def with_cheap_maps_inlined(tasks: Sequence[Task], kept: Container[Buffer], size
             b in tasks[later].amends for b in sources for later in writers[b] if later > place
         ):
             return
-        new, saved = (
-            {},
-            _WRITE_COST * size - len(readers[buffer]) * size * _cost(value) // _INSTRUCTIONS_PER_READ,
-        )
+        new = {}
+        saved = _WRITE_COST * size - len(readers[buffer]) * size * _cost(value) // _INSTRUCTIONS_PER_READ
         for at in readers[buffer]:
-            old = tasks[at]
-            found = (
-                _inlined(old, value, store.target, producer.shape, sizes) if isinstance(old, Kernel) else None
-            )
-            if not isinstance(old, Kernel) or found is None:
+            if not isinstance(old := tasks[at], Kernel):
+                return
+            if (found := _inlined(old, value, store.target, producer.shape, sizes)) is None:
                 return
             new[at] = found
             saved += _bytes_read(old, size // 8, sizes) - _bytes_read(found, size // 8, sizes)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...runtime.extents import Sizes
 from ..ir.axes import by_stride, regroup, with_axes
-from ..ir.expressions import Buffer, Expr, Index, Load, Position, in_order, length_of, rebuild
+from ..ir.expressions import Buffer, Expr, Index, Load, Position, in_order, length_of
 from ..ir.kernel import Kernel
 from ..ir.origins import join_sites
 
@@ -17,8 +17,7 @@ MAX_BUFFERS = 24  # Bounds its arguments, and the streams that it reads at once.
 
 
 def can_merge(kernel: Kernel) -> bool:
-    is_set_apart = kernel.check or kernel.schedule or kernel.order == "scatter"
-    return not (is_set_apart or any(fold.running for fold in kernel.folds))
+    return not (kernel.check or kernel.schedule or kernel.order == "scatter" or kernel.is_running)
 
 
 def _placed(guest: Kernel, own: Index, host: Kernel, hosts: Index, sizes: Sizes) -> Kernel | None:
@@ -102,8 +101,7 @@ def merged(producer: Kernel, consumer: Kernel, pieced: Container[Buffer], sizes:
     anchor = producer if producer.inner else consumer
     for first, second in _alignments(producer, consumer, sizes):
         values: dict[Expr, Expr] = {store.target: store.value for store in first.stores}
-        new = rebuild(second.all_roots, functools.partial(_stored_value, first, values))
-        second = second.rewritten(new)
+        second = second.rebuilt(functools.partial(_stored_value, first, values))
         if passed & set(second.reads):
             continue
         kernel = replace(

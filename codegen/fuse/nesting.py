@@ -110,12 +110,8 @@ class _Nester:
                 break
             grid, count = grid + 1, count * self.sizes(level.count)
         if not grid or (count % cores and count < 2 * cores):
-            grid, tiling = (
-                0,
-                Tiling(
-                    kernels, Limits(_LOOP_CACHES * self.target.l2_bytes, _LOOP_REUSE), self.sizes, self.holds
-                ),
-            )
+            limits = Limits(_LOOP_CACHES * self.target.l2_bytes, _LOOP_REUSE)
+            grid, tiling = 0, Tiling(kernels, limits, self.sizes, self.holds)
         if tiling.tiles < 4 or any(set(self.writers[b]) - set(kernels) for b in tiling.lengths):
             return None
         return _Group(tiling, private, grid, self._saved_cycles(tiling, private, grid))

@@ -44,7 +44,7 @@ class _Known(enum.Enum):
     MASKED, ZERO, TRUE = range(3)
 
 
-def _condition(expr: Expr, tiles: Container[Buffer], depends: dict[Expr, bool]) -> Expr | None:
+def _condition(expr: Expr, depends: dict[Expr, bool]) -> Expr | None:
     """Give a condition under which a score is masked, whatever the tile's own buffers hold."""
     if not depends[expr]:
         is_masked = compare("le", expr, const(_MASKED, expr.dtype))
@@ -53,21 +53,21 @@ def _condition(expr: Expr, tiles: Container[Buffer], depends: dict[Expr, bool]) 
         )
     match expr:
         case Call(_, "select", (test, a, b)) if not depends[test]:
-            sides = [_condition(side, tiles, depends) for side in (a, b)]
+            sides = [_condition(side, depends) for side in (a, b)]
             return (
                 call("select", test, *(side or const(False, "bool") for side in sides))
                 if any(sides)
                 else None
             )
         case Call(_, "add", (a, b)):
-            found = [each for side in (a, b) if (each := _condition(side, tiles, depends))]
+            found = [each for side in (a, b) if (each := _condition(side, depends))]
             return call("or", *found) if len(found) == 2 else found[0] if found else None
         case Call(_, "sub", (a, b)):
-            return _condition(a, tiles, depends) if depends[b] else _either(_condition(a, tiles, depends), b)
+            return _condition(a, depends) if depends[b] else _either(_condition(a, depends), b)
         case Call(_, "mul", (a, Const() as scale)) | Call(_, "mul", (Const() as scale, a)) if (
             scale.value >= 0.01
         ):
-            return _condition(a, tiles, depends)
+            return _condition(a, depends)
     return None
 
 
@@ -101,9 +101,7 @@ def _follows(expr: Call, known: dict[Expr, _Known]) -> _Known | None:
 
 def _column_axis(kernel: Kernel, wide: Container[Buffer], columns: Extent) -> int | None:
     """Give the axis along the rows of the wide buffers, if the kernel takes them all row by row."""
-    accesses = [
-        x.index for x in (*kernel.loads, *(store.target for store in kernel.stores)) if x.buffer in wide
-    ]
+    accesses = [x.index for x in kernel.accesses if x.buffer in wide]
     for axis, extent in enumerate(kernel.shape):
         if extent == columns and all(
             index.offset == 0
@@ -126,13 +124,13 @@ def _find_mask(kernel: Kernel, private: Container[Buffer]) -> tuple[Expr, Expr, 
     for expr in kernel.expressions:
         is_own = isinstance(expr, Fold) or (isinstance(expr, Load) and expr.buffer in private)
         depends[expr] = is_own or any(depends[operand] for operand in expr.operands)
-    accesses = [x for x in (*(store.target for store in kernel.stores), *kernel.loads) if x.buffer in private]
+    accesses = [x for x in kernel.targets + kernel.loads if x.buffer in private]
     scores = [fold.args[0] for fold in kernel.folds if fold.op == "maximum"] + [
         s.value for s in kernel.stores
     ]
     for score in (x for x in scores if x.dtype in ("float32", "float64") and depends[x]):
         access = next((x for x in accesses if x.axes == score.axes), None)
-        if access and (condition := _condition(score, private, depends)) and condition.axes:
+        if access and (condition := _condition(score, depends)) and condition.axes:
             return score, condition, access
     return None
 
@@ -148,27 +146,17 @@ def _columns_to_skip(
         "int32", "maximum", (call("select", condition, const(0, "int32"), place),), frozenset([axis]), False
     )
     ends = Buffer("int32", at_start(count := product(shape[:-1])))
-    search = Kernel(
-        origin.shape,
-        0,
-        (Store(load(ends, dense_index(rows, origin.shape)), last),),
-        "interleaved",
-        sites=origin.sites,
-    )
+    found = Store(load(ends, dense_index(rows, origin.shape)), last)
+    search = Kernel(origin.shape, 0, (found,), "interleaved", sites=origin.sites)
     search = with_axes(search, {old: Index.along(new) for new, old in enumerate(order)}, shape, len(rows))
     end = cast(load(ends, dense_index([0], (count,))), "int64")
-    end = call(
-        "select", compare("eq", end, const(0, "int64")), number(columns), end
-    )  # All masked: all count alike.
+    # Where a whole row is masked, all its columns count alike.
+    end = call("select", compare("eq", end, const(0, "int64")), number(columns), end)
     needed = Fold("int64", "maximum", (end,), frozenset([0]), False) if end.axes else end
     needed_whole = call("and", call("add", needed, number(_COLUMN_STEP - 1)), number(-_COLUMN_STEP))
     spare = call("maximum", call("sub", number(columns), needed_whole), number(0))
-    return search, Kernel(
-        (count,) * len(end.axes),
-        0,
-        (Store(load(Buffer("int64", 1), Index()), spare),),
-        sites=origin.sites,
-    )
+    counted = Store(load(Buffer("int64", 1), Index()), spare)
+    return search, Kernel((count,) * len(end.axes), 0, (counted,), sites=origin.sites)
 
 
 def _is_unchanged(kernel: Kernel, axis: int, known: dict[Expr, _Known], wide: Container[Buffer]) -> bool:

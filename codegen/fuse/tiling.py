@@ -29,7 +29,7 @@ from ...runtime.extents import (
     smaller,
 )
 from ..ir.axes import arranged, by_stride, dense_index
-from ..ir.expressions import Buffer, Expr, Index, Load, Position, const, length_of, load, rebuild
+from ..ir.expressions import Buffer, Expr, Index, Load, Position, const, length_of, load
 from ..ir.kernel import Kernel, Store
 from ..ir.splitting import is_long_product
 
@@ -79,10 +79,7 @@ class Tiling:
         self.limits, self.sizes, self.holds = limits, sizes, holds
         links = {b for k in kernels for b in k.writes}.intersection(b for k in kernels for b in k.reads)
         self.members = [
-            Member(
-                k, [a for a in (*(s.target for s in k.stores), *k.loads) if a.buffer in links], list(k.shape)
-            )
-            for k in kernels
+            Member(k, [a for a in k.targets + k.loads if a.buffer in links], list(k.shape)) for k in kernels
         ]
         self.lengths: dict[Buffer, Extent] = {a.buffer: a.buffer.size for m in self.members for a in m.links}
         self.offsets: dict[Buffer, Extent] = dict.fromkeys(self.lengths, 0)
@@ -116,9 +113,8 @@ class Tiling:
         is_first = all(member.shape[earlier] == 1 for earlier in range(kernel.outer, axis))
         if not (kernel.dot and is_first) or self.holds(is_long_product(kernel)):
             return False
-        return all(
-            access in kernel.dot.args for access in member.links
-        )  # Its results come too late to be links.
+        # Its results come too late to be links.
+        return all(access in kernel.dot.args for access in member.links)
 
     def _stays_in_block(self, access: Load, axis: int, shape: Sequence[Extent]) -> bool:
         index = access.index
@@ -212,7 +208,7 @@ def _on_block(kernel: Kernel, member: Member, links: Mapping[Buffer, tuple[Buffe
             return load(buffer, expr.index._replace(offset=expr.index.offset + offset))
         return expr.at(expr.index._replace(offset=expr.index.offset + offset_of(expr.index.strides)))
 
-    moved = kernel.rewritten(rebuild(kernel.all_roots, move))
+    moved = kernel.rebuilt(move)
     moved = replace(moved, shape=tuple(member.shape[: len(kernel.shape)]))
     is_kept = [
         extent != 1 or (bool(kernel.dot) and axis == len(moved.shape) - 1)
@@ -239,23 +235,16 @@ def tiled_kernels(tiling: Tiling, private: Collection[Buffer]) -> TiledKernels:
         for member in level.summed:
             kernel, dot = member.kernel, member.kernel.dot
             assert dot
-            shape, order = (
-                tuple(member.shape[: kernel.outer]),
-                by_stride(kernel.stores[0].target.index, tiling.sizes),
-            )
-            index, buffer = (
-                dense_index(order, shape),
-                Buffer(dot.dtype, product(shape), kernel.stores[0].buffer.site),
-            )
-            [store, *more] = kernel.stores
+            [store, *more], shape = kernel.stores, tuple(member.shape[: kernel.outer])
+            index = dense_index(by_stride(store.target.index, tiling.sizes), shape)
+            buffer = Buffer(dot.dtype, product(shape), store.buffer.site)
             is_plain = not more and store.value is dot  # The sums then gather in their own place.
             sums = store.target if is_plain else load(buffer, index + Index(-_offset_of(index, member)))
             resumed[kernel] = replace(kernel, stores=(Store(sums, dot, "resume"),))
             zeros = Kernel(shape, len(shape), (Store(sums, const(0, dot.dtype)),), sites=kernel.sites)
             found.before[-1].append(_on_block(zeros, member, {}))
             if not is_plain:
-                last = replace(zeros, stores=kernel.stores)
-                last = last.rewritten(rebuild(last.all_roots, lambda e: sums if e is dot else e))  # noqa: B023
+                last = replace(zeros, stores=kernel.stores).replacing(dot, sums)
                 found.after[-1].append(_on_block(last, member, {}))
                 found.private.add(buffer)
     found.members.extend(_on_block(resumed.get(m.kernel, m.kernel), m, links) for m in tiling.members)

@@ -8,6 +8,7 @@ results straight to the next product. A tile that a mask of positions removes is
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeAlias
@@ -26,9 +27,10 @@ from .writer import Point, Writer, fits_32_bits
 
 _THREADS, _STEP, _UNROLL = 128, 16, 4
 
-# Takes a step's place in its tile, and a thread's eight points. Each point comes with a format string, which
-# puts its second field in place of one beyond the edge.
-Visit: TypeAlias = Callable[[str, list[tuple[Point, str]]], None]
+Staged: TypeAlias = Mapping[Side, str]  # Where each operand's present tile lies in shared memory.
+# Takes those tiles, a step's place in them, and a thread's eight points. Each point comes with a format
+# string, which puts its second field in place of one beyond the edge.
+Visit: TypeAlias = Callable[[Staged, str, list[tuple[Point, str]]], None]
 
 
 def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
@@ -63,7 +65,6 @@ class _Block:
             side: writer.shared("uint8", self.buffers * TILE * side.pitch_bytes, f"tile{number}")
             for number, side in enumerate(sides)
         }
-        self.current = self.tiles
         self.fragments = {kernel: self._own_fragments(kernel) for kernel in parts.sources}
 
     def write(self) -> None:
@@ -176,26 +177,31 @@ class _Block:
                     self._await_tiles()
             with writer.when(is_staged if lag else is_needed):
                 start = writer.integer(f"{coming} - {lag}", "start")
-                self.current = buffers_for(start)
+                steps = functools.partial(self._steps, sources, buffers_for(start), start, visit)
                 unmasked = [(test, not truth) for test, truth in idle]
                 is_whole = [f"{start} + {TILE} <= {end}"] * self._is_ragged(self.other)
                 if not (is_plain := self._throughout(unmasked, start) + is_whole):
-                    self._steps(sources, start, visit, {})
+                    steps({})
                 else:
                     with writer.when(*is_plain):
-                        self._steps(sources, start, visit, {test: str(int(x)) for test, x in unmasked})
+                        steps({test: str(int(x)) for test, x in unmasked})
                     with writer.scope("else"):
-                        self._steps(sources, start, visit, None)
+                        steps(None)
             writer.line(f"{is_staged} = {is_needed};")
 
     def _steps(
-        self, sources: Sequence[Kernel], start: str, visit: Visit, known: Mapping[Expr, str] | None
+        self,
+        sources: Sequence[Kernel],
+        staged: Staged,
+        start: str,
+        visit: Visit,
+        known: Mapping[Expr, str] | None,
     ) -> None:
         """Go through a staged tile. If it lies inside the edges and the masks, some values are `known`."""
         writer, end = self.writer, self.writer.extent(self.shape[self.other])
         is_ragged = known is None and self._is_ragged(self.other)
         with writer.loop("0", str(TILE), str(_STEP), unroll=1 if known is None else _UNROLL) as step:
-            sums = {kernel.stores[0].target: self._scores(kernel, step) for kernel in sources}
+            sums = {kernel.stores[0].target: self._scores(kernel, staged, step) for kernel in sources}
             points = []
             for place in range(8):
                 at = writer.integer(f"{start} + {step} + {self.lane} % 4 * 2 + {place // 4 * 8 + place % 2}")
@@ -205,12 +211,12 @@ class _Block:
                 point.values.update({raw: f"{array}[{place}]" for raw, array in sums.items()})
                 point.values.update(known or {})
                 points.append((point, f"({at} < {end} ? {{}} : {{}})" if is_ragged else "{}"))
-            visit(step, points)
+            visit(staged, step, points)
 
-    def _scores(self, source: Kernel, step: str) -> str:
+    def _scores(self, source: Kernel, staged: Staged, step: str) -> str:
         side, lane, sums = sides_of_source(source)[1], self.lane, self.writer.array("float32", 8, "scores")
         row = f"({step} + {lane} / 16 * 8 + {lane} % 8)"
-        start = f"{self.current[side]} + ({row} * {side.pitch_bytes} + {lane} / 8 % 2 * 16)"
+        start = f"{staged[side]} + ({row} * {side.pitch_bytes} + {lane} / 8 % 2 * 16)"
         for number, fragment in enumerate(self.fragments[source]):
             self._multiply(side, sums, 0, fragment, self._matrices(f"{start} + {32 * number}"))
         return sums
@@ -219,7 +225,7 @@ class _Block:
         writer, idle = self.writer, {fold: identity_of(fold.op, fold.dtype) for fold in folds}
         totals = {f: [Accumulator(writer, f.op, f.dtype, compensated=False) for _ in "ab"] for f in folds}
 
-        def visit(step: str, points: list[tuple[Point, str]]) -> None:
+        def visit(staged: Staged, step: str, points: list[tuple[Point, str]]) -> None:
             for (place, (point, or_else)), fold in itertools.product(enumerate(points), folds):
                 term = or_else.format(point.value(fold.args[0]), self.cores.literal(idle[fold]))
                 totals[fold][place // 2 % 2].take(term)
@@ -250,11 +256,11 @@ class _Block:
         factors = {kernel: _unrounded(made[sheet.buffer]) for kernel, (sheet, _) in sides.items()}
         sums = {k: writer.array("float32", side.padded_depth // 2, "sums") for k, (_, side) in sides.items()}
 
-        def visit(step: str, points: list[tuple[Point, str]]) -> None:
+        def visit(staged: Staged, step: str, points: list[tuple[Point, str]]) -> None:
             for kernel, (_, side) in sides.items():
                 values = [or_else.format(point.value(factors[kernel]), "0.0f") for point, or_else in points]
                 add = self._add_in_bfloat16 if side.access.dtype == "bfloat16" else self._add_in_tf32
-                add(side, sums[kernel], values, step)
+                add(side, staged[side], sums[kernel], values, step)
 
         self._pass(
             [(factor, 0.0) for factor in factors.values()], [side for _, side in sides.values()], visit
@@ -267,20 +273,20 @@ class _Block:
         self.writer.line(f"const uint4 {name} = {{{', '.join(words)}}};")
         return name
 
-    def _add_in_bfloat16(self, side: Side, sums: str, values: Sequence[str], step: str) -> None:
+    def _add_in_bfloat16(self, side: Side, tile: str, sums: str, values: Sequence[str], step: str) -> None:
         """A thread's eight results of one product are just its share of the next one's left operand."""
         left = self._registers([self.cores.pack(*values[k : k + 2]) for k in range(0, 8, 2)])
         row = f"({step} + {self.lane} % 16)"
-        start = f"{self.current[side]} + ({row} * {side.pitch_bytes} + {self.lane} / 16 * 16)"
+        start = f"{tile} + ({row} * {side.pitch_bytes} + {self.lane} / 16 * 16)"
         for column in range(0, side.padded_depth, 16):
             self._multiply(side, sums, column // 2, left, self._matrices(f"{start} + {2 * column}", True))
 
-    def _add_in_tf32(self, side: Side, sums: str, values: Sequence[str], step: str) -> None:
+    def _add_in_tf32(self, side: Side, tile: str, sums: str, values: Sequence[str], step: str) -> None:
         """The order of the terms is free, so a thread's columns 2t and 2t + 1 serve as terms t and t + 4."""
         for half in (0, 1):
             left = self._registers([f"__float_as_uint({values[4 * half + k]})" for k in (0, 2, 1, 3)])
             row = f"({step} + {8 * half} + {self.lane} % 4 * 2)"
-            start = f"(const uint32_t *)({self.current[side]} + {row} * {side.pitch_bytes}) + {self.lane} / 4"
+            start = f"(const uint32_t *)({tile} + {row} * {side.pitch_bytes}) + {self.lane} / 4"
             for column in range(0, side.padded_depth, 16):
                 places = [
                     column + across + down * side.pitch_bytes // 4 for across in (0, 8) for down in (0, 1)

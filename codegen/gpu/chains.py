@@ -13,16 +13,16 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from ...runtime.extents import Extent, Shape, Sizes, less, product
+from ...runtime.extents import Extent, Shape, Sizes, less, product, round_up
 from ...runtime.target import GpuTarget
 from ..fuse.fusion import without_dead_stores
 from ..ir.axes import by_stride, dense_index, indices_in, regroup, with_axes
 from ..ir.dtypes import itemsize
-from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, move_axes, rebuild
+from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, move_axes, substituted
 from ..ir.kernel import Kernel, Store
 from ..ir.tasks import Nest, Task, dependencies, kernels_in
 
@@ -70,7 +70,7 @@ class Side(NamedTuple):
 
     @property
     def padded_depth(self) -> int:
-        return -(-self.depth // 16) * 16
+        return round_up(self.depth, 16)
 
     @property
     def row_bytes(self) -> int:
@@ -128,14 +128,6 @@ def _fits(nest: Nest, target: GpuTarget) -> bool:
     return is_small and shared_bytes <= target.shared_bytes
 
 
-def _substituted(roots: Iterable[Expr], values: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
-    """Replace some expressions, the outermost first."""
-    new: dict[Expr, Expr] = {}
-    for expr in in_order(roots, values.__contains__):
-        new[expr] = values.get(expr) or expr.with_operands(tuple(new[operand] for operand in expr.operands))
-    return new
-
-
 class _Unfit(Exception):
     """Some kernel that touches a sheet is none of the three kinds."""
 
@@ -180,7 +172,7 @@ class _Jobs:
         placed = with_axes(replace(kernel, schedule=None, divisible=False), mapping, shape, self.depth)
         if any(x.index != self.index for x in _accesses(placed) if x.buffer in self.sheets):
             raise _Unfit
-        return placed.rewritten(rebuild(placed.all_roots, self._by_position))
+        return placed.rebuilt(self._by_position)
 
     def _by_position(self, expr: Expr) -> Expr:
         """Give the formula of a stored mask that follows from positions, so that tiles can be skipped."""
@@ -191,16 +183,14 @@ class _Jobs:
                 kernel.loads or kernel.inner
             ):
                 old, new = (by_stride(x.index, self.sizes) for x in (target, expr))
-                if (target.index, expr.index) == (
-                    dense_index(old, kernel.shape),
-                    dense_index(new, self.shape),
-                ):
+                dense = dense_index(old, kernel.shape), dense_index(new, self.shape)
+                if (target.index, expr.index) == dense:
                     mapping = regroup(indices_in([value]), old, kernel.shape, new, self.shape)
                     return expr if mapping is None else move_axes([value], mapping)[value]
         return expr
 
     def _inlined(self, kernel: Kernel, more: Mapping[Expr, Expr] | None = None) -> list[Store]:
-        new = _substituted([store.value for store in kernel.stores], {**self.values, **(more or {})})
+        new = substituted([store.value for store in kernel.stores], {**self.values, **(more or {})})
         return [Store(store.target, new[store.value]) for store in kernel.stores]
 
     def _add_source(self, kernel: Kernel) -> None:
@@ -227,10 +217,10 @@ class _Jobs:
         statistics: dict[Expr, Expr] = {}
         for expr in in_order((store.value for store in written), lambda x: self.column not in x.axes):
             if self.column not in expr.axes and any(isinstance(x, Fold) for x in in_order([expr])):
-                buffer = Buffer(expr.dtype, product(self.shape[:-1]), (*kernel.sites, None)[0])
+                buffer = Buffer(expr.dtype, product(self.shape[:-1]), kernel.site)
                 statistics[expr] = target = load(buffer, dense_index(range(self.column), self.shape))
                 rows.append(Store(target, expr))
-        new = _substituted([store.value for store in written], statistics)
+        new = substituted([store.value for store in written], statistics)
         self.values |= {store.target: new[store.value] for store in written}
         if not rows:
             return None
@@ -240,10 +230,8 @@ class _Jobs:
         assert kernel.dot
         sheet, other = sorted(_factors(kernel), key=lambda x: x.buffer not in self.sheets)
         is_across = kernel.dot.over == {self.row}
-        own, epilogue = (
-            self.column if is_across else self.row,
-            in_order(kernel.roots, lambda x: x is kernel.dot),
-        )
+        own = self.column if is_across else self.row
+        epilogue = in_order(kernel.roots, lambda x: x is kernel.dot)
         if sheet not in self.values or own in other.axes or self.depth not in other.axes:
             raise _Unfit
         if kernel.dot.over not in ({self.row}, {self.column}) or set(kernel.writes) & set(self.sheets):
@@ -253,7 +241,7 @@ class _Jobs:
         copy = load(replace(sheet.buffer), self.index)
         [writer] = kernels_in(self.writers[sheet.buffer])
         making = Kernel(self.shape, self.depth, (Store(copy, self.values[sheet]),), sites=writer.sites)
-        kernel = kernel.rewritten(rebuild(kernel.all_roots, lambda x: copy if x is sheet else x))
+        kernel = kernel.replacing(sheet, copy)
         if is_across:
             making, kernel = _swapped(making, self.row), _swapped(kernel, self.row)
         return self._nest([making, _swapped(kernel, self.column)], is_across)
@@ -268,13 +256,13 @@ class _Jobs:
 
 
 def _accesses(kernel: Kernel) -> list[Load]:
-    return [*(store.target for store in kernel.stores), *kernel.loads]
+    return kernel.targets + kernel.loads
 
 
 def _is_plain(task: Task) -> bool:
     if not isinstance(task, Kernel) or task.check or task.order == "scatter":
         return False
-    return not any(store.target.operands for store in task.stores) and not any(f.running for f in task.folds)
+    return not any(store.target.operands for store in task.stores) and not task.is_running
 
 
 def _is_source(task: Task) -> bool:

@@ -10,10 +10,9 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-import numpy as np
-
 from ...runtime.extents import Sizes, ceil_div, product
 from ...runtime.target import GpuTarget
+from ..ir.dtypes import itemsize
 from ..ir.expressions import Index
 from ..ir.kernel import Kernel
 from .products import summed_range
@@ -45,13 +44,14 @@ def _is_contiguous(side: Side) -> bool:
 def core_tiles_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> list[CoreTile]:
     """Those that fit in the registers, from the one that should be quickest."""
     assert kernel.dot
-    lanes = target.vector_bytes // np.dtype(kernel.dot.dtype).itemsize
+    lanes = target.vector_bytes // itemsize(kernel.dot.dtype)
     registers = 32 if target.vector_bytes >= 64 else 16  # OpenCL does not say, but x86 has so many.
 
     def time(tile: CoreTile) -> float:
         """Tiles, times a step's multiply-adds, loads and fixed costs."""
         _, rows, columns = _sides(kernel, tile.transposed)
-        tiles = -(-sizes(rows.length) // tile.rows) * -(-sizes(columns.length) // (tile.vectors * tile.lanes))
+        tiles = ceil_div(sizes(rows.length), tile.rows)
+        tiles *= ceil_div(sizes(columns.length), tile.vectors * tile.lanes)
         is_whole = _is_contiguous(columns) and sizes(kernel.shape[columns.axes[-1]]) >= tile.lanes
         loads = tile.vectors * (2 if is_whole else 2 * tile.lanes) + tile.rows / 2
         return tiles * (max(tile.rows * tile.vectors, _SUMS_IN_FLIGHT) + loads + 2)
@@ -96,10 +96,8 @@ def write_core_product(writer: Writer, tile: CoreTile) -> None:
     with writer.each_block(product(grid)) as block:
         batch_number, across, down = writer.split(block, grid)
         batch = Point(writer).at_item(batch_number, batch_axes)
-        top, near = (
-            writer.integer(f"{down} * {tile.rows}", "top"),
-            writer.integer(f"{across} * {span}", "near"),
-        )
+        top = writer.integer(f"{down} * {tile.rows}", "top")
+        near = writer.integer(f"{across} * {span}", "near")
         left, right = _offsets(batch, rows, top, tile.rows), _offsets(batch, columns, near, span)
         begin, end = summed_range(batch)
         sums = [[writer.name("sum") for _ in range(tile.vectors)] for _ in range(tile.rows)]

@@ -29,11 +29,9 @@ class GpuDialect:
     shared_barrier: str  # It need order only the accesses to shared memory.
     shuffle_xor: str  # Used only for distances below the target's warp size, so never where that is 1.
     shared_array: str
-    unroll: str
     vector_elements: Mapping[str, str]  # By dtype: the name of a vector type, less its width.
     global_vector: str
     shared_vector: str
-    components: tuple[str, ...]
 
 
 def _vector_elements(int64: str) -> dict[str, str]:
@@ -59,11 +57,9 @@ CUDA_C = GpuDialect(
     shared_barrier="__syncthreads();",
     shuffle_xor="__shfl_xor_sync(0xffffffffu, {value}, {distance})",
     shared_array="__shared__ __align__(16) {type} {name}[{size}];",
-    unroll="#pragma unroll {count}",
     vector_elements=_vector_elements("longlong"),
     global_vector="*({type} *)({address})",
     shared_vector="*({type} *)({address})",
-    components=("x", "y", "z", "w"),
 )
 
 OPENCL_C = GpuDialect(
@@ -82,11 +78,9 @@ OPENCL_C = GpuDialect(
     shared_barrier="barrier(CLK_LOCAL_MEM_FENCE);",
     shuffle_xor="",
     shared_array="__local {type} {name}[{size}] __attribute__((aligned(16)));",
-    unroll="#pragma unroll {count}",
     vector_elements=_vector_elements("long"),
     global_vector="*(__global {type} *)({address})",
     shared_vector="*(__local {type} *)({address})",
-    components=("x", "y", "z", "w"),
 )
 
 DIALECTS = {"CUDA": CUDA_C, "OpenCL": OPENCL_C}

@@ -25,7 +25,6 @@ from .teams import (
     has_long_rows,
     leaves_card_idle,
     part_count,
-    rows_and_length,
     runs_for,
 )
 from .vectors import load_runs, store_runs
@@ -84,13 +83,13 @@ class Accumulator:
 
 def _held_runs(team: Team) -> list[list[Point]]:
     """Give all of a thread's points, if they are so few that their values can outlast a pass."""
-    kernel, length = team.writer.kernel, rows_and_length(team.writer.kernel)[1]
+    kernel, length = team.writer.kernel, team.writer.kernel.inner_points
     if team.along == 1 or kernel.passes < 2 or not isinstance(length, int) or not isinstance(team.size, int):
         return []
     points = length // team.size
     cost = total_cost(expr for expr in kernel.expressions if expr.axes & kernel.inner)
     is_few = points <= _HELD_POINTS and points * cost <= _HELD_COST
-    if not is_few or length % (team.size * team.along) or set(kernel.reads) & set(kernel.writes):
+    if not is_few or length % (team.size * team.along) or kernel.works_in_place:
         return []
     return [team.run(f"({team.lane} + {turn * team.size})") for turn in range(points // team.along)]
 
@@ -165,7 +164,7 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
                 for fold in kernel.folds
                 if ready[fold] == number + 1
             }
-            stores = [s for s in kernel.stores if kernel.at_each_point(s) and pass_of(s) == number]
+            stores = [store for store in kernel.point_stores if pass_of(store) == number]
             for run in held:
                 for point in run:
                     point.values.update(team.row.values)
@@ -179,6 +178,6 @@ def write_folds(writer: Writer, sizes: Sizes) -> None:
                 _combine(team, totals)
         if not kernel.folds and team.size != 1:
             writer.barrier()
-        if stores := [store for store in kernel.stores if not kernel.at_each_point(store)]:
+        if kernel.outer_stores:
             with writer.when(team.active, f"{team.lane} == 0"):
-                store_runs([row.at({}) for row in team.rows], runs.axis, stores)
+                store_runs([row.at({}) for row in team.rows], runs.axis, kernel.outer_stores)

@@ -12,13 +12,13 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
-from ...runtime.extents import Extent, Sizes, atoms_in, equal, larger, less, product
+from ...runtime.extents import Extent, Sizes, equal, follows_counter, larger, less, product
 from ...runtime.plan import Correlation, Formats, MatrixProduct
 from ...runtime.target import GpuTarget, Target
 from ..ir.axes import dense_index
 from ..ir.dtypes import itemsize
-from ..ir.expressions import Buffer, Expr, Index, Load, cast, load, rebuild
-from ..ir.kernel import Kernel, Store
+from ..ir.expressions import Buffer, Expr, Index, Load, cast, load
+from ..ir.kernel import Kernel, Schedule, Store
 from ..ir.tasks import Extern, Piece
 from .substitutes import substitute_for
 
@@ -34,12 +34,8 @@ Layout: TypeAlias = list[tuple[Extent, Extent]]  # Each axis's extent and stride
 
 
 @dataclass(frozen=True)
-class Bare:
+class Bare(Schedule):
     """The schedule of a product for cuBLAS. Fusion gives it no epilogue, which can then join its readers."""
-
-    @property
-    def operands(self) -> list[Expr]:
-        return []
 
 
 class Delegation(NamedTuple):
@@ -130,7 +126,7 @@ class _Matcher:
         return None if worthwhile is None else Delegation(self.pieces, self.guards, worthwhile)
 
     def _holds(self, condition: Extent) -> bool:
-        if any(atom.op == "counter" for atom in atoms_in([condition])):
+        if follows_counter(condition):
             return False
         self.guards.append(equal(condition, self.sizes(condition)))
         return bool(self.sizes(condition))
@@ -160,7 +156,7 @@ class _Matcher:
         shape, sites = tuple(extent for extent, _ in layout), self.kernel.sites
         index = Index(operand.index.offset)
         index = sum((Index.along(axis) * stride for axis, (_, stride) in enumerate(layout)), index)
-        copy = Buffer(self.dtype, product(shape), (*sites, None)[0])
+        copy = Buffer(self.dtype, product(shape), self.kernel.site)
         value: Expr = load(operand.buffer, index)
         value = value if value.dtype == self.dtype else cast(cast(value, self.dot.dtype), self.dtype)
         store = Store(load(copy, Index.dense(shape)), value)
@@ -177,13 +173,12 @@ class _Matcher:
             and result not in self.inputs
         )
         if not is_direct:
-            result = Buffer(self.dot.dtype, self._count(axes), (*kernel.sites, None)[0])
+            result = Buffer(self.dot.dtype, self._count(axes), kernel.site)
         workspace = _CUBLAS_BYTES * (8 if self.target.architecture >= 90 else 1)  # As NVIDIA recommends.
         self.pieces.append(Extern(operation, (a, b), (result,), workspace, kernel.precision, kernel.sites))
         if not is_direct:
             rest = Kernel(kernel.shape[: kernel.outer], kernel.outer, kernel.stores, sites=kernel.sites)
-            new = rebuild(rest.all_roots, lambda expr: load(result, index) if expr is self.dot else expr)
-            self.pieces.append(rest.rewritten(new))
+            self.pieces.append(rest.replacing(self.dot, load(result, index)))
 
     def _matrix_product(self, left: Load, right: Load) -> Extent | None:
         if self.outer and self.outer[-1] in left.axes - right.axes:

@@ -14,9 +14,9 @@ from ...runtime.extents import (
     Sizes,
     Symbol,
     at_start,
-    atoms_in,
     ceil_div,
     exact_quotient,
+    follows_counter,
     less,
     new_counter,
     product,
@@ -25,7 +25,7 @@ from ...runtime.extents import (
 )
 from ...runtime.target import GpuTarget
 from ..ir.axes import arranged, by_stride, simplified, with_axes
-from ..ir.expressions import Buffer, Expr, Fold, Index, Load, call, cast, rebuild
+from ..ir.expressions import Buffer, Fold, Index, Load, call, cast
 from ..ir.kernel import Kernel
 from ..ir.tasks import Block, Nest, Task, kernels_in
 from ..maths.costs import total_cost
@@ -59,10 +59,8 @@ def passes_of(tasks: Sequence[Task], passes: Extent = 1) -> Iterator[tuple[Task,
             yield task, passes
 
 
-def _is_plain(task: Task) -> bool:
-    if not isinstance(task, Kernel) or task.check or task.schedule or task.order == "scatter":
-        return False
-    return not any(fold.running for fold in task.folds)
+def _is_plain(kernel: Kernel) -> bool:
+    return not (kernel.check or kernel.schedule or kernel.order == "scatter" or kernel.is_running)
 
 
 def _stays_in_row(access: Load, kernel: Kernel, axis: int, holds: Callable[[Extent], bool]) -> bool:
@@ -80,7 +78,7 @@ def _stays_in_row(access: Load, kernel: Kernel, axis: int, holds: Callable[[Exte
         (s, kernel.shape[a]) for a, s in index.strides if a != axis and exact_quotient(s, period) is None
     ]
     end = start + sum(stride * (length - 1) for stride, length in steps)
-    if any(atom.op == "counter" for atom in atoms_in([start, end, pitch])):
+    if follows_counter(start, end, pitch):
         return False
     return holds(product([less(-1, start), less(end, pitch), *(less(-1, stride) for stride, _ in steps)]))
 
@@ -95,7 +93,7 @@ def _row_axes(kernels: Sequence[Kernel], sizes: Sizes, holds: Callable[[Extent],
         axes.append(axis)
         if kernel.shape[axis] != kernels[0].shape[axes[0]]:
             return None
-        for access in [*kernel.loads, *(store.target for store in kernel.stores)]:
+        for access in kernel.accesses:
             if access.buffer in written:
                 pitch = access.index.stride(axis)
                 if pitches.setdefault(access.buffer, pitch) != pitch:
@@ -135,9 +133,7 @@ def with_small_loops_fused(
     for task in tasks:
         if isinstance(task, Block):
             nest = _as_nest(task, target, sizes, holds)
-            parts = () if nest else (task.body, task.otherwise)
-            inside = [with_small_loops_fused(part, target, sizes, holds) for part in parts]
-            task = nest or replace(task, body=inside[0], otherwise=inside[1])
+            task = nest or task.with_sides(lambda side: with_small_loops_fused(side, target, sizes, holds))
         result.append(task)
     return tuple(result)
 
@@ -150,11 +146,7 @@ def _as_reduction(kernel: Kernel) -> Kernel:
     factors = [x for x in dot.args if isinstance(x, Load) and not x.axes <= kernel.inner]
     is_along = all(x.index.stride(last) == 1 for x in factors if kernel.outer - 1 in x.axes)
 
-    def change(expr: Expr) -> Expr:
-        return total if expr is dot else expr
-
-    summed = kernel.rewritten(rebuild(kernel.all_roots, change))
-    return replace(summed, order="interleaved" if is_along else "sequential")
+    return replace(kernel.replacing(dot, total), order="interleaved" if is_along else "sequential")
 
 
 def _for_one_block(kernel: Kernel, axis: int | None, first: Extent, count: Extent, sizes: Sizes) -> Kernel:

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from ...runtime.extents import Sizes, product
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Buffer, Expr
-from ..ir.kernel import Kernel
+from ..ir.kernel import Kernel, Schedule
 from ..ir.tasks import Block, Collective, Extern, Nest, Task
 from .writer import Writer
 
@@ -27,7 +27,7 @@ Launched: TypeAlias = Kernel | Extern | Nest
 
 
 @dataclass(frozen=True)
-class Pack:
+class Pack(Schedule):
     """The schedule of a kernel that makes all its members' stores. At most one of them has a check."""
 
     members: tuple[Kernel, ...]
@@ -73,7 +73,7 @@ class Packer:
         launches: list[list[Launched]] = []  # Since the last loop, branch or transfer.
         for task in tasks:
             if isinstance(task, Block):
-                inside = replace(task, body=self.packed(task.body), otherwise=self.packed(task.otherwise))
+                inside = task.with_sides(self.packed)
                 result += [*map(_as_one, launches), inside]
                 launches = []
             elif isinstance(task, Collective):  # Work that moved ahead of it could not overlap with it.

@@ -97,7 +97,7 @@ class _Slab:
 def summed_range(batch: Point) -> tuple[str, str]:
     """The terms that a block adds up."""
     writer, kernel = batch.writer, batch.writer.kernel
-    length = writer.extent(product(kernel.shape[kernel.outer :]))
+    length = writer.extent(kernel.inner_points)
     if not isinstance(kernel.schedule, SplitK):
         return "0", length
     begin = writer.integer(f"{batch.coordinates[0]} * {writer.extent(kernel.schedule.step)}", "begin")
@@ -134,10 +134,8 @@ class _Block:
 
     def multiply(self) -> None:
         writer, tile, left, right = self.writer, self.tile, self.left, self.right
-        memory, (begin, end) = (
-            writer.shared(self.dtype, 2 * tile.slab_elements, "slabs"),
-            summed_range(self.batch),
-        )
+        memory = writer.shared(self.dtype, 2 * tile.slab_elements, "slabs")
+        begin, end = summed_range(self.batch)
         offset = writer.variable("int32", "0", "offset")
         places = f"{memory} + {offset}", f"{memory} + {offset} + {tile.depth * left.pitch}"
         with writer.loop(begin, f"{end} + {tile.depth}", str(tile.depth), unroll=1) as start:
@@ -196,10 +194,8 @@ class _Block:
                     writer.line(
                         " ".join(f"{total} += {term};" for total, term in zip(totals, terms, strict=True))
                     )
-                y, row = (
-                    f"{item} / {tile.width} % {tile.down}",
-                    f"{part} * {rows} + {item} / {tile.width * tile.down}",
-                )
+                y = f"{item} / {tile.width} % {tile.down}"
+                row = f"{part} * {rows} + {item} / {tile.width * tile.down}"
                 self._store(self.left.position(y, row), f"{item} % {tile.width}", totals)
             writer.barrier(shared_only=True)
 

@@ -18,7 +18,6 @@ from ..ir.expressions import (
     const,
     identity_of,
     load,
-    rebuild,
 )
 from ..ir.kernel import Kernel, Store
 from .folds import Accumulator
@@ -41,7 +40,7 @@ def running_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     [fold] = cut.folds
 
     # A part's total goes in the slot of the next part, and the first part ignores its own slot.
-    totals = Buffer(fold.dtype, (parts + 1) * product(rows), (*kernel.sites, None)[0])
+    totals = Buffer(fold.dtype, (parts + 1) * product(rows), kernel.site)
     slot, following = dense_index(range(last + 1), cut.shape), Index(product(rows))
     total = Fold(fold.dtype, fold.op, fold.args, cut.inner, False)
     summing = replace(cut, stores=(Store(load(totals, slot + following), total),))
@@ -53,7 +52,7 @@ def running_pieces(kernel: Kernel, target: GpuTarget) -> list[Kernel]:
     is_first = compare("eq", Position("int64", Index.along(0)), const(0, "int64"))
     before = call("select", is_first, identity_of(fold.op, fold.dtype), load(totals, slot))
     carried = call(fold.op, before, Fold(fold.dtype, fold.op, fold.args, cut.inner, True))
-    return [summing, scanning, cut.rewritten(rebuild(cut.all_roots, lambda e: carried if e is fold else e))]
+    return [summing, scanning, cut.replacing(fold, carried)]
 
 
 def write_running(writer: Writer, sizes: Sizes) -> None:

@@ -14,11 +14,10 @@ from ...runtime.extents import Extent, Sizes, ceil_div, less
 from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index, with_axes
 from ..ir.expressions import Buffer, Expr, Fold, Index, Parameter, Position, load
-from ..ir.kernel import Kernel, Store
+from ..ir.kernel import Kernel, Schedule, Store
 from ..ir.splitting import LONGEST_CHAIN, may_pile_up
 from .folds import Accumulator
 from .sorting import sort_pieces
-from .teams import rows_and_length
 from .writer import Point, Writer, busy_threads
 
 _SHORT_ROW = 32  # So few stores in turn cost less than the launches of a sort.
@@ -27,7 +26,7 @@ _STRETCH, _STRETCH_NUMBER = 256, Parameter("int64", "stretch")
 
 
 @dataclass(frozen=True)
-class SortedScatter:
+class SortedScatter(Schedule):
     """`ranking` lists a row's points in the order of their `destinations`, which are the same in all rows."""
 
     destinations: Buffer
@@ -41,20 +40,17 @@ class SortedScatter:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [
-            self.destinations,
-            self.ranking,
-            *([self.stretches] if self.stretches and not self.is_first else []),
-        ]
+        totals = [self.stretches] if self.stretches and not self.is_first else []
+        return [self.destinations, self.ranking, *totals]
 
 
 def is_long_scatter(kernel: Kernel) -> Extent:
     """Give the condition under which one element may get too many terms for a plain float32 sum."""
-    return less(LONGEST_CHAIN, rows_and_length(kernel)[1]) if may_pile_up(kernel) else 0
+    return less(LONGEST_CHAIN, kernel.inner_points) if may_pile_up(kernel) else 0
 
 
 def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated: bool) -> list[Kernel]:
-    rows, length = rows_and_length(kernel)
+    rows, length = kernel.outer_points, kernel.inner_points
     [store], inner, sites = kernel.stores, sorted(kernel.inner), kernel.sites
     strides = tuple(pair for pair in store.target.index.strides if pair[0] in inner)
     destination = Position("int64", Index(0, strides, store.target.index.lookups))
@@ -68,7 +64,7 @@ def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
         moves = {axis: Index.along(place) for place, axis in enumerate(order)}
         joined = with_axes(kernel, moves, [kernel.shape[axis] for axis in order], kernel.outer - len(own))
         return scatter_pieces(joined, target, sizes, compensated)
-    destinations, ranking = (Buffer("int64", length, (*sites, None)[0]) for _ in range(2))
+    destinations, ranking = (Buffer("int64", length, kernel.site) for _ in range(2))
 
     listed = Store(load(destinations, dense_index(inner, kernel.shape)), destination)
     axes = {axis: Index.along(axis - kernel.outer) for axis in inner}
@@ -78,7 +74,7 @@ def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
     ranks = Fold("int64", "argsort", (load(destinations, Index.along(0)),), frozenset([0]), True)
     sorting = Kernel((length,), 0, (Store(load(ranking, Index.along(0)), ranks),), sites=sites)
     size = ceil_div(length, _STRETCH) * rows
-    stretches = Buffer(store.target.dtype, size, (*sites, None)[0]) if compensated else None
+    stretches = Buffer(store.target.dtype, size, kernel.site) if compensated else None
     schedule = SortedScatter(destinations, ranking, stretches)
     storing = Kernel(kernel.shape, kernel.outer, (store,), "scatter", sites=sites, schedule=schedule)
     if stretches is None:
@@ -90,10 +86,9 @@ def scatter_pieces(kernel: Kernel, target: GpuTarget, sizes: Sizes, compensated:
 
 def write_scatter(writer: Writer) -> None:
     kernel = writer.kernel
-    rows, length = rows_and_length(kernel)
-    with writer.each_thread(rows) as item:
+    with writer.each_thread(kernel.outer_points) as item:
         row = Point(writer).at_item(item, range(kernel.outer))
-        with writer.loop("0", writer.extent(length), unroll=1) as place:
+        with writer.loop("0", writer.extent(kernel.inner_points), unroll=1) as place:
             row.at_item(place, sorted(kernel.inner)).store(kernel.stores)
 
 
@@ -101,7 +96,7 @@ def write_sorted_scatter(writer: Writer) -> None:
     """The last of the points that share a destination sets it. Or the first adds them all to it."""
     kernel, schedule = writer.kernel, writer.kernel.schedule
     assert isinstance(schedule, SortedScatter)
-    [store], (rows, length) = kernel.stores, rows_and_length(kernel)
+    [store], rows, length = kernel.stores, kernel.outer_points, kernel.inner_points
     destinations, ranking = map(writer.arguments.buffer, (schedule.destinations, schedule.ranking))
     count, end = length // _STRETCH if schedule.is_first else length, writer.extent(length)
     with writer.each_thread(count * rows) as item:

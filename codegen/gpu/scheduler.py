@@ -63,11 +63,9 @@ class GpuScheduler(Guarded):
 
     def with_loops_fused(self, tasks: Sequence[Task]) -> Sequence[Task]:
         """Before `pieces`. On a CPU a launch is cheap, and a barrier is not."""
-        return (
-            tasks
-            if self.target.vector_bytes
-            else with_small_loops_fused(tasks, self.target, self.sizes, self.holds)
-        )
+        if self.target.vector_bytes:
+            return tasks
+        return with_small_loops_fused(tasks, self.target, self.sizes, self.holds)
 
     def packed(self, tasks: Sequence[Task], keep_order: bool) -> tuple[Task, ...]:
         """After `pieces`."""
@@ -114,19 +112,15 @@ class GpuScheduler(Guarded):
             task.operation, task.formats, buffers, task.workspace_bytes, substitute, task.sites
         )
 
-    def _delegation(self, kernel: Kernel) -> Delegation | None:
-        return delegation(kernel, self.target, self.sizes, self._inputs)
-
-    def _is_worthwhile(self, offer: Delegation | None) -> bool:
+    def _is_worthwhile(self, offer: Delegation) -> bool:
         """A library rounds in its own way, so the answer is guarded: equal sizes get it in every plan."""
-        if offer is None:
-            return False
         answer = self.holds(offer.worthwhile)
         self.guards += offer.guards if answer else ()
         return answer
 
     def _product_pieces(self, kernel: Kernel) -> list[Piece]:
-        offer, (first, *rest) = self._delegation(kernel), self._own_pieces(kernel)
+        offer = delegation(kernel, self.target, self.sizes, self._inputs)
+        first, *rest = self._own_pieces(kernel)
         ways: list[list[Piece]] = [[first, *rest]]
         for rank in range(1, min(_TILES_TRIED, len(self._tiles(first)))) if self.choose else ():
             self._tile_ranks[other := replace(first)] = rank
@@ -161,9 +155,9 @@ class GpuScheduler(Guarded):
             return scatter_pieces(kernel, self.target, self.sizes, self.holds(is_long_scatter(kernel)))
         if kernel.dot:
             return product_pieces(kernel, self.target, self.holds(is_long_product(kernel)))
-        if any(fold.op == "argsort" for fold in kernel.folds):
+        if kernel.is_sort:
             return sort_pieces(kernel)
-        if any(fold.running for fold in kernel.folds):
+        if kernel.is_running:
             return running_pieces(kernel, self.target)
         return fold_pieces(kernel, self.target, self.holds)
 
@@ -209,7 +203,7 @@ class GpuScheduler(Guarded):
                 write_core_product(writer, tile)
             else:
                 write_product(writer, self.sizes, tile)
-        elif any(fold.running for fold in kernel.folds):
+        elif kernel.is_running:
             write_running(writer, self.sizes)
         else:
             write_folds(writer, self.sizes)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...runtime.plan import Site
 from ...runtime.target import GpuTarget
-from ..ir.expressions import Call, Expr, Fold, cast, rebuild
+from ..ir.expressions import Call, Expr, Fold, cast
 from ..ir.kernel import Kernel
 from ..maths.special import FORMULAS
 
@@ -28,7 +28,7 @@ def narrowed(kernel: Kernel, target: GpuTarget) -> Kernel:
                 return inner
         return expr
 
-    return kernel.rewritten(rebuild(kernel.all_roots, narrow))
+    return kernel.rebuilt(narrow)
 
 
 def refuse_float64(kernel: Kernel) -> None:

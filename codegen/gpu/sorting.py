@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...runtime.extents import Extent, less, product
 from ..emit.dialect import is_float
 from ..ir.expressions import Buffer, Expr, Index, Load, Parameter, Position, load, move_axes
-from ..ir.kernel import Kernel, Store
+from ..ir.kernel import Kernel, Schedule, Store
 from .writer import Point, Writer
 
 _ONE_PASS_LENGTH = 1024  # Comparing all pairs of so few costs less than more launches would.
@@ -20,7 +20,7 @@ _RANK = Parameter("int64", "rank")
 
 
 @dataclass(frozen=True)
-class Merge:
+class Merge(Schedule):
     """Merges each group of `runs` sorted runs of `width` keys. Its stores are made at an element's _RANK."""
 
     key: Expr
@@ -46,7 +46,7 @@ def sort_pieces(kernel: Kernel) -> list[Kernel]:
     [key], length, points, sites = fold.args, shape[outer], product(shape), kernel.sites
     place: Expr = Position("int64", Index.along(outer))
     # Passes take turns to write the two halves of these.
-    keys, places = (Buffer(dtype, 2 * points, (*sites, None)[0]) for dtype in (key.dtype, "int64"))
+    keys, places = (Buffer(dtype, 2 * points, kernel.site) for dtype in (key.dtype, "int64"))
 
     def half(buffer: Buffer, number: Extent) -> Load:
         return load(buffer, Index.dense(shape) + Index(points * (number % 2)))

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from ...runtime.extents import Extent, at_start, ceil_div, larger, less, product, round_up, smaller
 from ...runtime.target import GpuTarget
 from ..ir.axes import dense_index
-from ..ir.expressions import Buffer, Expr, Fold, Index, load, move_axes, rebuild
-from ..ir.kernel import Kernel, Store
+from ..ir.expressions import Buffer, Fold, Index, load, move_axes
+from ..ir.kernel import Kernel, Schedule, Store
 from ..ir.splitting import LONGEST_CHAIN
 from .writer import block_threads
 
@@ -24,14 +24,10 @@ _SLICES, _SLICED_RESULTS, _SLICED_TERMS = 8, 4096, 128  # The results are for ea
 
 
 @dataclass(frozen=True)
-class SplitK:
+class SplitK(Schedule):
     """The schedule of a product whose axis 0 counts parts, each of which sums `step` of the inner points."""
 
     step: Extent
-
-    @property
-    def operands(self) -> list[Expr]:
-        return []
 
 
 def is_split(piece: object) -> bool:
@@ -40,7 +36,7 @@ def is_split(piece: object) -> bool:
 
 def slices_for(kernel: Kernel, target: GpuTarget, holds: Callable[[Extent], bool]) -> int:
     """Slice s of n adds up the terms s, s + n, ... of a part. Those sums are then added in order."""
-    results, terms = product(kernel.shape[: kernel.outer]), product(kernel.shape[kernel.outer :])
+    results, terms = kernel.outer_points, kernel.inner_points
     terms = smaller(kernel.schedule.step, terms) if isinstance(kernel.schedule, SplitK) else terms
     suits = less(results, _SLICED_RESULTS * target.multiprocessors) * less(_SLICED_TERMS - 1, terms)
     return _SLICES if block_threads(target) >= 4 * _SLICES and holds(at_start(suits)) else 1
@@ -59,7 +55,7 @@ def product_pieces(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Ker
     wanted = larger(smaller(room // larger(product(kept), 1), possible), fewest)
     step = round_up(larger(ceil_div(length, wanted), 1), _PART_GRANULE)
     parts = larger(ceil_div(length, step), 1)
-    partials = Buffer(dot.dtype, parts * product(kept), (*kernel.sites, None)[0])
+    partials = Buffer(dot.dtype, parts * product(kept), kernel.site)
 
     shape = (parts, *kernel.shape)
     moved = move_axes([dot], {axis: Index.along(axis + 1) for axis in range(len(kernel.shape))})[dot]
@@ -69,4 +65,4 @@ def product_pieces(kernel: Kernel, target: GpuTarget, is_long: bool) -> list[Ker
     final = Kernel((*kept, parts), outer, kernel.stores, sites=kernel.sites)
     partial = load(partials, dense_index([outer, *range(outer)], final.shape))
     total = Fold(dot.dtype, "add", (partial,), final.inner, False)
-    return [first, final.rewritten(rebuild(final.all_roots, lambda expr: total if expr is dot else expr))]
+    return [first, final.replacing(dot, total)]

@@ -90,8 +90,7 @@ def _without_idle_rounding(expr: Expr) -> Expr:
 def retyped(task: Task, twins: Mapping[Buffer, Buffer]) -> Task:
     """Move a task to buffers of other dtypes, narrower or wider, that hold the same values."""
     if isinstance(task, Block):
-        body, otherwise = (tuple(retyped(t, twins) for t in part) for part in (task.body, task.otherwise))
-        return replace(task, body=body, otherwise=otherwise)
+        return task.with_sides(lambda side: (retyped(inner, twins) for inner in side))
     if not isinstance(task, Kernel):
         return task
     if not any(b in twins or b.dtype == "bfloat16" for b in task.reads + task.writes):

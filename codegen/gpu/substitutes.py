@@ -100,11 +100,8 @@ def _correlation(sizes: Correlation, formats: Formats) -> Substitute:
         kernels, spread, whole = _among_zeros(buffers[OUTPUT], shapes[OUTPUT], space, starts, strides)
         sample, y, x, group, channel, down, across, filter_ = axes
         y, x = y + Index(reach[0]) + down * -dilations[0], x + Index(reach[1]) + across * -dilations[1]
-        inner, last, other = (
-            (*taps, sizes.filters),
-            filter_,
-            element(FILTERS, group, filter_, down, across, channel),
-        )
+        inner, last = (*taps, sizes.filters), filter_
+        other = element(FILTERS, group, filter_, down, across, channel)
     else:
         space = tuple(length + 2 * margin for length, margin in zip(pixels, padding, strict=True))
         kernels, spread, whole = _among_zeros(buffers[IMAGES], shapes[IMAGES], space, padding, (1, 1))

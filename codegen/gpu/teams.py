@@ -15,7 +15,7 @@ from typing import NamedTuple
 from ...runtime.extents import Extent, Sizes, at_start, ceil_div, larger, less, product, select, smaller
 from ...runtime.target import GpuTarget
 from ..ir.expressions import Expr, Load
-from ..ir.kernel import Kernel
+from ..ir.kernel import Kernel, Schedule
 from ..ir.splitting import PART_POINTS
 from .vectors import divides, is_aligned_run, load_runs, widest
 from .writer import Point, Writer, block_threads, busy_threads
@@ -31,27 +31,20 @@ _MOST_WARPS, _BOARD_BYTES = 8, 16 << 10  # For a team's warps to meet in one exc
 
 
 @dataclass(frozen=True)
-class InBlock:
+class InBlock(Schedule):
     """The schedule of a kernel that one block runs whole. A product's sums are not compensated."""
 
     is_product: bool
 
-    @property
-    def operands(self) -> list[Expr]:
-        return []
-
 
 @dataclass(frozen=True)
-class WholeBlock:
+class WholeBlock(Schedule):
     """The schedule of a kernel with long rows. Each has a block, whose threads stand for four lanes each."""
 
-    @property
-    def operands(self) -> list[Expr]:
-        return []
 
-
-def rows_and_length(kernel: Kernel) -> tuple[Extent, Extent]:
-    return product(kernel.shape[: kernel.outer]), product(kernel.shape[kernel.outer :])
+def _largest_access(kernel: Kernel, sizes: Sizes) -> Load | None:
+    """Give the access that covers most of the kernel."""
+    return max(kernel.accesses, key=lambda x: sizes(product(kernel.shape[a] for a in x.axes)), default=None)
 
 
 def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
@@ -60,7 +53,7 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
     threads = block_threads(target)
     if isinstance(kernel.schedule, WholeBlock):
         return _WIDEST_RUN * threads
-    rows, length = rows_and_length(kernel)
+    rows, length = kernel.outer_points, kernel.inner_points
     is_in_block = isinstance(kernel.schedule, InBlock)
     rows, length = (at_start(rows), at_start(length)) if is_in_block else (rows, length)
     size: Extent = 1
@@ -84,7 +77,7 @@ def team_size(kernel: Kernel, target: GpuTarget) -> Extent:
 
 def part_count(kernel: Kernel, target: GpuTarget) -> Extent:
     """Into how many parts to cut each row, since the rows may be too few to keep the card busy."""
-    rows, length = rows_and_length(kernel)
+    rows, length = kernel.outer_points, kernel.inner_points
     size = team_size(kernel, target)
     threads = busy_threads(target) * (
         1 if kernel.order == "interleaved" or target.vector_bytes else _WIDEST_RUN
@@ -103,14 +96,14 @@ def has_long_rows(kernel: Kernel, target: GpuTarget) -> Extent:
 
     With few points, a plan for fixed sizes may fuse passes that others keep apart. All must round alike.
     """
-    rows, length = map(at_start, rows_and_length(kernel))
+    rows, length = at_start(kernel.outer_points), at_start(kernel.inner_points)
     is_long = less(2 * _WIDEST_RUN * block_threads(target) - 1, length) * less(PART_POINTS, rows * length)
     return is_long * (kernel.order == "interleaved")
 
 
 def leaves_card_idle(kernel: Kernel, target: GpuTarget) -> Extent:
     """Give the condition that its teams are few, and would each take longer than further launches."""
-    rows, length = map(at_start, rows_and_length(kernel))
+    rows, length = at_start(kernel.outer_points), at_start(kernel.inner_points)
     size = at_start(team_size(kernel, target))
     return less(rows * size, busy_threads(target)) * less(_IDLE_LANE_POINTS * size, length)
 
@@ -132,11 +125,10 @@ def runs_for(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
 
 def _vector_runs(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
     """Give the widest runs in which the kernel's largest access is a vector. A small kernel needs none."""
-    accesses = [*kernel.loads, *(store.target for store in kernel.stores)]
-    main = max(accesses, key=lambda access: sizes(product(kernel.shape[a] for a in access.axes)))
+    main = _largest_access(kernel, sizes)
     threads = block_threads(target) if isinstance(kernel.schedule, InBlock) else busy_threads(target)
     is_small = sizes(product(kernel.shape)) < 4 * threads and not isinstance(kernel.schedule, WholeBlock)
-    if target.vector_bytes or is_small:
+    if main is None or target.vector_bytes or is_small:
         return Runs()
     width, last = widest(main.dtype), len(kernel.shape) - 1
     if is_aligned_run(main, last, width):
@@ -150,10 +142,7 @@ def _vector_runs(kernel: Kernel, target: GpuTarget, sizes: Sizes) -> Runs:
 
 def _rows_are_contiguous(kernel: Kernel, sizes: Sizes) -> bool:
     """Whether the access that covers most of the kernel moves least along an inner axis."""
-    accesses: list[Load] = [*kernel.loads, *(store.target for store in kernel.stores)]
-    main = max(
-        accesses, key=lambda access: sizes(product(kernel.shape[a] for a in access.axes)), default=None
-    )
+    main = _largest_access(kernel, sizes)
     if main is None or not main.index.strides:
         return True
     return min(main.index.strides, key=lambda pair: abs(sizes(pair[1])))[0] in kernel.inner
@@ -173,7 +162,7 @@ class Team:
 
     def __init__(self, writer: Writer, block: str, size: Extent, adjacent: bool, runs: Runs) -> None:
         kernel, self.writer = writer.kernel, writer
-        rows, length = rows_and_length(kernel)
+        rows, length = kernel.outer_points, kernel.inner_points
         self.size, self.runs = size, runs
         across = runs.width if runs.axis < kernel.outer else 1
         self.along = runs.width // across
@@ -316,7 +305,7 @@ class Team:
 def each_team(writer: Writer, sizes: Sizes, runs: Runs | None = None) -> Iterator[Team]:
     runs, size = runs or Runs(), team_size(writer.kernel, writer.target)
     size //= runs.spread
-    threads = rows_and_length(writer.kernel)[0] * size // runs.width
+    threads = writer.kernel.outer_points * size // runs.width
     size = size // runs.width if runs.axis >= writer.kernel.outer else size
     with writer.each_block(ceil_div(threads, writer.threads)) as block:
         yield Team(writer, block, size, size == 1 or _rows_are_contiguous(writer.kernel, sizes), runs)

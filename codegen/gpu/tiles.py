@@ -122,9 +122,7 @@ class Problem(NamedTuple):
 def problem_of(kernel: Kernel, sizes: Sizes) -> Problem:
     assert kernel.dot
     batch_axes, *sides = sides_of(kernel)
-    terms = (
-        kernel.schedule.step if isinstance(kernel.schedule, SplitK) else product(kernel.shape[kernel.outer :])
-    )
+    terms = kernel.schedule.step if isinstance(kernel.schedule, SplitK) else kernel.inner_points
     size = itemsize(kernel.dot.dtype)
 
     def expected(extent: Extent) -> int:

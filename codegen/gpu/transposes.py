@@ -25,7 +25,7 @@ class Crossing(NamedTuple):
 def crossing_in(writer: Writer, sizes: Sizes) -> Crossing | None:
     kernel, found = writer.kernel, dict[int, list[Load]]()
     last, points = len(kernel.shape) - 1, sizes(product(kernel.shape))
-    for access in dict.fromkeys([*kernel.loads, *(store.target for store in kernel.stores)]):
+    for access in dict.fromkeys(kernel.accesses):
         steps = {axis: abs(sizes(stride)) for axis, stride in access.index.strides}
         is_amended = access.buffer in kernel.reads + kernel.amends and access.buffer in kernel.writes
         if steps.get(last, 0) > 1 and 1 in steps.values() and not access.operands and not is_amended:

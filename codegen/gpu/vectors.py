@@ -45,9 +45,7 @@ def read(writer: Writer, space: str, dtype: str, address: str, into: Sequence[st
         return
     vector, name = _type(writer, dtype, len(into)), writer.name("vector")
     writer.line(f"{vector} {name} = {space.format(type=f'const {vector}', address=address)};")
-    writer.line(
-        " ".join(f"{to} = {name}.{c};" for to, c in zip(into, writer.dialect.components, strict=False))
-    )
+    writer.line(" ".join(f"{to} = {name}.{c};" for to, c in zip(into, "xyzw", strict=False)))
 
 
 def write(writer: Writer, space: str, dtype: str, address: str, values: Sequence[str]) -> None:
@@ -56,9 +54,7 @@ def write(writer: Writer, space: str, dtype: str, address: str, values: Sequence
         return
     vector, name = _type(writer, dtype, len(values)), writer.name("vector")
     writer.line(f"{vector} {name};")
-    writer.line(
-        " ".join(f"{name}.{c} = {v};" for v, c in zip(values, writer.dialect.components, strict=False))
-    )
+    writer.line(" ".join(f"{name}.{c} = {v};" for v, c in zip(values, "xyzw", strict=False)))
     writer.line(f"{space.format(type=vector, address=address)} = {name};")
 
 

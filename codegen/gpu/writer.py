@@ -6,7 +6,17 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
-from ...runtime.extents import Atom, Extent, Symbol, atoms_in, ceil_div, product, smaller, terms_of
+from ...runtime.extents import (
+    Atom,
+    Extent,
+    Symbol,
+    atoms_in,
+    ceil_div,
+    follows_counter,
+    product,
+    smaller,
+    terms_of,
+)
 from ...runtime.plan import GridSchedule
 from ...runtime.target import GpuTarget
 from ..emit.dialect import Helpers
@@ -175,7 +185,7 @@ class Writer:
     def loop(self, start: str, end: str, step: str = "1", unroll: int | None = None) -> Iterator[str]:
         counter = self.name("j")
         if unroll:
-            self.line(self.dialect.unroll.format(count=unroll))
+            self.line(f"#pragma unroll {unroll}")
         with self.scope(
             f"for ({self.index_type} {counter} = {start}; {counter} < {end}; {counter} += {step})"
         ):
@@ -187,7 +197,7 @@ class Writer:
             yield "0"
             return
         counter = self.name("u")
-        self.line(self.dialect.unroll.format(count=count))
+        self.line(f"#pragma unroll {count}")
         with self.scope(f"for (int32_t {counter} = 0; {counter} < {count}; {counter}++)"):
             yield counter
 
@@ -256,7 +266,7 @@ class Writer:
             if self.argument_bytes <= self.target.argument_bytes:
                 return
             for base, text in ({0: "0"} | scalars).items():
-                if base != extent and all(atom.op != "counter" for atom in atoms_in([extent - base])):
+                if base != extent and not follows_counter(extent - base):
                     distance = self.arguments.parameter(extent - base)
                     self._lines.insert(0, f"const int64_t {scalars.pop(extent)} = {text} + {distance};")
                     break

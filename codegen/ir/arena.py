@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
-from ...runtime.extents import Extent, Sizes, exact_quotient, round_up, terms_of
+from ...runtime.extents import Extent, Sizes, ceil_div, exact_quotient, round_up, terms_of
 from ...runtime.plan import ALIGNMENT
 from .expressions import Buffer
 from .tasks import Block, Task
@@ -101,9 +101,9 @@ def _in_units(nbytes: Extent) -> tuple[Extent, int]:
     count = math.gcd(*terms_of(nbytes).values())
     unit = exact_quotient(nbytes, count)
     if isinstance(nbytes, int) or unit is None:
-        return ALIGNMENT, -(-count // ALIGNMENT)
+        return ALIGNMENT, ceil_div(count, ALIGNMENT)
     if count >= 16 * ALIGNMENT:
-        return unit * ALIGNMENT, -(-count // ALIGNMENT)
+        return unit * ALIGNMENT, ceil_div(count, ALIGNMENT)
     return round_up(unit, ALIGNMENT), count
 
 

@@ -70,11 +70,10 @@ def arranged(kernel: Kernel, groups: Sequence[Sequence[int]]) -> Kernel:
 
 def simplified(kernel: Kernel, sizes: Sizes) -> Kernel:
     """Put the outer axes in the order of memory, and merge axes as far as the order of summation allows."""
-    targets = [store.target for store in kernel.stores]
-    widest = max(targets + kernel.loads, key=lambda access: len(access.index.strides), default=None)
+    widest = max(kernel.targets + kernel.loads, key=lambda access: len(access.index.strides), default=None)
     layout = widest.index if widest else Index()
     if kernel.dot:
-        layout = targets[0].index
+        layout = kernel.targets[0].index
     outer = sorted(range(kernel.outer), key=lambda axis: -abs(sizes(layout.stride(axis))))
     inner = sorted(kernel.inner)
     # The lanes of an interleaved sum, and the parts of a divided one, are tied to particular axes.

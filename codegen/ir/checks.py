@@ -15,7 +15,7 @@ NO_FAILURE = identity_of("minimum", "int64")  # The place of the first failure, 
 def split_check(kernel: Kernel) -> tuple[Kernel, Kernel]:
     """Give a reduction to the place of the first failure, and a check of that place alone."""
     assert kernel.check
-    first = load(Buffer("int64", 1, (*kernel.sites, None)[0]), Index())
+    first = load(Buffer("int64", 1, kernel.site), Index())
     failing = call("select", kernel.check.ok, NO_FAILURE, Position("int64", Index.dense(kernel.shape)))
     found = Fold("int64", "minimum", (failing,), kernel.inner, False)
     search = replace(kernel, stores=(Store(first, found),), check=None, order="interleaved")

@@ -303,6 +303,14 @@ def rebuild(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr,
     return new
 
 
+def substituted(roots: Iterable[Expr], values: Mapping[Expr, Expr]) -> dict[Expr, Expr]:
+    """Replace some expressions, the outermost first."""
+    new: dict[Expr, Expr] = {}
+    for expr in in_order(roots, values.__contains__):
+        new[expr] = values.get(expr) or expr.with_operands(tuple(new[operand] for operand in expr.operands))
+    return new
+
+
 def move_axes(roots: Iterable[Expr], axes: Mapping[int, Index]) -> dict[Expr, Expr]:
     """Replace each axis by an index. Every view, and every change of a kernel's loops, is one of these."""
 

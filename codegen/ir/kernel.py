@@ -7,14 +7,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal, Protocol
+from typing import Literal
 
-from ...runtime.extents import Extent, Shape
+from ...runtime.extents import Extent, Shape, product
 from ...runtime.plan import Complaint, Site
-from .expressions import Buffer, Call, Expr, Fold, Index, Load, Position, in_order
+from .expressions import Buffer, Call, Expr, Fold, Index, Load, Position, in_order, rebuild
 
 
 @dataclass(frozen=True)
@@ -42,12 +42,13 @@ class Check:
     complaint: Complaint
 
 
-class Schedule(Protocol):
+class Schedule:
     """How a back end runs a kernel, where the kernel's own form does not say so."""
 
     @property
     def operands(self) -> list[Expr]:
         """Give what the generated code evaluates besides the kernel's stores, such as a packed copy."""
+        return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,19 @@ class Kernel:
         return frozenset(range(self.outer, len(self.shape)))
 
     @property
+    def outer_points(self) -> Extent:
+        return product(self.shape[: self.outer])
+
+    @property
+    def inner_points(self) -> Extent:
+        return product(self.shape[self.outer :])
+
+    @property
+    def site(self) -> Site | None:
+        """Give the first of its lines, which names the buffers between its pieces."""
+        return self.sites[0] if self.sites else None
+
+    @property
     def roots(self) -> list[Expr]:
         checked = [self.check.ok, *self.check.details] if self.check else []
         stored = [expr for store in self.stores for expr in (store.value, *store.target.operands)]
@@ -95,10 +109,17 @@ class Kernel:
     def loads(self) -> list[Load]:
         return [expr for expr in self.expressions if isinstance(expr, Load)]
 
+    @property
+    def targets(self) -> list[Load]:
+        return [store.target for store in self.stores]
+
+    @property
+    def accesses(self) -> list[Load]:
+        return self.loads + self.targets
+
     @cached_property
     def indices(self) -> set[Index]:
-        targets = (store.target for store in self.stores)
-        return {expr.index for expr in (*self.expressions, *targets) if isinstance(expr, Position)}
+        return {expr.index for expr in (*self.expressions, *self.targets) if isinstance(expr, Position)}
 
     @cached_property
     def folds(self) -> list[Fold]:
@@ -107,6 +128,14 @@ class Kernel:
     @property
     def dot(self) -> Fold | None:
         return self.folds[0] if self.folds and self.folds[0].op == "dot" else None
+
+    @property
+    def is_running(self) -> bool:
+        return any(fold.running for fold in self.folds)
+
+    @property
+    def is_sort(self) -> bool:
+        return any(fold.op == "argsort" for fold in self.folds)
 
     @cached_property
     def reads(self) -> list[Buffer]:
@@ -119,6 +148,10 @@ class Kernel:
     @property
     def amends(self) -> list[Buffer]:
         return [store.buffer for store in self.stores if store.mode != "fill"]
+
+    @property
+    def works_in_place(self) -> bool:
+        return not set(self.reads).isdisjoint(self.writes)
 
     @property
     def can_fail(self) -> bool:
@@ -136,18 +169,24 @@ class Kernel:
     def at_each_point(self, store: Store) -> bool:
         return self.order == "scatter" or bool(store.target.axes & self.inner)
 
+    @property
+    def point_stores(self) -> tuple[Store, ...]:
+        return tuple(filter(self.at_each_point, self.stores))
+
+    @property
+    def outer_stores(self) -> tuple[Store, ...]:
+        return tuple(store for store in self.stores if not self.at_each_point(store))
+
     @cached_property
     def passes(self) -> int:
         """Count the passes that the kernel makes over its inner axes."""
-        pointwise = [store.value for store in self.stores if self.at_each_point(store)]
-        ends = [self.ready_after[value] + 1 for value in pointwise] + [
-            self.ready_after[f] for f in self.folds
-        ]
+        ends = [self.ready_after[store.value] + 1 for store in self.point_stores]
+        ends += [self.ready_after[fold] for fold in self.folds]
         return max(ends, default=int(self.check is not None))
 
     @property
     def all_roots(self) -> list[Expr]:
-        return self.roots + [store.target for store in self.stores]
+        return [*self.roots, *self.targets]
 
     def form(self) -> tuple[Hashable, list[Buffer]]:
         """Give what the kernel does whichever buffers it is handed, and those buffers, in a fixed order."""
@@ -178,3 +217,10 @@ class Kernel:
         if check:
             check = Check(new[check.ok], (new[check.details[0]], new[check.details[1]]), check.complaint)
         return replace(self, stores=tuple(stores), check=check)
+
+    def rebuilt(self, change: Callable[[Expr], Expr]) -> Kernel:
+        """Apply `change` to every expression, from the leaves up."""
+        return self.rewritten(rebuild(self.all_roots, change))
+
+    def replacing(self, old: Expr, new: Expr) -> Kernel:
+        return self.rebuilt(lambda expr: new if expr is old else expr)

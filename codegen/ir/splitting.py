@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from ...runtime.extents import Extent, ceil_div, larger, less, product, smaller
 from .axes import dense_index, with_axes
-from .expressions import Buffer, Expr, Fold, Index, Load, load, move_axes, rebuild
+from .expressions import Buffer, Expr, Fold, Index, Load, load, move_axes
 from .kernel import Kernel, Store
 
 PART_POINTS = 32768  # A reduction of no more points than this is never cut.
@@ -20,7 +20,7 @@ _LONG_PRODUCT = 8 * LONGEST_CHAIN  # Only a longer sum is cut for accuracy, whic
 def is_long_product(kernel: Kernel) -> Extent:
     """Give the condition under which a product is cut into parts of at most `LONGEST_CHAIN` terms."""
     assert kernel.dot
-    return less(_LONG_PRODUCT, product(kernel.shape[kernel.outer :])) if kernel.dot.dtype == "float32" else 0
+    return less(_LONG_PRODUCT, kernel.inner_points) if kernel.dot.dtype == "float32" else 0
 
 
 def may_pile_up(kernel: Kernel) -> bool:
@@ -37,7 +37,7 @@ def may_pile_up(kernel: Kernel) -> bool:
 
 def part_length(kernel: Kernel) -> Extent:
     """Give a part's length, by one formula of the sizes whether they are known now or at the call."""
-    length, results = kernel.shape[kernel.outer], product(kernel.shape[: kernel.outer])
+    length, results = kernel.shape[kernel.outer], kernel.outer_points
     points = larger(product(kernel.shape[kernel.outer + 1 :]), 1)
     # A part must outweigh both its launch and its partial results.
     long_enough = ceil_div(larger(ceil_div(PART_POINTS, larger(results, 1)), smaller(results, 64)), points)
@@ -54,13 +54,13 @@ def split_reduction(kernel: Kernel, step: Extent, whole: int = 0) -> list[Kernel
     steps = larger(ceil_div(length, step), 1)
     if (parts := steps * product(apart)) == 1:
         return [kernel]
-    partials = {f: Buffer(f.dtype, parts * product(kept), (*kernel.sites, None)[0]) for f in kernel.folds}
+    partials = {f: Buffer(f.dtype, parts * product(kept), kernel.site) for f in kernel.folds}
 
     shape = (steps, *apart, *kept, step, *kernel.shape[cut + 1 :])
     order = [*range(outer, cut), *range(outer), *range(cut, len(kernel.shape))]
     mapping = {axis: Index.along(place) for place, axis in enumerate(order, 1)}
     mapping[cut] += Index.along(0) * step
-    pointwise = replace(kernel, stores=tuple(filter(kernel.at_each_point, kernel.stores)))
+    pointwise = replace(kernel, stores=kernel.point_stores)
     first = with_axes(pointwise, mapping, shape, cut + 1)
     stores = list(first.stores)
     for fold, buffer in partials.items():
@@ -77,23 +77,21 @@ def split_reduction(kernel: Kernel, step: Extent, whole: int = 0) -> list[Kernel
             return expr
         return Fold(expr.dtype, expr.op, (load(partials[expr], place),), frozenset([outer]), False)
 
-    rest = tuple(store for store in kernel.stores if not kernel.at_each_point(store))
-    final = Kernel(final_shape, outer, rest, sites=kernel.sites)
-    return [first, final.rewritten(rebuild(final.all_roots, from_partials))]
+    final = Kernel(final_shape, outer, kernel.outer_stores, sites=kernel.sites)
+    return [first, final.rebuilt(from_partials)]
 
 
 def split_passes(kernel: Kernel) -> list[Kernel]:
     """Give a kernel for each round of folds, and maps for the stores. Those for whole rows come last."""
     shape, outer, pieces = kernel.shape, kernel.outer, []
     while ready := [fold for fold in kernel.folds if kernel.ready_after[fold] == 1]:
-        buffers = (Buffer(fold.dtype, product(shape[:outer]), (*kernel.sites, None)[0]) for fold in ready)
+        buffers = (Buffer(fold.dtype, product(shape[:outer]), kernel.site) for fold in ready)
         totals = {
             fold: load(b, dense_index(range(outer), shape)) for fold, b in zip(ready, buffers, strict=True)
         }
         pieces.append(replace(kernel, stores=tuple(Store(total, fold) for fold, total in totals.items())))
-        kernel = kernel.rewritten(rebuild(kernel.all_roots, functools.partial(_stored, totals)))
-    for own in (shape, shape[:outer]):
-        stores = tuple(store for store in kernel.stores if kernel.at_each_point(store) == (own is shape))
+        kernel = kernel.rebuilt(functools.partial(_stored, totals))
+    for own, stores in (shape, kernel.point_stores), (shape[:outer], kernel.outer_stores):
         pieces += [Kernel(own, len(own), stores, sites=kernel.sites)] if stores else []
     return pieces
 

@@ -6,14 +6,14 @@ Each says which buffers it `reads`, `writes` and `amends`, and whether it `can_f
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, TypeAlias
 
 from ...runtime.extents import Extent, Symbol, new_counter
 from ...runtime.plan import Bucket, Formats, Operation, Site
-from .expressions import Buffer, Expr, Index, Load, load, rebuild
+from .expressions import Buffer, Expr, Index, Load, load
 from .kernel import Kernel, Store
 from .origins import join_sites
 
@@ -150,6 +150,10 @@ class Block:
     def counters(self) -> list[Symbol]:
         return [] if self.counter is None else [self.counter]
 
+    def with_sides(self, change: Callable[[tuple[Task, ...]], Iterable[Task]]) -> Block:
+        """Apply `change` to `body`, and then to `otherwise`."""
+        return replace(self, body=tuple(change(self.body)), otherwise=tuple(change(self.otherwise)))
+
 
 Piece: TypeAlias = Kernel | Extern  # What a scheduler makes of a kernel is a list of these.
 Task: TypeAlias = Kernel | Nest | Extern | Collective | Block | Bind
@@ -168,8 +172,7 @@ def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
     if not any(buffer in homes for buffer in task.reads + task.writes):
         return task
     if isinstance(task, Block):
-        body, otherwise = (tuple(relocate(t, homes) for t in part) for part in (task.body, task.otherwise))
-        return replace(task, body=body, otherwise=otherwise)
+        return task.with_sides(lambda side: (relocate(inner, homes) for inner in side))
     if isinstance(task, Nest):
         filled = tuple(dict.fromkeys(homes[b][0] if b in homes else b for b in task.filled))
         return replace(task, body=tuple(relocate(inner, homes) for inner in task.body), filled=filled)
@@ -183,7 +186,7 @@ def relocate(task: Task, homes: Mapping[Buffer, tuple[Buffer, Extent]]) -> Task:
         home, offset = homes[expr.buffer]
         return Load(expr.dtype, expr.index + Index(offset), home)
 
-    return task.rewritten(rebuild(task.all_roots, move))
+    return task.rebuilt(move)
 
 
 def copy_kernel(source: Buffer, target: Buffer, sites: tuple[Site, ...] = ()) -> Kernel:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from ...runtime.extents import Sizes, product
 from ..ir.axes import dense_index, with_axes
-from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load, rebuild
+from ..ir.expressions import Buffer, Expr, Fold, Index, Load, in_order, load
 from ..ir.kernel import Kernel, Store
 from ..ir.tasks import Task
 
@@ -45,10 +45,10 @@ def with_reads_apart(task: Task, old: Buffer, sizes: Sizes) -> list[Kernel] | No
             return expr
         axes = sorted(expr.axes)
         shape = [task.shape[axis] for axis in axes]
-        kept = load(Buffer(old.dtype, product(shape), (*task.sites, None)[0]), dense_index(axes, task.shape))
+        kept = load(Buffer(old.dtype, product(shape), task.site), dense_index(axes, task.shape))
         kernel = Kernel(task.shape, len(task.shape), (Store(kept, expr),), sites=task.sites)
         early.append(with_axes(kernel, {a: Index.along(k) for k, a in enumerate(axes)}, shape, len(shape)))
         return kept
 
-    late = task.rewritten(rebuild(task.all_roots, set_aside))
+    late = task.rebuilt(set_aside)
     return [*early, late]

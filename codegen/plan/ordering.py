@@ -35,7 +35,7 @@ def _reads_only_what_it_replaces(task: Task, old: Buffer, new: Buffer) -> bool:
         return True
     if len(stores) > 1 or stores[0].mode != "fill" or (task.dot and set(reads) & set(task.dot.args)):
         return False
-    if any(fold.op == "argsort" for fold in task.folds):
+    if task.is_sort:
         return False
     in_step = task.passes <= 1 or not task.at_each_point(stores[0])
     return in_step and all(load.index == stores[0].target.index for load in reads)

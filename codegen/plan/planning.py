@@ -102,10 +102,8 @@ def _scheduled(
         elif isinstance(task, Extern) and isinstance(scheduler, GpuScheduler):
             pieces += scheduler.pieces_of_call(task)
         elif isinstance(task, Block):
-            body, otherwise = (
-                _scheduled(part, scheduler, task, pieces) for part in (task.body, task.otherwise)
-            )
-            pieces.append(replace(task, body=body, otherwise=otherwise))
+            inside = functools.partial(_scheduled, scheduler=scheduler, around=task, hoisted=pieces)
+            pieces.append(task.with_sides(inside))
         elif isinstance(task, Nest) and task.schedule is None:
             body = _scheduled(task.body, scheduler.within_nest(), task, pieces)
             pieces.append(replace(task, body=body))
@@ -196,7 +194,7 @@ def _substitute(
 
 def _stays_in_bounds(kernel: Kernel, sizes: Sizes) -> bool:
     """Say whether all accesses are in bounds. They need not be, in a loop or a branch that is not entered."""
-    for access in [*kernel.loads, *(store.target for store in kernel.stores)]:
+    for access in kernel.accesses:
         spans = [sizes(stride * (kernel.shape[axis] - 1)) for axis, stride in access.index.strides]
         low, high = (sizes(access.index.offset) + sum(end(span, 0) for span in spans) for end in (min, max))
         if not 0 <= low <= high < sizes(access.buffer.size):
