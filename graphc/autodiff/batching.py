@@ -161,9 +161,8 @@ def _pool(op: Pool, mapped: Sequence[bool], *inputs: Variable) -> Variable:
     tensors, sizes = _all_batched(mapped, inputs, len(inputs) - 3 * op.rank), inputs[-3 * op.rank :]
     if tensors[0].ndim - op.rank != 3:
         return op(*tensors, *sizes)
-    return _as_samples(
-        op, [True] * len(tensors) + [False] * len(sizes), *tensors, *sizes
-    )  # Keeps the layout.
+    # This keeps the layout.
+    return _as_samples(op, [True] * len(tensors) + [False] * len(sizes), *tensors, *sizes)
 
 
 def _on_matrices(op: Op, mapped: Sequence[bool], *inputs: Variable) -> Sequence[Variable]:
@@ -182,8 +181,7 @@ def _on_matrices(op: Op, mapped: Sequence[bool], *inputs: Variable) -> Sequence[
 
 def _search_sorted(op: SearchSorted, mapped: Sequence[bool], rows: Variable, values: Variable) -> Variable:
     if not mapped[1]:
-        spread = Broadcast((False, *values.broadcastable))
-        values = spread(with_rank(values, rows.ndim - 1), Dim(0)(rows), *dims(values))
+        values = repeated(values, Dim(0)(rows))
     return op(with_rank(rows, values.ndim + 1), values)
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..core import Apply, Constant, Variable
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
-from ..core.ops.slicing import Slice, key_of
+from ..core.ops.slicing import slice_key
 from ..core.ops.views import Dim, DimShuffle, Rebroadcast, Reshape
 
 SEVERAL = "several choices"
@@ -94,15 +94,10 @@ class _Axis:
         return reach == self.length or (may_be_longer and is_split)
 
 
-def _key(node: Apply) -> tuple[Any, ...]:
-    assert isinstance(node.op, Slice)
-    return key_of(node.op.layout, node.inputs[1:])
-
-
 def axes_cut(node: Apply) -> list[int]:
     """Give the axes along which a slice may leave something out. The last counts only if no other does."""
     x = node.inputs[0]
-    cut = [axis for axis, part in enumerate(_key(node)) if not _Axis(x, axis).is_covered_by([part])]
+    cut = [axis for axis, part in enumerate(slice_key(node)) if not _Axis(x, axis).is_covered_by([part])]
     return [axis for axis in cut if axis < x.ndim - 1] or cut
 
 
@@ -118,7 +113,7 @@ class Slices(NamedTuple):
         if len(axes) != 1:
             return False
         [axis] = axes
-        parts = [_key(node)[axis] for node in self.nodes]
+        parts = [slice_key(node)[axis] for node in self.nodes]
         return _Axis(self.source, axis).is_covered_by(parts, may_be_longer=self.source.ndim == 1)
 
     @property
@@ -126,7 +121,7 @@ class Slices(NamedTuple):
         """Whether one of them goes to the end of each axis."""
         axes = [_Axis(self.source, axis) for axis in range(self.source.ndim)]
         return any(
-            all(axis.length - 1 in axis.taken(part) for axis, part in zip(axes, _key(node), strict=True))
+            all(axis.length - 1 in axis.taken(part) for axis, part in zip(axes, slice_key(node), strict=True))
             for node in self.nodes
         )
 

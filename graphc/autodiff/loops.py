@@ -17,7 +17,7 @@ from ..core.control.loops import Carry, Loop, Scan, element_of
 from ..core.ops import scalar
 from ..core.ops.elemwise import cast
 from ..core.ops.reduction import reduce
-from ..core.ops.slicing import WHOLE, SetSlice, take_slice
+from ..core.ops.slicing import WHOLE, SetSlice, take_slice, write_slice
 from ..core.ops.views import Rebroadcast, Reshape, as_size, broadcast, dims, rebroadcast, zeros_like
 from ..core.types import upcast
 from ..core.walk import under
@@ -202,14 +202,12 @@ def through_loop(node: Apply, flows: Sequence[Flow | None], wanted: Sequence[boo
 
     def in_rows_of(whole: Variable, rows: Variable) -> Variable:
         lengths = [as_size(1) if one else n for one, n in zip(rows.broadcastable, dims(whole), strict=True)]
-        rows = Reshape(rows.broadcastable)(
-            rows, backward.steps, *lengths[1:]
-        )  # No steps may leave it shapeless.
+        # No steps may leave it shapeless.
+        rows = Reshape(rows.broadcastable)(rows, backward.steps, *lengths[1:])
         if not is_partial:
             return rows
         zeros = rebroadcast(broadcast(cast(0, rows.dtype), lengths), rows.broadcastable)
-        layout = ((True, True, False), *[WHOLE] * (rows.ndim - 1))
-        return SetSlice(layout, accumulate=rows.dtype != "bool")(zeros, rows, start, end)
+        return write_slice(zeros, [slice(start, end)], rows, accumulate=rows.dtype != "bool")
 
     def mask_of(x: Variable) -> Variable | None:
         return outputs[in_use[x]] if x in in_use else known_in_use.get(x)

@@ -26,7 +26,7 @@ from ..core.ops.markers import Ensure, Identity, Require
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Cumulative, Reduce, reduce, restore_axes
 from ..core.ops.scalar import AND, INVERT, ISINF, ISNAN, OR, SELECT
-from ..core.ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
+from ..core.ops.slicing import WHOLE, SetSlice, Slice, slice_key, take_slice, write_slice
 from ..core.ops.views import (
     Dim,
     DimShuffle,
@@ -120,18 +120,15 @@ def _mixed(mask: Mask, axes: Iterable[int]) -> Mask | None:
 
 def _written(x: Variable, key: Sequence[Any], used: Variable, axes: Collection[int]) -> Variable:
     """Give a mask for x that is `used` in a block and false elsewhere. Only `axes` of the key count."""
-    nothing = unused(x, axes)
-    block = take_slice(
-        nothing, [part if axis in axes else slice(None) for axis, part in enumerate(key)]
-    ).owner
-    assert block and isinstance(block.op, Slice)
-    return SetSlice(block.op.layout, False)(nothing, with_rank(used, block.output.ndim), *block.inputs[1:])
+    block = [part if axis in axes else slice(None) for axis, part in enumerate(key)]
+    rank = sum(isinstance(part, slice) for part in block)
+    return write_slice(unused(x, axes), block, with_rank(used, rank), accumulate=False)
 
 
 def _sliced(node: Apply, axes: Iterable[int]) -> list[Variable]:
     """Give, for each of some axes that a slice cuts, the elements that it picks."""
     assert isinstance(node.op, Slice | SetSlice)
-    key, layout = key_of(node.op.layout, node.op.size_inputs(node)), node.op.layout
+    key, layout = slice_key(node), node.op.layout
     return [_written(node.inputs[0], key, cast(True, "bool"), [k]) for k in axes if layout[k] != WHOLE]
 
 
@@ -180,7 +177,7 @@ def _before_slice(node: Apply, mask: Mask) -> Mask:
     placed = mask.moved(restore_axes(mask.used, [axis for axis, part in enumerate(layout) if part is None]))
     used, axes = placed.used, placed.axes
     if any(layout[axis] != WHOLE for axis in axes):
-        used = _written(x, key_of(layout, node.inputs[1:]), used, axes)
+        used = _written(x, slice_key(node), used, axes)
     others = (axis for axis in range(max(1, x.ndim - 1)) if axis not in axes)
     return replace(placed, used=functools.reduce(AND, _sliced(node, others), used))
 
@@ -211,7 +208,7 @@ def _before_labels(node: Apply, mask: Mask) -> Mask:
 def _in_block(node: Apply, mask: Mask) -> Mask:
     """Give the mask for what a `set_subtensor` or an `inc_subtensor` writes."""
     if isinstance(node.op, SetSlice):
-        parts = enumerate(key_of(node.op.layout, node.inputs[2:]))
+        parts = enumerate(slice_key(node))
         key = [p if axis in mask.axes else slice(None) if isinstance(p, slice) else 0 for axis, p in parts]
         return mask.moved(take_slice(mask.used, key))
     indices, axes = _indices_of(node)

@@ -25,8 +25,8 @@ from ..core.ops.host import HostOp
 from ..core.ops.joining import stack
 from ..core.ops.pooling import Pool
 from ..core.ops.reduction import Reduce
-from ..core.ops.slicing import SetSlice, Slice, key_of, take_slice
-from ..core.ops.views import Dim, DimShuffle, Rebroadcast, Reshape, as_size, dims
+from ..core.ops.slicing import SetSlice, Slice, slice_bounds, take_slice
+from ..core.ops.views import Dim, DimShuffle, Rebroadcast, Reshape, as_size, dims, flattened
 from ..core.walk import under, variables_under, with_inputs
 from ..stability import StableForms
 
@@ -41,11 +41,7 @@ _CHEAP_ARITHMETIC = {
 
 def _lengths_given(node: Apply) -> list[Variable]:
     """Return the size inputs, less the integer indices, whose values never change a shape."""
-    sizes = node.op.size_inputs(node)
-    if not isinstance(node.op, Slice | SetSlice):
-        return sizes
-    parts = [part for part in key_of(node.op.layout, sizes) if isinstance(part, slice)]
-    return [bound for part in parts for bound in (part.start, part.stop, part.step) if bound is not None]
+    return slice_bounds(node) if isinstance(node.op, Slice | SetSlice) else node.op.size_inputs(node)
 
 
 def _compares(node: Apply) -> bool:
@@ -110,11 +106,11 @@ def _calls_back(node: Apply) -> bool:
     )
 
 
-def _flattened(x: Variable) -> list[Variable]:
+def _as_vectors(x: Variable) -> list[Variable]:
     """Give the elements and the shape of x as two vectors, or of each of its parts if it is encoded."""
     if isinstance(x.type, EncodedType):
-        return [vector for part in x.type.parts(x) for vector in _flattened(part)]
-    return [Reshape((False,))(x, math.prod(dims(x), start=as_size(1))), stack([as_size(0), *dims(x)])]
+        return [vector for part in x.type.parts(x) for vector in _as_vectors(part)]
+    return [flattened(x), stack([as_size(0), *dims(x)])]
 
 
 def _restored(x: Variable, *vectors: Variable) -> Variable:
@@ -134,7 +130,7 @@ def _recorded(backward: Loop, later: set[Variable], saved: set[Variable]) -> dic
         if later.isdisjoint([*node.inputs, *conditions]):
             is_pure = isinstance(node.op, HostOp) and node.op.is_pure
             for x in (x for x in node.outputs if not (is_pure and is_encoded(x))):
-                vectors = where_needed(_flattened(x), paths[node], _flattened(placeholder_for(x)))
+                vectors = where_needed(_as_vectors(x), paths[node], _as_vectors(placeholder_for(x)))
                 found[x] = [vector if k % 2 else Ragged()(vector) for k, vector in enumerate(vectors)]
     return found
 

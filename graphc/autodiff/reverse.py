@@ -7,7 +7,6 @@ in their rows of `core.ops.scalar`. A primitive whose result is an integer needs
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
@@ -39,7 +38,7 @@ from ..core.ops.views import (
     dims,
     dimshuffle,
     filled_like,
-    iota,
+    numbered,
     rebroadcast,
     with_rank,
 )
@@ -96,7 +95,7 @@ def _scatter(op: Scatter, g: Variable, out: Variable, x: Variable, y: Variable, 
     if op.accumulate:
         return [g, _filling(block, y)]
     # Only the write that lasts has an effect. Number the writes, to see which one that is.
-    numbers = Reshape(block.broadcastable)(iota(math.prod(dims(block))), *dims(block))
+    numbers = numbered(block)
     lasted = EQ(read(op(filled_like(x, 0, "int64"), numbers, *indices), *indices), numbers)
     rest = op(g, with_rank(np.zeros((), g.dtype), y.ndim), *indices)
     return [rest, _filling(SELECT(lasted, block, 0), y)]

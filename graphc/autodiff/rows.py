@@ -17,7 +17,7 @@ from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.markers import Require
 from ..core.ops.reduction import ArgExtreme, Reduce, restore_axes, without
-from ..core.ops.slicing import SetSlice, key_of, take_slice
+from ..core.ops.slicing import SetSlice, key_of, take_slice, write_slice
 from ..core.ops.views import DimShuffle, Rebroadcast, dimshuffle, rebroadcast, zeros_like
 from ..core.walk import under
 from .placeholders import NullType
@@ -63,10 +63,7 @@ class Block(NamedTuple):
 
     def within(self, x: Variable) -> Variable:
         """Give the whole gradient, in the shape of x."""
-        zeros = zeros_like(x, self.value.dtype)
-        part = take_slice(zeros, self.key).owner
-        assert part
-        return SetSlice(vars(part.op)["layout"], True)(zeros, self.value, *part.inputs[1:])
+        return write_slice(zeros_like(x, self.value.dtype), self.key, self.value, accumulate=True)
 
     @property
     def rows(self) -> dict[int, Variable]:

@@ -24,7 +24,7 @@ from ..core.ops.markers import Require
 from ..core.ops.random import RandomBits
 from ..core.ops.reduction import restore_axes
 from ..core.ops.scalar import EQ, SELECT
-from ..core.ops.slicing import SetSlice, Slice, key_of
+from ..core.ops.slicing import slice_bounds, slice_key
 from ..core.ops.views import as_size, dims, iota
 from ..core.sites import on_behalf_of
 from ..core.walk import variables_under, with_inputs
@@ -33,14 +33,8 @@ from .batching import batched_outputs, moved, repeated
 _STRIDE, _MIXER = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)  # Odd, so they lose no bits.
 
 
-def _key(node: Apply) -> tuple[object, ...]:
-    """Give the integers and slices of a node that indexes by them."""
-    op = node.op
-    return key_of(op.layout, op.size_inputs(node)) if isinstance(op, Slice | SetSlice) else ()
-
-
 def _may_fail(node: Apply) -> bool:
-    if any(isinstance(part, Variable) and not isinstance(part, Constant) for part in _key(node)):
+    if any(isinstance(part, Variable) and not isinstance(part, Constant) for part in slice_key(node)):
         return True
     is_safe = node.has(Trait.NEVER_FAILS) or isinstance(node.op, Composite | IfElse | RandomBits)
     return divides_integers(node) or not is_safe
@@ -161,9 +155,7 @@ class _Walk:
 
     def _lookup(self, node: Apply) -> list[Variable] | None:
         """Batch `x[i]`, where the members have their own i, as a gather. No other size may differ."""
-        slices = [part for part in _key(node) if isinstance(part, slice)]
-        bounds = [n for part in slices for n in (part.start, part.stop, part.step) if n is not None]
-        if not _key(node) or any(map(self.is_mapped, bounds)):
+        if not slice_key(node) or any(map(self.is_mapped, slice_bounds(node))):
             return None
         alone = self._alone(node)
         shared = {inner for inner, x in zip(alone.inputs, node.inputs, strict=True) if not self.is_mapped(x)}

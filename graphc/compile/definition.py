@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..core import Constant, SharedVariable, Variable, blame, is_encoded, leaves, refuse
 from ..core.encoded import decoded
 from ..core.mentions import mentioned_by
+from ..core.op import made_at
 from ..core.sites import complain
 from ..core.substitution import Pairs, as_pairs, as_stand_in, read_replacements, substitute
 from ..core.values import convert, require_choice
@@ -111,8 +112,7 @@ def check_inputs(definition: Definition, on_unused_input: str, inputs: Any, give
     given = {entry.variable for entry in definition.inputs}
     for leaf in needed:
         if leaf not in given and not isinstance(leaf, Constant | SharedVariable):
-            origin = f" (made at {leaf.site.file}:{leaf.site.line})" if leaf.site else ""
-            cause = f"the function needs {leaf}{origin}, which is not one of its inputs"
+            cause = f"the function needs {leaf}{made_at(leaf)}, which is not one of its inputs"
             raise MissingInputError(blame(cause, _fix_for_missing(leaf, definition)))
     if on_unused_input == "ignore" or given <= needed.keys():
         return

@@ -16,6 +16,7 @@ from ..core.control.branches import IfElse
 from ..core.control.inlining import Inlined
 from ..core.encoded import decoded
 from ..core.interpreter import Interpreter, evaluate_node
+from ..core.op import made_at
 from ..core.ops.host import HostOp
 from ..core.sites import complain
 from ..core.values import convert
@@ -65,11 +66,10 @@ def _find(x: Variable) -> np.ndarray | None:
 
 
 def _missing(x: Variable, where: str = "") -> str:
-    made = f" (made at {x.site.file}:{x.site.line})" if x.site else ""
     fix = "set its .tag.test_value to an example"
     if x.owner:
         fix = "turn compute_test_value on, and set each input's .tag.test_value, before that line"
-    return blame(f"{where}{x}{made} has no test value", fix)
+    return blame(f"{where}{x}{made_at(x)} has no test value", fix)
 
 
 def _evaluate(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:

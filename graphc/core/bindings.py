@@ -90,9 +90,8 @@ class TensorMethods:
     """A variable's operators and methods. `==` stays identity, so that variables can be dictionary keys."""
 
     __hash__ = object.__hash__
-    _is_question = (
-        False  # Whether it answers a test by NumPy, as in `if np.isnan(x)`, and so has no truth value.
-    )
+    # Whether it answers a test by NumPy, as in `if np.isnan(x)`, and so has no truth value.
+    _is_question = False
 
     def __eq__(self, other: object) -> Any:
         return IdentityTest(self is other) if isinstance(other, _TENSOR_LIKE) else NotImplemented

@@ -7,7 +7,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ..runtime.extents import product
+from ..runtime.extents import Shape, product
 from ..runtime.headroom import require_memory
 from .op import ShapeGuards
 from .traits import Trait
@@ -19,11 +19,15 @@ _LARGEST_VIEW = 1 << 59  # Elements. A strided view takes no memory.
 Evaluate: TypeAlias = Callable[[Apply, Sequence[np.ndarray]], list[np.ndarray]]
 
 
+def result_shapes(node: Apply, values: Sequence[np.ndarray]) -> list[Shape]:
+    """Give the shapes of a node's outputs on these inputs, or raise if theirs clash."""
+    sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
+    return node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
+
+
 def evaluate_node(node: Apply, values: Sequence[np.ndarray]) -> list[np.ndarray]:
     if not node.op.checks_own_shapes:
-        sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
-        shapes = node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
-        elements = product(shapes[0])
+        elements = product(result_shapes(node, values)[0])
         if isinstance(elements, int) and elements > (_LARGEST_VIEW if node.has(Trait.STRIDED) else 1 << 20):
             require_memory(elements * np.dtype(node.outputs[0].dtype).itemsize)
     with np.errstate(all="ignore"):

@@ -98,10 +98,15 @@ class Op(OpMethods):
 def label(variable: Variable, otherwise: str) -> str:
     """Give what to call an operand in a message, looking through the casts and axes that were added to it."""
     while variable.name is None and variable.owner and variable.owner.op.name in ("cast", "dimshuffle"):
-        if list(getattr(variable.owner.op, "kept", ())) != sorted(getattr(variable.owner.op, "kept", ())):
+        if (kept := getattr(variable.owner.op, "kept", [])) != sorted(kept):
             break
         variable = variable.owner.inputs[0]
     return otherwise if variable.name is None else str(variable.name)
+
+
+def made_at(variable: Variable) -> str:
+    """Give the words that follow a variable's name in a message, to say where it was made."""
+    return f" (made at {variable.site.file}:{variable.site.line})" if variable.site else ""
 
 
 def shape_error(node: Apply, cause: str, fix: str) -> ShapeError:

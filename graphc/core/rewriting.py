@@ -78,8 +78,7 @@ def rewrite(outputs: Sequence[Variable], rules: Rules) -> list[Variable]:
         """Records a variable's final form, or else returns those that must be finished first."""
         node = variable.owner
         if isinstance(variable, Constant):
-            content = (variable.type, variable.data.shape, variable.data.tobytes())
-            final[variable] = constants.setdefault(content, variable)
+            final[variable] = constants.setdefault(variable.signature(), variable)
             return []
         if node is None:
             final[variable] = variable

@@ -135,9 +135,8 @@ def clone(output: Any, replace: Pairs = None, strict: bool = True, share_inputs:
         new |= {leaf: copy.copy(leaf) for leaf in leaves(outputs, new) if leaf not in new}
     replaced = set(new)
     results = substitute(outputs, new)
-    for old in (
-        new.keys() - replaced
-    ):  # Where a replacement has no test value, the old ones stay, as in Theano.
+    # Where a replacement has no test value, the old ones stay, as in Theano.
+    for old in new.keys() - replaced:
         if "tag" in vars(old) and "test_value" in vars(old.tag) and new[old].owner:
             vars(new[old].tag).setdefault("test_value", old.tag.test_value)
     return results if many else results[0]

@@ -3,11 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 from .sites import on_behalf_of
 from .variable import Apply, Variable
 
 _NONE: Mapping[Variable, Apply] = {}
+
+
+@dataclass(frozen=True)
+class Where:
+    """All the variables that pass a test, as the `stop` of a walk."""
+
+    test: Callable[[Variable], bool]
+
+    def __contains__(self, x: Any) -> bool:
+        return self.test(x)
 
 
 def variables_under(
@@ -79,6 +91,14 @@ def rebuild(
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
+
+
+def rebuild_with_originals(
+    outputs: Sequence[Variable], change: Callable[[Apply, Apply], Sequence[Variable]]
+) -> list[Variable]:
+    """Do as `rebuild` does, but give `change` each original node, and then its copy on the new inputs."""
+    originals = iter(toposort(outputs))
+    return rebuild(outputs, change=lambda node: change(next(originals), node))
 
 
 def under(x: Variable, *kinds: type) -> Variable:

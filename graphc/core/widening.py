@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ..errors import quoted
-from .op import label
+from .op import label, made_at
 from .ops.elemwise import Cast
 from .ops.views import Dim, DimShuffle, Rebroadcast
 from .types import FLOATS
 from .variable import Apply, Constant, Variable
-from .walk import toposort, under
+from .walk import Where, toposort, under
 
 
 class Widening(NamedTuple):
@@ -21,13 +21,6 @@ class Widening(NamedTuple):
     cause: str
     fix: str
     origin: Variable  # The float64 that it all began with.
-
-
-class _Narrow:
-    """All the variables that are not float64."""
-
-    def __contains__(self, x: object) -> bool:
-        return isinstance(x, Variable) and x.dtype != "float64"
 
 
 def _widened_from(x: Variable) -> str | None:
@@ -47,7 +40,7 @@ def _origin(x: Variable) -> Variable:
 
 def _source(x: Variable, dtype: str) -> tuple[str, str]:
     """Describe an origin, and say how to make it `dtype` instead."""
-    made = f" (made at {x.site.file}:{x.site.line})" if x.site else ""
+    made = made_at(x)
     if isinstance(x, Constant) and x.data.size == 1:
         fix = f"write np.{dtype}(number), or use a Python float with floatX set to {dtype}"
         return f"the float64 number {x.data.item()!r}", fix
@@ -103,7 +96,7 @@ def why_wider(x: Variable, dtype: str, otherwise: str) -> tuple[str, str]:
     """
     if x.dtype != "float64" or dtype not in ("float16", "float32") or x.owner is None:
         return "", otherwise
-    if (found := first_widening(toposort([x], _Narrow()))) is None:
+    if (found := first_widening(toposort([x], Where(lambda y: y.dtype != "float64")))) is None:
         source, fix = _source(_origin(x), dtype)
         return f".\nThe float64 comes from {source}", f"{otherwise}; or better, {fix}"
     where = f" at {quoted(site.file, site.line)}" if (site := found.node.site) else ""

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from ..autodiff import loops as derivative  # noqa: F401  # `Scan` reaches it through the package.
 from ..compile.eager import give_first_values
 from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, is_encoded, leaves
 from ..core.control.loops import Carry, Loop, element_of

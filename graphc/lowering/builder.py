@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from ..codegen.gpu.libraries import Bare, suits_cublas
 from ..codegen.ir.axes import arranged, by_stride
@@ -21,6 +21,7 @@ from ..runtime.plan import Site
 from ..runtime.target import Target
 from .formulas import Formula
 
+Work = TypeVar("Work")
 _FREE_COST = 2  # Arithmetic this cheap is repeated rather than stored.
 _FREE_SCALAR_COST = 16  # The same for a single number, which a kernel computes outside its loops.
 
@@ -31,7 +32,7 @@ class Builder:
         self.tasks: list[Task] = []
         self.site: Site | None = None  # Of the node being lowered.
         self._stored: dict[tuple[Shape, Expr], Expr] = {}
-        self.shared: dict[Hashable, Any] = {}  # Work that several nodes need: padded images, LU factors.
+        self._shared: dict[Hashable, Any] = {}
         self._checked: set[tuple[Shape, Expr]] = set()
         # Each index, with a length, that a check has found to lie from 0 to below that length.
         self.in_range: set[tuple[Shape, Expr, Expr]] = set()
@@ -50,6 +51,13 @@ class Builder:
         if 0 not in kernel.shape:
             self.tasks.append(kernel)
         return kernel
+
+    def once(self, key: Hashable, make: Callable[[], Work]) -> Work:
+        """Do work that several nodes need, such as padding images or factoring a matrix, for the first."""
+        if key not in self._shared:
+            self._shared[key] = make()
+        work: Work = self._shared[key]
+        return work
 
     def fixed(self, extent: Extent) -> int:
         """Give an extent as a number. Another value will need another plan."""
@@ -110,7 +118,13 @@ class Builder:
         return formula.transposed(order), order
 
     def fold(
-        self, op: Combiner, formula: Formula, axes: Sequence[int], *, interleaved: bool, divisible: bool
+        self,
+        op: Combiner,
+        formula: Formula,
+        axes: Sequence[int],
+        *,
+        interleaved: bool = False,
+        divisible: bool = False,
     ) -> Formula:
         """Reduce `axes`. The flags are the kernel's, and must not depend on sizes."""
         moved, order = self.along_inner_axes(formula, axes)
@@ -146,9 +160,7 @@ class Builder:
                 self.tasks[-1] = replace(kernel, schedule=Bare())
         else:
             terms = Formula(shape, call("mul", left.expr, right.expr))
-            self.write(
-                target, self.fold("add", terms, range(outer, len(shape)), interleaved=False, divisible=False)
-            )
+            self.write(target, self.fold("add", terms, range(outer, len(shape))))
 
     def running(self, op: Combiner, formula: Formula, axis: int, dtype: str) -> Formula:
         """Fold along `axis` with a result at every element, as a running total does."""

@@ -89,11 +89,6 @@ def _row(rows: Formula, row: Extent) -> Formula:
     return rows.viewed(shape, [Index(row), *map(Index.along, range(len(shape)))])
 
 
-def _rows_from(rows: Formula, first: Extent, count: Extent) -> Formula:
-    axes = [Index.along(axis) + Index(0 if axis else first) for axis in range(len(rows.shape))]
-    return rows.viewed((count, *rows.shape[1:]), axes)
-
-
 def _buffer_of(whole: Formula) -> Buffer:
     return whole.loads[0].buffer
 
@@ -123,8 +118,8 @@ class _LoopLowering:
         steps, size = self.steps, product(initial.shape)
         rows = self.low.allocate(x.dtype, (steps + 1, *initial.shape))
         behind, ahead = (1, 0) if self.op.reverse else (0, 1)
-        self.stacks[x] = _rows_from(rows, behind, steps)
-        self.stacks[following] = _rows_from(rows, ahead, steps)
+        self.stacks[x] = rows.along(0, behind, steps)
+        self.stacks[following] = rows.along(0, ahead, steps)
         self.low.write(_row(rows, steps * behind), initial)
         self.finals[x] = _row(rows, steps * ahead)
         return (_buffer_of(rows), (self.row + behind) * size), (_buffer_of(rows), (self.row + ahead) * size)

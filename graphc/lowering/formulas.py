@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from ..codegen.ir.axes import dense_index, indices_in, regroup
-from ..codegen.ir.expressions import Buffer, Call, Expr, Index, Load, in_order, load, move_axes
+from ..codegen.ir.expressions import Buffer, Call, Expr, Index, Load, cast, in_order, load, move_axes
 from ..runtime.extents import Extent, Shape, product
 from ..runtime.plan import Site
 
@@ -64,6 +64,9 @@ class Formula:
         buffer = self.expr.buffer
         return self.expr is Formula.stored(buffer, self.shape).expr and buffer.size == product(self.shape)
 
+    def astype(self, dtype: str) -> Formula:
+        return Formula(self.shape, cast(self.expr, dtype), self.sites)
+
     def viewed(self, shape: Shape, axes: Mapping[int, Index] | Sequence[Index]) -> Formula:
         """View the tensor in a new shape. `axes` gives the index along each old axis."""
         flat = {axis: Index() if extent == 1 else Index.along(axis) for axis, extent in enumerate(shape)}
@@ -87,6 +90,13 @@ class Formula:
         indices = [Index.along(other) for other in range(len(self.shape))]
         indices[axis] = Index(start) + indices[axis] * step
         return self.viewed((*self.shape[:axis], length, *self.shape[axis + 1 :]), indices)
+
+    def reversed(self, *axes: int) -> Formula:
+        """Read these axes from the end. A negative axis counts from the last."""
+        x = self
+        for axis in axes:
+            x = x.along(axis % len(x.shape), x.shape[axis] - 1, x.shape[axis], -1)
+        return x
 
     def split(self, axis: int, *lengths: Extent) -> Formula:
         """View the first elements of one axis as several axes."""

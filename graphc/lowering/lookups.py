@@ -54,10 +54,12 @@ def _constants_within(low: Lowering, index: Formula, extent: Extent) -> Index | 
         return None
     if not data.size or data.min() < 0 or not low.guards.holds(less(int(data.max()), extent)):
         return None
-    if (key := ("indices", given.buffer)) not in low.shared:
+
+    def narrowed() -> Buffer:
         narrow = data.astype("int32") if data.max() < 2**31 else data
-        low.shared[key] = Buffer(narrow.dtype.name, given.buffer.size, given.buffer.site, narrow)
-    return _looked_up(cast(load(low.shared[key], given.index), "int64"))
+        return Buffer(narrow.dtype.name, given.buffer.size, given.buffer.site, narrow)
+
+    return _looked_up(cast(load(low.once(("indices", given.buffer), narrowed), given.index), "int64"))
 
 
 def _positions(
@@ -203,7 +205,7 @@ def write_in_order(
 def nonzero(low: Lowering, node: Apply) -> Formula:
     """List the true elements. Each writes its place at its rank, and the others write to a spare element."""
     mask, [count] = low.reusable(low[node.inputs[0]]), low.shape(node.output)
-    so_far = low.running("add", Formula(mask.shape, cast(mask.expr, "int64"), mask.sites), 0, "int64")
+    so_far = low.running("add", mask.astype("int64"), 0, "int64")
     rank = call("select", mask.expr, call("sub", so_far.expr, const(1, "int64")), number(count))
     result = low.allocate("int64", (count + 1,))
     slots = result.viewed(mask.shape, [_looked_up(call("minimum", rank, number(count)))])

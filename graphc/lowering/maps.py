@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..codegen.ir.expressions import Call, Const, Index, Position, cast, compare, const, number
+from ..codegen.ir.expressions import Call, Const, Index, Position, compare, const, number
 from ..codegen.ir.kernel import Check
 from ..codegen.ir.origins import join_sites
 from ..core.ops.elemwise import Elemwise, divides_integers, division_error
@@ -29,8 +29,7 @@ def elemwise(low: Lowering, node: Apply) -> Formula:
 
 
 def convert(low: Lowering, node: Apply) -> Formula:
-    x = low[node.inputs[0]]
-    return Formula(x.shape, cast(x.expr, node.output.dtype), x.sites)
+    return low[node.inputs[0]].astype(node.output.dtype)
 
 
 def dim(low: Lowering, node: Apply) -> Formula:

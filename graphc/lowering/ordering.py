@@ -45,9 +45,7 @@ def _extremes_of_chunks(low: Lowering, rows: Formula, chunks: Extent, size: int,
         rows = replace(rows, expr=sort_key(rows.expr))
     is_dense = low.layout_of(rows)[-1] == last
     combiner: Combiner = "maximum" if is_top else "minimum"
-    return low.fold(
-        combiner, rows.split(last, chunks, size), [last + 1], interleaved=is_dense, divisible=False
-    )
+    return low.fold(combiner, rows.split(last, chunks, size), [last + 1], interleaved=is_dense)
 
 
 def _selected(low: Lowering, rows: Formula, count: Extent, is_top: bool) -> Formula:

@@ -26,9 +26,8 @@ class Specialiser(ShapeGuards):
     def settle(self, variable: Variable, shape: Shape) -> Shape:
         now = self.seen[variable] = self.show(shape)
         shapes = [seen[variable] for seen in self.earlier if variable in seen]
-        if len(shapes) < len(
-            self.earlier
-        ):  # It comes of a rewrite for these sizes, and follows its operands.
+        # It comes of a rewrite for these sizes, and follows its operands.
+        if len(shapes) < len(self.earlier):
             return shape
         settled = []
         for extent, history in zip(shape, zip(now, *shapes, strict=True), strict=True):

@@ -42,9 +42,8 @@ class Lowering(Builder):
         self.first_reader: dict[Variable, Apply] = {}
         # Variables that own their buffer, with what is known of its contents.
         self.amendable: dict[Variable, Canvas | None] = {}
-        self.places: dict[
-            Variable, Place
-        ] = {}  # Of means over ranks, which are computed first, in this order.
+        # The places of means over ranks, which are computed first, in this order.
+        self.places: dict[Variable, Place] = {}
 
     def shape(self, variable: Variable) -> Shape:
         return self.known.shapes[variable]
@@ -73,12 +72,10 @@ class Lowering(Builder):
             self.site = node.site and Origin.of(node.site, {node: self.shape(node.outputs[0])})
             if layout := result_layout(node, self.layouts):
                 self.layouts[node.outputs[0]] = layout
-            results = next(self.rules[kind] for kind in type(node.op).__mro__ if kind in self.rules)(
-                self, node
-            )
-            for output, formula in zip(
-                node.outputs, [results] if isinstance(results, Formula) else results, strict=True
-            ):
+            rule = next(self.rules[kind] for kind in type(node.op).__mro__ if kind in self.rules)
+            results = rule(self, node)
+            formulas = [results] if isinstance(results, Formula) else results
+            for output, formula in zip(node.outputs, formulas, strict=True):
                 self.formulas[output] = self._kept(formula, output)
         return [self[output] for output in outputs]
 

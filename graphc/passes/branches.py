@@ -22,6 +22,7 @@ from ..core.control.branches import (
     placeholder_for,
     shortest,
     side_of,
+    where_needed,
 )
 from ..core.ops.scalar import INVERT, OR
 from ..core.ops.views import Broadcast
@@ -36,10 +37,7 @@ _MOST_COPIES, _DEEPEST = 4, 8
 def _is_taken(path: Path) -> Variable:
     """Give whether a path is followed to its end. No condition is computed unless it is reached."""
     *way, (last, taken) = path
-    found, never = last if taken else INVERT(last), Constant(False)
-    for condition, taken in reversed(way):
-        found = IfElse()(condition, *((found, never) if taken else (never, found)))
-    return found
+    return where_needed([last if taken else INVERT(last)], [tuple(way)], [Constant(False)])[0]
 
 
 def _is_worth_a_branch(node: Apply, paths: Sequence[Path], has_branches: bool) -> bool:

@@ -8,7 +8,6 @@ Any elementwise function that keeps zeros will do. Nothing changes if something 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,9 +21,8 @@ from ..core.ops.gathering import Scatter
 from ..core.ops.joining import Concatenate
 from ..core.ops.reduction import Reduce
 from ..core.ops.scalar import ADD, DIV, MUL, NEG, SELECT, SUB
-from ..core.ops.views import Dim, Rebroadcast, Reshape, as_size, broadcast, dims, rebroadcast
-from ..core.sites import on_behalf_of
-from ..core.walk import under, with_inputs
+from ..core.ops.views import Dim, Rebroadcast, Reshape, broadcast, dims, element_count, rebroadcast
+from ..core.walk import rebuild_with_originals, under
 from .tables import summed_by_row, with_lookup_outermost
 
 
@@ -121,7 +119,7 @@ class _Rows(NamedTuple):
 
 def _rows_of_lookup(node: Apply) -> _Rows:
     zeros, terms, indices = with_lookup_outermost(node).inputs
-    count, row = math.prod(dims(indices), start=as_size(1)), dims(zeros)[1:]
+    count, row = element_count(indices), dims(zeros)[1:]
     terms = broadcast(terms, [*dims(indices), *row])
     terms = Reshape((False, *zeros.broadcastable[1:]))(terms, count, *row)
     return _Rows.summed(zeros, Reshape((False,))(indices, count), terms)
@@ -132,24 +130,23 @@ def clip_only_rows(outputs: Sequence[Variable]) -> list[Variable]:
     if not (known := _never_needed_whole(outputs)):
         return list(outputs)
     rows: dict[Variable, _Rows] = {}
-    new: dict[Variable, Variable] = {}
-    for old in toposort(outputs):
-        node = with_inputs(old, [new.get(x, x) for x in old.inputs])
-        results, given = node.outputs, [rows[x] for x in old.inputs if x in rows]
-        with on_behalf_of(old.site):
-            if (out := old.outputs[0]) in known and not given:
-                rows[out] = _rows_of_lookup(node)
-            elif out in known and any(part.indices is not given[0].indices for part in given):
-                rows[out] = _Rows.summed(
-                    node.output, *(Concatenate(0)(*parts) for parts in zip(*given, strict=True))
-                )
-            elif out in known:
-                operands = [rows[x].values if x in rows else new.get(x, x) for x in old.inputs]
-                rows[out] = given[0]._replace(values=node.op(*operands))
-            elif given and _sums_all(old):
-                results = [node.op(given[0].values)]
-            elif given and (table := _table_updated(node)) is not None:
-                indices, values = given[0]
-                results = [Scatter(0, True)(table, -values if node.op is SUB else values, indices)]
-        new.update(zip(old.outputs, results, strict=True))
-    return [new.get(x, x) for x in outputs]
+
+    def change(old: Apply, node: Apply) -> Sequence[Variable]:
+        out, given = old.outputs[0], [rows[x] for x in old.inputs if x in rows]
+        if out in known and not given:
+            rows[out] = _rows_of_lookup(node)
+        elif out in known and any(part.indices is not given[0].indices for part in given):
+            joined = (Concatenate(0)(*parts) for parts in zip(*given, strict=True))
+            rows[out] = _Rows.summed(node.output, *joined)
+        elif out in known:
+            pairs = zip(old.inputs, node.inputs, strict=True)
+            operands = [rows[x].values if x in rows else new for x, new in pairs]
+            rows[out] = given[0]._replace(values=node.op(*operands))
+        elif given and _sums_all(old):
+            return [node.op(given[0].values)]
+        elif given and (table := _table_updated(node)) is not None:
+            indices, values = given[0]
+            return [Scatter(0, True)(table, -values if node.op is SUB else values, indices)]
+        return node.outputs
+
+    return rebuild_with_originals(outputs, change)

@@ -28,8 +28,7 @@ from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.slicing import SetSlice
 from ..core.ops.views import Rebroadcast, rebroadcast
 from ..core.shapes import Inferred
-from ..core.sites import on_behalf_of
-from ..core.walk import under, with_inputs
+from ..core.walk import rebuild_with_originals, under
 from ..runtime.extents import Extent, less, product
 from .loop_blocking import in_blocks
 from .loop_motion import stacked_by_motion
@@ -129,21 +128,26 @@ def _fitted_lookup(node: Apply, way: Sequence[int]) -> Sequence[Variable]:
     return [looked_up_early(node.inputs[0], node.op.axis, node.inputs[1:], way)]
 
 
+def _have_one_shape(indices: Sequence[Variable], known: Inferred) -> bool:
+    return len({(known.shapes[index], index.broadcastable) for index in indices}) == 1
+
+
+def _pick_few(x: Variable, first: int, indices: Sequence[Variable], known: Inferred) -> Extent:
+    """Give the condition under which indices, from the axis `first` on, pick only a small part of x."""
+    # A product of single rows does far fewer multiplications in a second than one of matrices.
+    few = _FEW if len(indices) == 1 else _FEW**3
+    return less(few * product(known.shapes[indices[0]]), product(known.shapes[x][first:][: len(indices)]))
+
+
 def _for_lookup(
     node: Apply, readers: Counter[Variable], known: Inferred, guards: ShapeGuards
 ) -> Choice | None:
     assert isinstance(node.op, Gather)
     x, *indices = node.inputs
-    way, joint = way_to_product(x, readers), known.shapes[indices[0]]
-    if way is None or any(
-        known.shapes[index] != joint or index.type.broadcastable != indices[0].broadcastable
-        for index in indices
-    ):
+    if (way := way_to_product(x, readers)) is None or not _have_one_shape(indices, known):
         return None
-    # A product of single rows does far fewer multiplications in a second than one of matrices.
-    few = _FEW if len(indices) == 1 else _FEW**3
-    among = product(known.shapes[x][node.op.axis :][: len(indices)])
-    return Choice(_fitted_lookup, (way,)) if guards.holds(less(few * product(joint), among)) else None
+    is_few = guards.holds(_pick_few(x, node.op.axis, indices, known))
+    return Choice(_fitted_lookup, (way,)) if is_few else None
 
 
 def _for_product(node: Apply, known: Inferred, guards: ShapeGuards) -> Choice | None:
@@ -152,18 +156,14 @@ def _for_product(node: Apply, known: Inferred, guards: ShapeGuards) -> Choice | 
             continue
         # The lookup's own indices, which a slice around it does not make more or fewer.
         lookup = under(x, Rebroadcast).owner
-        lookup = (
-            under(lookup.inputs[1], Rebroadcast).owner
-            if lookup and isinstance(lookup.op, SetSlice)
-            else lookup
-        )
+        if lookup and isinstance(lookup.op, SetSlice):
+            lookup = under(lookup.inputs[1], Rebroadcast).owner
         assert lookup and isinstance(scatter.op, Scatter)
         indices = lookup.inputs[2:]
-        if len({(known.shapes[index], index.broadcastable) for index in indices}) > 1:
+        if not _have_one_shape(indices, known):
             continue
-        among = product(known.shapes[x][scatter.op.axis :][: len(indices)])
-        count = (_FEW if len(indices) == 1 else _FEW**3) * product(known.shapes[indices[0]])
-        if guards.holds(less(LEAST_TABLE_BYTES, _bytes([x], known))) and guards.holds(less(count, among)):
+        is_large = guards.holds(less(LEAST_TABLE_BYTES, _bytes([x], known)))
+        if is_large and guards.holds(_pick_few(x, scatter.op.axis, indices, known)):
             return Choice(scattered_late, (place,))
     return None
 
@@ -171,9 +171,9 @@ def _for_product(node: Apply, known: Inferred, guards: ShapeGuards) -> Choice | 
 def choices_for(outputs: Sequence[Variable], known: Inferred, guards: ShapeGuards) -> dict[Apply, Choice]:
     """Give the rewrites for a simplified graph, and for the steps of its loops, before any work is moved."""
     readers, live, nodes = Counter(outputs), {}, toposort(outputs)
-    for node in reversed(
-        nodes if any(isinstance(node.op, Scan | Cond | Gather | Scatter) for node in nodes) else ()
-    ):
+    if not any(isinstance(node.op, Scan | Cond | Gather | Scatter) for node in nodes):
+        return {}
+    for node in reversed(nodes):
         if read := [x.index for x in node.outputs if readers[x]]:
             live[node] = read
             readers.update(set(data_inputs(node, read)))
@@ -197,17 +197,11 @@ def choices_for(outputs: Sequence[Variable], known: Inferred, guards: ShapeGuard
 
 
 def fitted(outputs: Sequence[Variable], choices: Mapping[Apply, Choice]) -> list[Variable]:
-    new: dict[Variable, Variable] = {}
-    for node in toposort(outputs):
-        current = with_inputs(node, [new.get(x, x) for x in node.inputs])
-        with on_behalf_of(node.site):
-            if isinstance(node.op, Scan):
-                current = (
-                    node.op.with_bodies(current, lambda body, _: fitted(body, choices))[0].owner or current
-                )
-            choice = choices.get(node)
-            results = choice.rewrite(current, *choice.arguments) if choice else current.outputs
-            new.update(
-                {x: rebroadcast(y, x.broadcastable) for x, y in zip(node.outputs, results, strict=True)}
-            )
-    return [new.get(x, x) for x in outputs]
+    def change(old: Apply, node: Apply) -> Sequence[Variable]:
+        if isinstance(node.op, Scan):
+            node = node.op.with_bodies(node, lambda body, _: fitted(body, choices))[0].owner or node
+        choice = choices.get(old)
+        results = choice.rewrite(node, *choice.arguments) if choice else node.outputs
+        return [rebroadcast(y, x.broadcastable) for x, y in zip(old.outputs, results, strict=True)]
+
+    return rebuild_with_originals(outputs, change)

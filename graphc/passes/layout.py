@@ -13,6 +13,7 @@ from ..core.ops.views import (
     DimShuffle,
     Rebroadcast,
     Reshape,
+    are_dims_of,
     as_size,
     dimshuffle,
     rebroadcast,
@@ -30,18 +31,11 @@ def join_views(node: Apply) -> Variable | None:
     return None
 
 
-def _is_own_shape(x: Variable, sizes: list[Variable]) -> bool:
-    return len(sizes) == x.ndim and all(
-        size.owner is not None and size.owner.op == Dim(axis) and size.owner.inputs[0] is x
-        for axis, size in enumerate(sizes)
-    )
-
-
 def drop_idle_view(node: Apply) -> Variable | None:
     match node:
         case Apply(Slice(layout), [x]) if all(part == WHOLE for part in layout):
             return x
-        case Apply(Reshape() | Broadcast(), [x, *sizes]) if _is_own_shape(x, sizes):
+        case Apply(Reshape() | Broadcast(), [x, *sizes]) if are_dims_of(x, sizes):
             return x
     return None
 

@@ -26,8 +26,7 @@ from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.reduction import ArgExtreme, ArgSort, Reduce, restore_axes, without
 from ..core.ops.slicing import WHOLE, Slice
 from ..core.ops.views import Dim, DimShuffle, Iota, Rebroadcast, broadcast, dims, dimshuffle, rebroadcast
-from ..core.sites import on_behalf_of
-from ..core.walk import under, with_inputs
+from ..core.walk import rebuild_with_originals, under
 from .tables import with_lookup_outermost
 
 # What is taken of one axis: its entry in a slice's layout, and its numbers. An integer leaves a length of 1.
@@ -120,37 +119,29 @@ def narrow_to_slices(outputs: Sequence[Variable]) -> list[Variable]:
     if not any(isinstance(node.op, Slice) and node.output in costly for node in nodes):
         return list(outputs)
     demands = _demands(nodes, outputs, costly)
-    whole: dict[Variable, Variable] = {}
     narrowed: dict[Variable, tuple[Variable, Cuts]] = {}
 
-    def operand(x: Variable, cuts: Cuts) -> Variable:
-        part, made = narrowed.get(x, (whole.get(x, x), {}))
+    def operand(x: Variable, whole: Variable, cuts: Cuts) -> Variable:
+        part, made = narrowed.get(x, (whole, {}))
         return _cut(part, {axis: cut for axis, cut in cuts.items() if axis not in made})
 
-    for node in nodes:
-        results = with_inputs(node, [whole.get(x, x) for x in node.inputs]).outputs
+    def change(node: Apply, whole: Apply) -> Sequence[Variable]:
         own, taken = demands.get(node, ({}, []))
-        if own or (taken and not narrowed.keys().isdisjoint(node.inputs)):
-            with on_behalf_of(node.site):
-                operands = list(map(operand, node.inputs, taken))
-                if isinstance(node.op, Slice):
-                    part = dimshuffle(operands[0], [k for k, p in enumerate(node.op.layout) if p is not None])
-                else:
-                    part = (
-                        operands[0]
-                        if isinstance(node.op, Rebroadcast)
-                        else node.op.make_node(*operands).output
-                    )
-                single = [axis for axis, (entry, _) in own.items() if entry is None]
-                part = rebroadcast(
-                    part, [one or k in single for k, one in enumerate(node.output.broadcastable)]
-                )
-            if own:
-                narrowed[node.output] = part, own
-            else:
-                results = [part]
-        whole.update(zip(node.outputs, results, strict=True))
-    return [whole.get(x, x) for x in outputs]
+        if not own and (not taken or narrowed.keys().isdisjoint(node.inputs)):
+            return whole.outputs
+        operands = list(map(operand, node.inputs, whole.inputs, taken))
+        if isinstance(node.op, Slice):
+            part = dimshuffle(operands[0], [k for k, p in enumerate(node.op.layout) if p is not None])
+        else:
+            part = operands[0] if isinstance(node.op, Rebroadcast) else node.op.make_node(*operands).output
+        single = [axis for axis, (entry, _) in own.items() if entry is None]
+        part = rebroadcast(part, [one or k in single for k, one in enumerate(node.output.broadcastable)])
+        if not own:
+            return [part]
+        narrowed[node.output] = part, own
+        return whole.outputs
+
+    return rebuild_with_originals(outputs, change)
 
 
 def way_to_product(x: Variable, readers: Counter[Variable], depth: int = _FURTHEST) -> tuple[int, ...] | None:

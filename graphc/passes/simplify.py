@@ -9,7 +9,8 @@ import math
 from collections.abc import Sequence
 
 from ..core import Apply, Constant, Op, Trait, Variable, rebuild
-from ..core.interpreter import evaluate_node
+from ..core.control.bodies import SIZE_ERRORS
+from ..core.interpreter import evaluate_node, result_shapes
 from ..core.op import ShapeGuards
 from ..core.ops.averaging import MeanOverRanks
 from ..core.ops.composite import Composite
@@ -29,13 +30,12 @@ def fold_constants(node: Apply) -> list[Variable] | None:
     values = [source.data for source in node.inputs if isinstance(source, Constant)]
     if len(values) < len(node.inputs) or not node.has(Trait.FOLDABLE):
         return None
-    sizes = [int(size) for size in values[len(values) - len(node.op.size_inputs(node)) :]]
     try:
-        shapes = node.op.shapes(node, [value.shape for value in values], sizes, ShapeGuards())
+        shapes = result_shapes(node, values)
         if any(math.prod(ShapeGuards().show(shape)) > LARGEST_FOLD for shape in shapes):
             return None
         results = evaluate_node(node, values)
-    except (ValueError, IndexError, ZeroDivisionError):
+    except SIZE_ERRORS:
         return None
     return [
         Constant(result, output.name, output.broadcastable)

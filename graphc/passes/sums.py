@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 from ..core import Apply, Variable, rebuild
 from ..core.ops.elemwise import Cast
-from ..core.ops.reduction import Reduce, reduce, without
+from ..core.ops.reduction import Reduce, reduce, restoring_order, without
 from ..core.ops.scalar import ADD, DIV, MUL, NEG, STRONG_DIV, STRONG_MUL, SUB, like
 from ..core.ops.views import Broadcast, Dim, DimShuffle, Rebroadcast, broadcast, dims, dimshuffle, rebroadcast
 from ..core.walk import under
@@ -41,16 +41,9 @@ def _is_centred(x: Variable, axes: tuple[int, ...]) -> bool:
         case Apply(
             op, [whole, Variable(Apply(division, [Variable(Apply(DimShuffle(order), [total])), count]))]
         ):
-            kept = iter(range(x.ndim))
             is_mean = op is SUB and division is DIV and _counts(count, whole, axes)
-            is_kept = order == tuple("x" if axis in axes else next(kept) for axis in range(x.ndim))
-            return bool(
-                is_mean
-                and is_kept
-                and total.owner
-                and total.owner.op == Reduce("sum", axes)
-                and total.owner.inputs[0] is whole
-            )
+            is_sum = total.owner and total.owner.op == Reduce("sum", axes) and total.owner.inputs[0] is whole
+            return bool(is_mean and is_sum and order == restoring_order(x.ndim, axes))
     return False
 
 

@@ -9,7 +9,6 @@ new rows instead, and they are written after it. No value changes.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -23,7 +22,7 @@ from ..core.ops.elemwise import Cast, cast
 from ..core.ops.gathering import Gather, Scatter
 from ..core.ops.joining import Concatenate
 from ..core.ops.scalar import SELECT, like
-from ..core.ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice
+from ..core.ops.slicing import WHOLE, SetSlice, Slice, key_of, take_slice, write_slice
 from ..core.ops.views import (
     Dim,
     Rebroadcast,
@@ -32,12 +31,14 @@ from ..core.ops.views import (
     broadcast,
     dims,
     dimshuffle,
+    element_count,
+    flattened,
     iota,
+    numbered,
     rebroadcast,
     zeros_like,
 )
-from ..core.sites import on_behalf_of
-from ..core.walk import under, with_inputs
+from ..core.walk import rebuild_with_originals, under
 from .loop_motion import outer_values
 
 _LONGEST_CHAIN = 64  # Looking further from every choice would take quadratic time.
@@ -90,15 +91,10 @@ def choose_rows(node: Apply) -> Variable | None:
     return None
 
 
-def _flat(x: Variable) -> Variable:
-    return Reshape((False,))(x, math.prod(dims(x), start=as_size(1)))
-
-
 def _slots(lengths: Sequence[Variable], *indices: Variable) -> Variable:
     """Give, for each point of some index arrays, the flat place of the last one that names the same row."""
     table = broadcast(np.int64(0), lengths)
-    joint = Gather(0)(table, *indices)
-    numbers = Reshape(joint.broadcastable)(iota(math.prod(dims(joint), start=as_size(1))), *dims(joint))
+    numbers = numbered(Gather(0)(table, *indices))
     return Gather(0)(Scatter(0, False)(table, numbers, *indices), *indices)
 
 
@@ -109,8 +105,7 @@ def summed_by_row(op: Scatter, table: Variable, value: Variable, *indices: Varia
     """
     slots = _slots(dims(table)[op.axis : op.axis + len(indices)], *indices)
     before, after = dims(table)[: op.axis], dims(table)[op.axis + len(indices) :]
-    count = math.prod(dims(slots), start=as_size(1))
-    totals = op(broadcast(like(value, 0), [*before, count, *after]), value, slots)
+    totals = op(broadcast(like(value, 0), [*before, element_count(slots), *after]), value, slots)
     shape = [*before, *dims(slots), *after]
     return Reshape(Gather(op.axis)(table, *indices).broadcastable)(totals, *shape)
 
@@ -134,9 +129,8 @@ def with_lookup_outermost(node: Apply) -> Apply:
     if op.layout[axis] != WHOLE:
         index = Gather(0)(take_slice(iota(Dim(axis)(table)), [key[axis]]), index)
     blank = broadcast(like(value, 0), [*dims(table)[:axis], *dims(index), *dims(table)[axis + 1 :]])
-    part = take_slice(blank, [*key[:axis], *[slice(None)] * index.ndim, *key[axis + 1 :]]).owner
-    assert part and isinstance(part.op, Slice)
-    rows = SetSlice(part.op.layout, True)(blank, broadcast(value, dims(part.output)), *part.inputs[1:])
+    part = [*key[:axis], *[slice(None)] * index.ndim, *key[axis + 1 :]]
+    rows = write_slice(blank, part, broadcast(value, dims(take_slice(blank, part))), accumulate=True)
     return Scatter(axis, True).make_node(table, rows, index)
 
 
@@ -160,7 +154,7 @@ def widen_only_rows(node: Apply) -> Variable | None:
     elif len(places) == 1:
         [rows], read = places, Gather(op.axis)
         slots = _slots([Dim(op.axis)(table)], rows)
-        totals = read(op(cast(read(table, _flat(rows)), wide.dtype), value, slots), slots)
+        totals = read(op(cast(read(table, flattened(rows)), wide.dtype), value, slots), slots)
     else:
         return None
     return replace(op, accumulate=False)(table, cast(totals, table.dtype), *places)
@@ -226,7 +220,7 @@ def rows_in_use(loop: Loop, position: int) -> list[Variable]:
 def written_after_loop(loop: Loop, position: int, build: Callable[[Loop], list[Variable]]) -> list[Variable]:
     """Give a loop's outputs. In place of a table it carries a copy of the `rows_in_use`."""
     table, indices, outer = loop.carries[position], rows_in_use(loop, position), outer_values(loop)
-    parts = [_flat(cast(outer[x], "int64")) for x in indices]
+    parts = [flattened(cast(outer[x], "int64")) for x in indices]
     rows, length = Concatenate(0)(*parts), Dim(0)(table.initial)
     slots, start, slot_of = _slots([length], rows), as_size(0), {}
     loop = replace(loop, sequences=dict(loop.sequences), constants=dict(loop.constants))
@@ -237,22 +231,15 @@ def written_after_loop(loop: Loop, position: int, build: Callable[[Loop], list[V
         loop.sequences[slot_of[x]] = own
     loop.constants[inner_length := length.type()] = length
     versions = {table.inner, *(link.output for link in writes_between(table.inner, table.following))}
-    new: dict[Variable, Variable] = {}
-    for node in toposort(loop.results):
-        inputs = [new.get(x, x) for x in node.inputs]
-        if versions.isdisjoint(node.inputs[:1]) or isinstance(node.op, Dim):
-            is_length = node.op == Dim(0) and node.inputs[0] in versions
-            new.update(
-                zip(
-                    node.outputs,
-                    [inner_length] if is_length else with_inputs(node, inputs).outputs,
-                    strict=True,
-                )
-            )
-        else:
-            with on_behalf_of(node.site):
-                new[node.output] = node.op(*inputs[:-1], slot_of[node.inputs[-1]])
-    loop = loop.with_results([new.get(x, x) for x in loop.results])
+
+    def change(old: Apply, node: Apply) -> Sequence[Variable]:
+        if versions.isdisjoint(old.inputs[:1]):
+            return node.outputs
+        if isinstance(node.op, Dim):
+            return node.outputs if node.op.axis else [inner_length]
+        return [node.op(*node.inputs[:-1], slot_of[old.inputs[-1]])]
+
+    loop = loop.with_results(rebuild_with_originals(loop.results, change))
     in_use = rebroadcast(Gather(0)(table.initial, rows), table.inner.broadcastable)
     loop.carries[position] = loop.carries[position]._replace(initial=in_use)
     results = build(loop)

@@ -21,7 +21,7 @@ from ..core.ops.contraction import Contract
 from ..core.ops.elemwise import Cast, Elemwise
 from ..core.ops.joining import Concatenate
 from ..core.ops.markers import Identity
-from ..core.ops.reduction import Reduce
+from ..core.ops.reduction import Reduce, restoring_order
 from ..core.ops.views import DimShuffle, rebroadcast
 from ..core.rewriting import note_applied
 from ..core.sites import on_behalf_of
@@ -170,8 +170,7 @@ class StableForms(Reader):
         """Give the z of `z - z.max(axes, keepdims=True)`, or else x itself."""
         match self.open(x).owner:
             case Apply(scalar.SUB, [z, Variable(Apply(DimShuffle(order), [top])) as shift]):
-                kept = iter(range(top.ndim))
-                if order == tuple("x" if axis in axes else next(kept, None) for axis in range(x.ndim)):
+                if order == restoring_order(x.ndim, axes):
                     match self.open(shift).owner and self.open(top).owner:
                         case Apply(Reduce("max" | "top", found), [y]) if found == axes and self.same(y, z):
                             return z

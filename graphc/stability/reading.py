@@ -13,7 +13,7 @@ from ..core.constants import scalar_value
 from ..core.ops import scalar
 from ..core.ops.elemwise import Cast
 from ..core.ops.markers import Identity
-from ..core.ops.views import Broadcast, Dim
+from ..core.ops.views import Broadcast, are_dims_of
 from ..core.walk import variables_under
 
 _MOST_OPENED = 300  # Variables looked into for one form. It keeps the time linear in the size of a graph.
@@ -121,9 +121,6 @@ class Reader:
 def _unfilled(x: Variable, beside: Variable) -> Variable:
     """Give the scalar of `ones_like(beside)` and the like, whose shape adds nothing to a sum."""
     match x:
-        case Variable(Apply(Broadcast(), [value, *sizes])) if all(
-            size.owner and size.owner.op == Dim(axis) and size.owner.inputs[0] is beside
-            for axis, size in enumerate(sizes)
-        ):
+        case Variable(Apply(Broadcast(), [value, *sizes])) if are_dims_of(beside, sizes):
             return value
     return x

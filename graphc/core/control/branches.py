@@ -89,10 +89,7 @@ def common_path(paths: Sequence[Path]) -> Path:
 
 def zero_elsewhere(g: Variable, x: Variable, path: Path) -> Variable:
     """Give the gradient for `x`, given that it is `g` at the end of `path` and zero in all other branches."""
-    zeros = zeros_for(x, g.type)
-    for condition, taken in reversed(path):
-        g = IfElse()(condition, *((g, zeros) if taken else (zeros, g)))
-    return g
+    return where_needed([g], [path], [zeros_for(x, g.type)])[0]
 
 
 def _add_path(paths: dict[Path, None], path: Path) -> None:

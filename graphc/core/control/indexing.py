@@ -9,7 +9,7 @@ from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from ..ops.gathering import Gather, Scatter
-from ..ops.slicing import SetSlice, Slice, key_of, take_slice
+from ..ops.slicing import SetSlice, Slice, slice_key, take_slice, write_slice
 from ..ops.views import dimshuffle, filled_like, rebroadcast
 from ..shapes import follows_from, is_count
 from ..variable import Apply, Constant, Variable
@@ -42,15 +42,13 @@ def _written(
     if any(part != slice(None) for part in rest):
         rows = Gather(axes[0])(moved, *indices)
         rows = filled_like(rows, -0.0) if add else rows  # Adding this zero changes nothing, not even a sign.
-        block = take_slice(rows, rest).owner
-        assert block and isinstance(block.op, Slice)
-        value = SetSlice(block.op.layout, accumulate=False)(rows, value, *block.inputs[1:])
+        value = write_slice(rows, rest, value, accumulate=False)
     written = Scatter(axes[0], add)(moved, value, *indices)
     return dimshuffle(written, [order.index(axis) for axis in range(x.ndim)])
 
 
 def _as_lookup(node: Apply, op: Slice | SetSlice, known: Container[Variable]) -> Variable:
-    x, key = node.inputs[0], key_of(op.layout, op.size_inputs(node))
+    x, key = node.inputs[0], slice_key(node)
     from_data = [isinstance(part, Variable) and part not in known for part in key]
     if not any(from_data):
         return node.output

@@ -110,12 +110,15 @@ class ArgSort(Op):
         return [np.argsort(values[0], self.axis, kind="stable")]
 
 
+def restoring_order(ndim: int, axes: Sequence[int]) -> tuple[Any, ...]:
+    """Return the `DimShuffle` order that puts these axes back, to make `ndim` in all."""
+    kept = iter(range(ndim))
+    return tuple("x" if axis in axes else next(kept) for axis in range(ndim))
+
+
 def restore_axes(reduced: Any, axes: Sequence[int]) -> Variable:
     """Return a reduction's result, with a broadcastable axis where each of `axes` was."""
-    kept = iter(range(reduced.ndim))
-    return dimshuffle(
-        reduced, ["x" if axis in axes else next(kept) for axis in range(reduced.ndim + len(axes))]
-    )
+    return dimshuffle(reduced, restoring_order(reduced.ndim + len(axes), axes))
 
 
 def reduce(kind: Kind, x: Variable, axes: Sequence[int], keepdims: bool = False) -> Variable:

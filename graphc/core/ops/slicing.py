@@ -134,8 +134,19 @@ class SetSlice(Op):
         return [result]
 
 
-def take_slice(x: Variable, key: Sequence[Any]) -> Variable:
-    """Return `x[key]`, for integers and slices on the leading axes."""
+def slice_key(node: Apply) -> tuple[Any, ...]:
+    """Return the integers and slices by which a node reads or writes a block. Other nodes have none."""
+    op = node.op
+    return key_of(op.layout, op.size_inputs(node)) if isinstance(op, Slice | SetSlice) else ()
+
+
+def slice_bounds(node: Apply) -> list[Variable]:
+    """Return the starts, stops and steps in a node's key. Unlike its integers, they decide lengths."""
+    parts = [part for part in slice_key(node) if isinstance(part, slice)]
+    return [bound for part in parts for bound in (part.start, part.stop, part.step) if bound is not None]
+
+
+def _layout_and_sizes(key: Sequence[Any], ndim: int) -> tuple[Layout, list[Variable]]:
     layout: list[tuple[bool, bool, bool] | None] = []
     sizes = []
     for part in key:
@@ -145,4 +156,16 @@ def take_slice(x: Variable, key: Sequence[Any]) -> Variable:
         else:
             layout.append(None)
             sizes.append(as_size(part))
-    return Slice((*layout, *[WHOLE] * (x.ndim - len(layout))))(x, *sizes)
+    return (*layout, *[WHOLE] * (ndim - len(layout))), sizes
+
+
+def take_slice(x: Variable, key: Sequence[Any]) -> Variable:
+    """Return `x[key]`, for integers and slices on the leading axes."""
+    layout, sizes = _layout_and_sizes(key, x.ndim)
+    return Slice(layout)(x, *sizes)
+
+
+def write_slice(x: Variable, key: Sequence[Any], value: Variable, accumulate: bool) -> Variable:
+    """Return a copy of x, with a value of the block's rank and dtype written or added at `x[key]`."""
+    layout, sizes = _layout_and_sizes(key, x.ndim)
+    return SetSlice(layout, accumulate)(x, value, *sizes)

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..types import INTEGERS
 from ..variable import Apply, Constant, Variable
-from ..walk import variables_under
+from ..walk import Where, variables_under
 from .elemwise import Cast, Elemwise
 from .joining import Concatenate
 from .reduction import Reduce
@@ -24,14 +24,11 @@ LONGEST_CONSTANT = 64  # NumPy's limit on a rank: anything longer is data.
 _TRANSPARENT = (Cast, Concatenate, DimShuffle, Elemwise, Rebroadcast, Reduce, SetSlice, Slice)
 
 
-class _Opaque:
-    """The variables that are not looked into."""
-
-    def __contains__(self, x: object) -> bool:
-        assert isinstance(x, Variable)
-        if x.owner is None or not isinstance(x.owner.op, _TRANSPARENT):
-            return True
-        return any(source.ndim > 1 for source in x.owner.inputs)
+def _is_opaque(x: Variable) -> bool:
+    """Say whether a variable is not to be looked into."""
+    if x.owner is None or not isinstance(x.owner.op, _TRANSPARENT):
+        return True
+    return any(source.ndim > 1 for source in x.owner.inputs)
 
 
 def _scalar_form(node: Apply, scalars: list[Variable]) -> Variable:
@@ -97,11 +94,10 @@ def elements(vector: Variable) -> list[Variable] | None:
     """
     if vector.ndim > 1:
         return None
-    opaque = _Opaque()
     known: dict[Variable, list[Variable]] = {}
-    for x in variables_under([vector], opaque):
+    for x in variables_under([vector], Where(_is_opaque)):
         scalars = None
-        if x.owner and x not in opaque and all(source in known for source in x.owner.inputs):
+        if x.owner and not _is_opaque(x) and all(source in known for source in x.owner.inputs):
             scalars = _from_inputs(x, [known[source] for source in x.owner.inputs])
         if scalars is None:
             scalars = _as_it_stands(x)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -185,6 +186,18 @@ def dims(x: Variable) -> list[Variable]:
     return [Dim(axis)(x) for axis in range(x.ndim)]
 
 
+def are_dims_of(x: Variable, sizes: Sequence[Variable]) -> bool:
+    """Say whether the sizes are `dims(x)`, as written."""
+    return len(sizes) == x.ndim and all(
+        size.owner is not None and size.owner.op == Dim(axis) and size.owner.inputs[0] is x
+        for axis, size in enumerate(sizes)
+    )
+
+
+def element_count(x: Variable) -> Variable:
+    return math.prod(dims(x), start=as_size(1))
+
+
 def dimshuffle(x: Any, order: Sequence[Any]) -> Variable:
     x = as_variable(x)
     if not all(isinstance(axis, int | np.integer) or axis == "x" for axis in order):
@@ -223,6 +236,10 @@ def reshape(x: Any, shape: Sequence[Any]) -> Variable:
     return Reshape(tuple(map(is_one, sizes)))(x, *sizes)
 
 
+def flattened(x: Variable) -> Variable:
+    return Reshape((False,))(x, element_count(x))
+
+
 def broadcast(x: Any, shape: Sequence[Any]) -> Variable:
     sizes = [as_size(size) for size in shape]
     x = with_rank(x, len(sizes))
@@ -236,6 +253,11 @@ def filled_like(x: Variable, value: Any, dtype: str | None = None) -> Variable:
 
 def iota(length: Any) -> Variable:
     return Iota()(as_size(length))
+
+
+def numbered(x: Variable) -> Variable:
+    """Return each element's place in C order, in the shape of x."""
+    return Reshape(x.broadcastable)(iota(element_count(x)), *dims(x))
 
 
 def positions_along(x: Variable, axis: int) -> Variable:

@@ -157,10 +157,8 @@ def overlap_add(x: Variable, first: int, axes: Sequence[Sliding[Any]], totals: S
     return OverlapAdd(first, len(axes))(x, *map(as_size, itertools.chain(totals, *axes)))
 
 
-def pad(
-    x: Variable, first: int, axes: Sequence[Placing[Any]], lowest: bool = False, c_order: bool = False
-) -> Variable:
-    return Pad(first, lowest, c_order)(x, *map(as_size, itertools.chain(*axes)))
+def pad(x: Variable, first: int, axes: Sequence[Placing[Any]], lowest: bool = False) -> Variable:
+    return Pad(first, lowest, c_order=False)(x, *map(as_size, itertools.chain(*axes)))
 
 
 def split_axis(x: Variable, axis: int, parts: Any, length: Any) -> Variable:

@@ -46,7 +46,7 @@ def sample_parts(
 
 def sum_of_parts(low: Builder, partials: list[Formula]) -> Formula:
     """Add up partial sums, each along its first axis."""
-    total, *rest = (low.fold("add", x, [0], interleaved=False, divisible=False) for x in partials)
+    total, *rest = (low.fold("add", x, [0]) for x in partials)
     return Formula(total.shape, call("add", total.expr, rest[0].expr)) if rest else total
 
 

@@ -77,9 +77,7 @@ class Geometry(NamedTuple):
 
 
 def reversed_taps(filters: Formula) -> Formula:
-    for axis in range(3, len(filters.shape)):
-        filters = filters.along(axis, filters.shape[axis] - 1, filters.shape[axis], -1)
-    return filters
+    return filters.reversed(*range(3, len(filters.shape)))
 
 
 def with_border(
@@ -99,16 +97,16 @@ def with_border(
         totals.append(larger(total, least[k] + skip) if least else total)
         skipped.append(skip)
     shape = (images.shape[0], *totals, *images.shape[-2:])
-    key = (images.expr, images.shape, shape, *starts, channels_last and shape == images.shape)
-    if key not in low.shared:
-        zero = const(0, images.dtype)
+
+    def bordered() -> Formula:
         last = max(images.expr.axes, default=None)
         is_whole = shape == images.shape and last is not None
-        is_whole = is_whole and (not channels_last or low.layout_of(images)[last or 0] == last)
-        low.shared[key] = (
-            low.stored(images) if is_whole else padded(low, images, [0, *starts, 0, 0], shape, None, zero)
-        )
-    result: Formula = low.shared[key]
+        if is_whole and (not channels_last or low.layout_of(images)[last or 0] == last):
+            return low.stored(images)
+        return padded(low, images, [0, *starts, 0, 0], shape, None, const(0, images.dtype))
+
+    key = (images.expr, images.shape, shape, *starts, channels_last and shape == images.shape)
+    result = low.once(key, bordered)
     for k, skip in enumerate(skipped, 1):
         result = result.along(k, skip, shape[k] - skip)
     return result

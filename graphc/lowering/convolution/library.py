@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from ...codegen.gpu.libraries import cudnn_workspace, operand_dtype, suits_cudnn
-from ...codegen.ir.expressions import Buffer, cast
+from ...codegen.ir.expressions import Buffer
 from ...codegen.ir.origins import join_sites
 from ...codegen.ir.tasks import Extern
 from ...runtime.extents import equal, less
@@ -44,13 +44,10 @@ def _pads_itself(low: Builder, axis: Axis) -> bool:
 
 def _dense(low: Builder, x: Formula, dtype: str) -> Buffer:
     """Give a buffer that holds just x, in C order. A convolution and its gradients share it."""
-    x = replace(x, expr=cast(x.expr, dtype))
+    x = x.astype(dtype)
     if x.is_whole_buffer:
         return x.access.buffer
-    if (key := ("dense", x.shape, x.expr)) not in low.shared:
-        low.shared[key] = low.copy(x)
-    found: Formula = low.shared[key]
-    return found.access.buffer
+    return low.once(("dense", x.shape, x.expr), lambda: low.copy(x)).access.buffer
 
 
 def computed_by_cudnn(low: Builder, shape: Geometry, computed: int, *operands: Formula) -> Formula:
@@ -81,4 +78,4 @@ def computed_by_cudnn(low: Builder, shape: Geometry, computed: int, *operands: F
     low.tasks.append(replace(call, workspace_bytes=cudnn_workspace(operation, call.formats)))
     for k, (old, new) in enumerate(zip(asked, shape.axes, strict=True), 1) if computed == IMAGES else ():
         result = result if old.pixels == new.pixels else result.along(k, old.before, old.pixels)
-    return replace(result, expr=cast(result.expr, "float32"))
+    return result.astype("float32")

@@ -17,10 +17,6 @@ from .elimination import element, solved, swapped, upper_factor
 from .pivoting import Factors, factored, picked_columns
 
 
-def _as(x: Formula, dtype: str) -> Formula:
-    return Formula(x.shape, cast(x.expr, dtype), x.sites)
-
-
 def _matrices(low: Lowering, node: Apply) -> Formula:
     """Give the first operand. A matrix that is repeated along the batch is factored only once."""
     a = low[node.inputs[0]]
@@ -31,19 +27,14 @@ def _matrices(low: Lowering, node: Apply) -> Formula:
 def _factors(low: Lowering, node: Apply) -> Factors:
     """Work in float64, as NumPy does, unless the device has none. A solution and a determinant share this."""
     a = _matrices(low, node)
-    a = _as(a, "float64") if isinstance(low.target, CpuTarget) or low.target.has_float64 else a
-    if (key := ("lu", a.shape, a.expr)) not in low.shared:
-        low.shared[key] = factored(low, a)
-    found: Factors = low.shared[key]
-    return found
+    a = a.astype("float64") if isinstance(low.target, CpuTarget) or low.target.has_float64 else a
+    return low.once(("lu", a.shape, a.expr), lambda: factored(low, a))
 
 
 def _over_diagonal(low: Lowering, op: Combiner, x: Formula, term: Callable[[Expr], Expr]) -> Formula:
     last = len(x.shape) - 2
     diagonal = x.viewed(x.shape[:-1], [*map(Index.along, range(last + 1)), Index.along(last)])
-    return low.fold(
-        op, Formula(diagonal.shape, term(diagonal.expr)), [last], interleaved=False, divisible=False
-    )
+    return low.fold(op, Formula(diagonal.shape, term(diagonal.expr)), [last])
 
 
 def _if_fit(low: Lowering, node: Apply, result: Formula, is_fit: Formula) -> Formula:
@@ -60,14 +51,8 @@ def _identity_like(x: Formula) -> Formula:
     return Formula(x.shape, cast(compare("eq", row, column), x.dtype)).placed(x.shape, range(len(x.shape)))
 
 
-def _reversed(x: Formula, *axes: int) -> Formula:
-    for axis in axes:
-        x = x.along(axis % len(x.shape), x.shape[axis] - 1, x.shape[axis], -1)
-    return x
-
-
 def _solved_upwards(low: Lowering, upper: Formula, b: Formula) -> Formula:
-    return _reversed(solved(low, _reversed(upper, -2, -1), _reversed(b, -2)), -2)
+    return solved(low, upper.reversed(-2, -1), b.reversed(-2)).reversed(-2)
 
 
 def factor(low: Lowering, node: Apply) -> Formula:
@@ -87,13 +72,13 @@ def solution(low: Lowering, node: Apply) -> Formula:
     b = b.placed((*b.shape[: rank - 1], 1), range(len(b.shape))) if is_vector else b
     if node.op.structure == "general":
         lower, a, order = _factors(low, node)
-        permuted = swapped(picked_columns(swapped(low.reusable(_as(b, a.dtype))), order))
+        permuted = swapped(picked_columns(swapped(low.reusable(b.astype(a.dtype))), order))
         x = _solved_upwards(low, a, solved(low, lower, permuted, is_unit=True))
     else:
         a = low.stored(a)
         x = (solved if node.op.structure == "lower" else _solved_upwards)(low, a, b)
     is_fit = _over_diagonal(low, "minimum", a, lambda d: compare("ne", d, const(0, d.dtype)))
-    x = _if_fit(low, node, _as(x, node.output.dtype), is_fit)
+    x = _if_fit(low, node, x.astype(node.output.dtype), is_fit)
     return Formula(low.shape(node.output), x.expr)
 
 
@@ -105,13 +90,8 @@ def _sign_and_log(low: Lowering, upper: Formula, order: Formula) -> tuple[Expr, 
     is_inverted = call(
         "and", is_before, compare("gt", element(order, Index(), i), element(order, Index(), j))
     )
-    inversions = low.fold(
-        "add",
-        Formula(shape, cast(is_inverted, "int64")),
-        [rank - 2, rank - 1],
-        interleaved=True,
-        divisible=False,
-    ).expr
+    counted = Formula(shape, cast(is_inverted, "int64"))
+    inversions = low.fold("add", counted, [rank - 2, rank - 1], interleaved=True).expr
     is_odd = cast(call("and", inversions, const(1, "int64")), "bool")
     sign = _over_diagonal(low, "mul", upper, lambda d: call("sign", d)).expr
     sign = call("select", is_odd, call("sub", const(0, dtype), sign), sign)
@@ -136,7 +116,7 @@ def cofactors(low: Lowering, node: Apply) -> Formula:
     batch, zero, one = range(last - 1), const(0, upper.dtype), const(1, upper.dtype)
 
     def over(op: Combiner, value: Expr, *axes: int) -> Expr:
-        folded = low.fold(op, Formula(shape, value), axes, interleaved=False, divisible=False)
+        folded = low.fold(op, Formula(shape, value), axes)
         return folded.placed(shape, [axis for axis in range(last + 1) if axis not in axes]).expr
 
     is_missing = call("and", cast(identity.expr, "bool"), compare("eq", upper.expr, zero))
@@ -146,9 +126,7 @@ def cofactors(low: Lowering, node: Apply) -> Formula:
     y = _solved_upwards(low, mended, identity).expr
 
     # Each missing pivot has its number among them, from 1. The others have 0.
-    missing = low.fold(
-        "add", Formula(shape, cast(is_missing, "int64")), [last], interleaved=False, divisible=False
-    )
+    missing = low.fold("add", Formula(shape, cast(is_missing, "int64")), [last])
     numbers = Formula(
         missing.shape, call("mul", missing.expr, low.running("add", missing, last - 1, "int64").expr)
     )
