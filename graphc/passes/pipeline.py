@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from .. import stability
-from ..core import Apply, Variable, rebuild, toposort
+from ..core import Apply, Variable, toposort
 from ..core.configuration.pinning import default_float, pinned
 from ..core.control.bodies import SIZE_ERRORS
 from ..core.control.indexing import index_by_data
@@ -18,6 +18,8 @@ from ..core.control.inlining import inline
 from ..core.control.loops import Scan
 from ..core.op import ShapeGuards
 from ..core.shapes import Inferred, infer_shapes
+from ..core.sites import on_behalf_of
+from ..core.walk import rebuild_with_originals
 from ..runtime.extents import Extent, Shape
 from ..runtime.job import Job
 from .branches import enclose_branches
@@ -69,14 +71,18 @@ class Pass(NamedTuple):
 def _in_loop_bodies(
     outputs: Sequence[Variable], run: Callable[[Sequence[Variable]], list[Variable]]
 ) -> list[Variable]:
-    def change(node: Apply) -> Sequence[Variable]:
-        return (
-            node.op.with_bodies(node, lambda body, _: run(body))
-            if isinstance(node.op, Scan)
-            else node.outputs
-        )
+    bodies: dict[Apply, list[Variable]] = {}
+    for node in toposort(outputs):  # Before the rebuild, whose frames would limit how deep loops nest.
+        if isinstance(node.op, Scan):
+            with on_behalf_of(node.site):
+                bodies[node] = run(node.op.results)
 
-    return rebuild(outputs, change=change)
+    def change(original: Apply, node: Apply) -> Sequence[Variable]:
+        if not isinstance(node.op, Scan):
+            return node.outputs
+        return node.op.with_bodies(node, lambda *unused: bodies[original])
+
+    return rebuild_with_originals(outputs, change)
 
 
 def stabilize(outputs: Sequence[Variable], stabilizes: bool) -> list[Variable]:

@@ -57,6 +57,19 @@ def test_deep_nesting(backend):
     assert [result.tolist() for result in results] == [[49], [-2]]
 
 
+@pytest.mark.sweep
+def test_loops_nest_as_deep_as_documented(tmp_path):
+    script = """
+def step(depth):
+    return (lambda h: graphc.scan(step(depth - 1), None, h, n_steps=1)[0][-1]) if depth else lambda h: h + 1
+
+x = T.dscalar()
+results = [graphc.function([x], step(150)(x), mode)(1.0).item() for mode in ("FAST_COMPILE", "FAST_RUN")]
+assert results == [2, 2]
+"""
+    run_script(script, tmp_path)
+
+
 def test_nesting_too_deep_is_explained():
     x = T.dvector()
     with pytest.raises(RecursionError, match=EXPLAINED):

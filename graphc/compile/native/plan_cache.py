@@ -79,7 +79,7 @@ def graph_key(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> str | 
     digest = _GraphDigest()
     try:
         digest.hash.update(digest.spelled([inputs, outputs]).encode())
-    except _Opaque:
+    except (_Opaque, RecursionError):  # Loops that nest too deep for this walk can still be compiled.
         return None
     if len(digest.numbers) < _FEWEST_VARIABLES or not (compiler := _compiler_identity()):
         return None
