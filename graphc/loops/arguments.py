@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -9,6 +10,8 @@ import numpy as np
 
 from ..core import SharedVariable, Variable, as_variable, blame
 from ..core.ops.elemwise import cast
+from ..core.ops.scalar import MINIMUM
+from ..core.ops.views import Dim, as_size
 from ..core.public import Public
 from ..core.substitution import as_pairs, as_stand_in
 
@@ -56,6 +59,14 @@ def _read_entry(entry: Any, key: str, default_tap: int, what: str) -> Tapped | N
             refuse(f"{what} has taps, but no {key!r}", f"use dict({key}=..., taps={taps})")
         return None
     return Tapped(as_variable(fields[key]), [int(tap) for tap in taps] or [default_tap])
+
+
+def read_step_count(n_steps: Any, rows: Sequence[Variable]) -> Variable:
+    if n_steps is None and not rows:
+        refuse("there is no sequence and no n_steps", "give one of them, so that the loop ends")
+    if isinstance(n_steps, int | np.integer) and n_steps < 0:
+        refuse(f"n_steps is {n_steps}", "give 0 or more, and use go_backwards to reverse the sequences")
+    return functools.reduce(MINIMUM, map(Dim(0), rows)) if n_steps is None else as_size(n_steps)
 
 
 def read_sequences(sequences: Any) -> list[Tapped]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,8 @@ import numpy as np
 
 from ..core import Variable, as_variable
 from ..core.ops.scalar import MINIMUM
-from ..core.ops.views import Dim, as_size, iota
-from .arguments import as_list, read_sequences, read_states, refuse
+from ..core.ops.views import iota
+from .arguments import as_list, read_sequences, read_states, read_step_count, refuse
 from .interface import Updates, scan
 
 
@@ -37,10 +36,8 @@ def scan_checkpoints(
     tapped, states = read_sequences(sequences), read_states(outputs_info)
     if any(x.taps != [0] for x in tapped) or any(state and state.taps != [-1] for state in states):
         refuse("scan_checkpoints takes no taps", "carry earlier values as further outputs, or use scan")
-    if n_steps is None and not tapped:
-        refuse("there is no sequence and no n_steps", "give one of them, so that the loop ends")
     rows, constants = [x.value for x in tapped], list(map(as_variable, as_list(non_sequences)))
-    steps = functools.reduce(MINIMUM, map(Dim(0), rows)) if n_steps is None else as_size(n_steps)
+    steps = read_step_count(n_steps, rows)
 
     def step(index: Variable, *values: Variable) -> Any:
         return fn(*(x[index] for x in rows), *values)

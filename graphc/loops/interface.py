@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ import numpy as np
 from ..compile.eager import give_first_values
 from ..core import Apply, Constant, SharedVariable, Variable, as_variable, blame, is_encoded, leaves
 from ..core.control.loops import Carry, Loop, element_of
-from ..core.ops.scalar import MAXIMUM, MINIMUM
+from ..core.ops.scalar import MAXIMUM
 from ..core.ops.slicing import take_slice
-from ..core.ops.views import Dim, as_size, rebroadcast
+from ..core.ops.views import rebroadcast
 from ..core.substitution import Pairs, as_pairs, as_stand_in
 from ..core.walk import variables_under
 from ..core.widening import why_wider
 from ..errors import MissingInputError
-from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, refuse
+from .arguments import Step, Tapped, as_list, read_sequences, read_states, read_step, read_step_count, refuse
 
 _LEAP = np.uint64(0xD1342543DE82EF95)  # Odd, so that no two states leap to the same place.
 
@@ -99,15 +98,6 @@ def _captured(loop: Loop, fixed: Collection[Variable], first_node: int) -> list[
     return [x for x in leaves(loop.results, outside) if x in outside and not isinstance(x, Constant)]
 
 
-def _step_count(n_steps: Any, rows: Sequence[Variable]) -> Variable:
-    lengths = [Dim(0)(x) for x in rows]
-    if n_steps is None and not rows:
-        refuse("there is no sequence and no n_steps", "give one of them, so that the loop ends")
-    if isinstance(n_steps, int | np.integer) and n_steps < 0:
-        refuse(f"n_steps is {n_steps}", "give 0 or more, and use go_backwards to reverse the sequences")
-    return functools.reduce(MINIMUM, lengths) if n_steps is None else as_size(n_steps)
-
-
 def _require_listed(loop: Loop, fixed: Collection[Variable], updates: Updates) -> None:
     for x in leaves(loop.results, fixed):
         if isinstance(x, SharedVariable) and x not in fixed and x not in updates:
@@ -172,7 +162,7 @@ def scan(
         refuse(cause, "give one entry for each output: None for those that are not fed back")
     fixed = set(constants)
     updates = _with_default_updates(step, fixed)
-    steps = _step_count(n_steps, list(rows.values()))
+    steps = read_step_count(n_steps, list(rows.values()))
     loop = Loop(steps, stacked=list(step.outputs), stop=step.stop)
     loop.gradient_steps = None if truncate_gradient == -1 else int(truncate_gradient)
     for inner, x in rows.items():

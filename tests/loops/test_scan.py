@@ -315,3 +315,9 @@ def test_strict_wants_shared_variables_listed():
     with pytest.raises(MissingInputError, match="shared variable w"):
         graphc.scan(lambda: w * 2, n_steps=1, strict=True)
     assert graphc.scan(lambda _: w * 2, non_sequences=w, n_steps=1, strict=True)[0].eval() == [4]
+
+
+@pytest.mark.parametrize("loop", [graphc.scan, graphc.scan_checkpoints])
+def test_a_negative_number_of_steps_is_refused(loop):
+    with pytest.raises(ValueError, match="n_steps is -1"):
+        loop(lambda h: h + 1, outputs_info=T.dscalar(), n_steps=-1)
