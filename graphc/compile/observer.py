@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 from ..core import Variable
 from ..core.control.bodies import Compiler, Run
@@ -14,9 +14,6 @@ from ..core.interpreter import Evaluate
 from ..passes.pipeline import PassSettings
 from ..runtime.device import Runner
 from .options import Options
-
-if TYPE_CHECKING:
-    from .native.stage import Stage
 
 
 class Observer:
@@ -32,8 +29,8 @@ class Observer:
         """Give what to call in place of the whole function, on checked arguments."""
         return run
 
-    def wrap_runner(self, runner: Runner, stage: Stage) -> Runner:
-        """Give what a compiled stage is to load and run its plans with."""
+    def wrap_runner(self, runner: Runner, stage: Any) -> Runner:
+        """Give what a compiled `Stage` is to load and run its plans with."""
         return runner
 
     def wrap_callback(self, evaluate: Evaluate) -> Evaluate:

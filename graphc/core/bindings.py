@@ -7,7 +7,7 @@ members. Each is looked up when it is called, by which time every layer has load
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -18,17 +18,21 @@ import graphc
 from ..runtime.device import Device
 from .encoded import EncodedType
 from .identity import IdentityTest
+from .public import overridable
 from .sites import blame
 
 if TYPE_CHECKING:
+    import graphc.core.ops.joining
     import graphc.core.ops.markers
     import graphc.core.ops.scalar
     import graphc.core.ops.views
+    import graphc.core.substitution
 
     from ..compile import Function
     from ..compile.devices import Gpu
     from ..compile.observer import Observer
     from .shared import SharedVariable
+    from .types import TensorType
     from .variable import Apply, Variable
 
 
@@ -137,7 +141,7 @@ class TensorMethods:
     deg2rad, rad2deg, conj, conjugate = map(_method, ["deg2rad", "rad2deg", "conj", "conj"])
     choose, get_scalar_constant_value = map(_method, ["choose", "get_scalar_constant_value"])
     real, imag = property(_method("real")), property(_method("imag"))
-    mT = property(_method("matrix_transpose"))
+    mT = overridable(_method("matrix_transpose"))  # A pickle may hold a user's own attribute of this name.
     clip, trace, __round__ = map(_method, ["clip", "trace", "round"])
 
     def __rpow__(self, other: Any) -> Variable:
@@ -276,6 +280,18 @@ class HasScalarOp:
         from ..compat.scalars import scalar_of
 
         return scalar_of(self)
+
+
+def stack(items: Sequence[Variable]) -> Variable:
+    return graphc.core.ops.joining.stack(items)
+
+
+def clone_with_new_inputs(node: Apply, inputs: Sequence[Variable], strict: bool) -> Apply | None:
+    return graphc.core.substitution.clone_with_new_inputs(node, inputs, strict)
+
+
+def filter_variable(type: TensorType, value: Any, allow_convert: bool) -> Variable:
+    return graphc.core.substitution.filter_variable(type, value, allow_convert)
 
 
 def attach_test_values(node: Apply) -> None:

@@ -16,7 +16,7 @@ from .ops.slicing import SetSlice
 from .ops.views import Dim, rebroadcast
 from .sites import blame, on_behalf_of
 from .traits import Trait
-from .types import FLOATS, INTEGERS, upcast
+from .types import FLOATS, INTEGERS, TensorType, upcast
 from .values import convert, refuse
 from .variable import Apply, Constant, Variable, as_variable, holds_variables
 from .walk import leaves, variables_under, with_inputs
@@ -140,3 +140,19 @@ def clone(output: Any, replace: Pairs = None, strict: bool = True, share_inputs:
         if "tag" in vars(old) and "test_value" in vars(old.tag) and new[old].owner:
             vars(new[old].tag).setdefault("test_value", old.tag.test_value)
     return results if many else results[0]
+
+
+def clone_with_new_inputs(node: Apply, inputs: Sequence[Variable], strict: bool) -> Apply | None:
+    """Apply a node's operation to other inputs, as Theano's method of this name does."""
+    # Fresh leaves, since a node may read one variable twice.
+    node = Apply(node.op, [old.type() for old in node.inputs], list(map(Variable.clone, node.outputs)))
+    new = read_replacements(list(zip(node.inputs, inputs, strict=True)), "inputs", strict)
+    return substitute(node.outputs, new)[0].owner
+
+
+def filter_variable(type: TensorType, value: Any, allow_convert: bool) -> Variable:
+    """Give a value as a variable of this type, as Theano's method of this name does."""
+    slot = type()
+    if not allow_convert and (given := as_stand_in(value, slot, "the value")).type != type:
+        raise TypeError(blame(f"{given} is a {given.type}", f"give a {type}"))
+    return read_replacements([(slot, value)], "filter_variable", strict=True)[slot]

@@ -103,12 +103,9 @@ class TensorType(metaclass=Public):
         return convert(data, self, "the value", strict, allow_downcast)
 
     def filter_variable(self, other: Any, allow_convert: bool = True) -> Variable:
-        from .substitution import as_stand_in, read_replacements
+        from .bindings import filter_variable
 
-        slot = self()
-        if not allow_convert and (given := as_stand_in(other, slot, "the value")).type != self:
-            raise TypeError(blame(f"{given} is a {given.type}", f"give a {self}"))
-        return read_replacements([(slot, other)], "filter_variable", strict=True)[slot]
+        return filter_variable(self, other, allow_convert)
 
     def make_constant(self, value: Any, name: str | None = None) -> Constant:
         from .variable import Constant

@@ -183,12 +183,7 @@ class Apply(metaclass=Public):
         return Apply(self.op, self.inputs, list(map(Variable.clone, self.outputs)))
 
     def clone_with_new_inputs(self, inputs: Sequence[Variable], strict: bool = True) -> Any:
-        from .substitution import read_replacements, substitute
-
-        # Fresh leaves, since a node may read one variable twice.
-        node = Apply(self.op, [old.type() for old in self.inputs], list(map(Variable.clone, self.outputs)))
-        new = read_replacements(list(zip(node.inputs, inputs, strict=True)), "inputs", strict)
-        return substitute(node.outputs, new)[0].owner
+        return bindings.clone_with_new_inputs(self, inputs, strict)
 
     def __setstate__(self, state: Any) -> NoReturn:
         cause = "this pickle holds a computation of Theano's own, which graphc cannot read"
@@ -214,9 +209,7 @@ def as_variable(value: Any) -> Variable:
     if isinstance(value, Variable):
         return value
     if holds_variables(value):
-        from .ops.joining import stack
-
-        return stack([as_variable(item) for item in value])
+        return bindings.stack([as_variable(item) for item in value])
     return Constant(as_array(value))
 
 

@@ -91,6 +91,12 @@ def test_attributes_and_their_cycles_survive(reopen):
     assert [reader(), reader()] == [2, 3]
 
 
+def test_an_attribute_may_have_the_name_of_a_member_newer_than_the_format(reopen):
+    weights = graphc.shared(np.ones((2, 3)))
+    weights.mT = graphc.shared(0, "mine")
+    assert reopen(weights).mT.name == "mine"
+
+
 def test_a_function_keeps_its_options(reopen):
     a, b = T.iscalar("a"), T.iscalar("b")
     inputs = [a, graphc.In(b, "other", 5)]
