@@ -109,7 +109,7 @@ class OpFromGraph(Inlined, Op):
 
     @property
     def _count(self) -> int:
-        """Of the inputs that users give."""
+        """Count the inputs that users give."""
         return len(self.local_inputs) - len(self.shared_inputs)
 
     @property

@@ -19,7 +19,7 @@ from ..core.types import dtype_name
 from ..errors import report
 
 # What the compiler calls on an operation, which a subclass would break by using the name for something else.
-_RESERVED = frozenset(["call", "compute", "connected", "derivative", "shapes", "size_inputs", "tangents"])
+_RESERVED = {"call", "compute", "connected", "derivative", "shapes", "size_inputs", "tangents", "TRAITS"}
 
 
 def _require_free(owner: type, name: str) -> None:

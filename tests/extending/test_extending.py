@@ -163,6 +163,7 @@ def variant(**members):
         (lambda x: graphc.Op()(x), NotImplementedError, "no perform"),
         (lambda x: variant(make_node=lambda self, x: x)(x), TypeError, "not a node"),
         (lambda x: variant(compute=None), TypeError, "rename it"),
+        (lambda x: variant(TRAITS=["mine"]), TypeError, "rename it"),
         (lambda x: variant(perform=lambda *_: None)(x), TypeError, "is None"),
         (lambda x: T.grad(variant(grad=lambda *_: x)(x).sum(), x), ValueError, "a list of 1"),
         (lambda x: T.grad(variant(grad=lambda *_: [x[0]])(x).sum(), x), ValueError, "0-d derivative"),
