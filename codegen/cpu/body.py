@@ -33,7 +33,7 @@ class CValue(NamedTuple):
 
 
 @dataclass
-class _Block:
+class _Scope:
     lines: list[str] = field(default_factory=list)
     values: list[Expr] = field(default_factory=list)
     integers: dict[str, str] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class KernelBody:
         self.helpers.add(_LESSER)
         self.vector_axis = vector_axis
         self.tail: str | None = None  # The number of lanes in use, inside a loop's last, partial step.
-        self._blocks = [_Block()]
+        self._blocks = [_Scope()]
         self._axis_depths: dict[int, int] = {}
         self._values: dict[Expr, CValue] = {}
         self._names = 0
@@ -79,7 +79,7 @@ class KernelBody:
     @contextmanager
     def block(self, header: str, axes: Iterable[int] = ()) -> Iterator[None]:
         """Braces, inside which `axes` have values. What is hoisted meanwhile lands before them."""
-        self._blocks.append(_Block())
+        self._blocks.append(_Scope())
         self._axis_depths.update(dict.fromkeys(axes, len(self._blocks) - 1))
         yield
         closed = self._blocks.pop()

@@ -1,4 +1,4 @@
-"""Matrix products and convolutions: a register tile, and an epilogue applied while its sums are in L1.
+"""Matrix products (GEMM, matmul) and convolutions: a register tile, and an epilogue on its sums in L1.
 
 for each task:  a batch, a block of columns and a block of rows
     for each block of the inner axes:

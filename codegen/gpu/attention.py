@@ -18,7 +18,7 @@ from ..ir.dtypes import itemsize
 from ..ir.expressions import Call, Expr, Fold, cast, identity_of, in_order
 from ..ir.kernel import Kernel
 from . import vectors
-from .chains import RUN_BYTES, TILE, Parts, Side, sides_of_sink, sides_of_source
+from .chains import RUN_BYTES, TILE, ChainOperand, Parts, sides_of_sink, sides_of_source
 from .folds import Accumulator
 from .masks import idle_conditions
 from .single_precision import narrowed
@@ -27,7 +27,7 @@ from .writer import Point, Writer, fits_32_bits
 
 _THREADS, _STEP, _UNROLL = 128, 16, 4
 
-Staged: TypeAlias = Mapping[Side, str]  # Where each operand's present tile lies in shared memory.
+Staged: TypeAlias = Mapping[ChainOperand, str]  # Where each operand's present tile lies in shared memory.
 # Takes those tiles, a step's place in them, and a thread's eight points. Each point comes with a format
 # string, which puts its second field in place of one beyond the edge.
 Visit: TypeAlias = Callable[[Staged, str, list[tuple[Point, str]]], None]
@@ -41,10 +41,10 @@ def write_chain(writer: Writer, parts: Parts, sizes: Sizes) -> None:
     grid = [product(batch), ceil_div(own, TILE)]
     with writer.each_block(product(grid)) as block:
         number, tile = writer.split(block, grid)
-        _Block(Point(writer).at_item(number, range(len(batch))), tile, parts, sizes).write()
+        _AttentionBlock(Point(writer).at_item(number, range(len(batch))), tile, parts, sizes).write()
 
 
-class _Block:
+class _AttentionBlock:
     def __init__(self, batch: Point, tile: str, parts: Parts, sizes: Sizes) -> None:
         writer = self.writer = batch.writer
         self.batch, self.parts, self.sizes, self.shape = batch, parts, sizes, writer.kernel.shape
@@ -83,7 +83,7 @@ class _Block:
             writer.least(place, writer.extent(self.shape[axis] - 1), "at") if self._is_ragged(axis) else place
         )
 
-    def _stage(self, side: Side, axis: int, start: str, tile: str) -> None:
+    def _stage(self, side: ChainOperand, axis: int, start: str, tile: str) -> None:
         """Copy 64 rows of an operand to shared memory, with zeros beyond its edges."""
         writer, index, size = self.writer, side.access.index, itemsize(side.access.dtype)
         steps = [index.offset, *(stride for at, stride in index.strides if at != self.depth)]
@@ -129,7 +129,7 @@ class _Block:
         self.writer.line(f"const uint4 {name} = {self.cores.load_matrices(row, transposed)};")
         return name
 
-    def _multiply(self, side: Side, sums: str, first: int, a: str, b: str) -> None:
+    def _multiply(self, side: ChainOperand, sums: str, first: int, a: str, b: str) -> None:
         """Add a product of 16 rows and 16 columns to eight of a thread's sums."""
         for start, halves in ((first, "xy"), (first + 4, "zw")):
             places = [f"{sums}[{start + k}]" for k in range(4)]
@@ -147,7 +147,9 @@ class _Block:
             for test, truth in tests
         ]
 
-    def _pass(self, terms: Sequence[tuple[Expr, float]], summed: Sequence[Side], visit: Visit) -> None:
+    def _pass(
+        self, terms: Sequence[tuple[Expr, float]], summed: Sequence[ChainOperand], visit: Visit
+    ) -> None:
         """Pass over the other axis. The first tile is never skipped, so that a row masked whole is NaN."""
         writer, needed = self.writer, in_order(term for term, _ in terms)
         sources = [kernel for kernel in self.parts.sources if kernel.stores[0].target in needed]
@@ -158,7 +160,7 @@ class _Block:
                 if self.other not in expr.axes:
                     row.value(expr)
 
-        def buffers_for(start: str) -> dict[Side, str]:
+        def buffers_for(start: str) -> dict[ChainOperand, str]:
             turn = f"{start} / {TILE} % {self.buffers}"
             return {side: f"{self.tiles[side]} + {turn} * {TILE * side.pitch_bytes}" for side in sides}
 
@@ -273,7 +275,9 @@ class _Block:
         self.writer.line(f"const uint4 {name} = {{{', '.join(words)}}};")
         return name
 
-    def _add_in_bfloat16(self, side: Side, tile: str, sums: str, values: Sequence[str], step: str) -> None:
+    def _add_in_bfloat16(
+        self, side: ChainOperand, tile: str, sums: str, values: Sequence[str], step: str
+    ) -> None:
         """A thread's eight results of one product are just its share of the next one's left operand."""
         left = self._registers([self.cores.pack(*values[k : k + 2]) for k in range(0, 8, 2)])
         row = f"({step} + {self.lane} % 16)"
@@ -281,7 +285,9 @@ class _Block:
         for column in range(0, side.padded_depth, 16):
             self._multiply(side, sums, column // 2, left, self._matrices(f"{start} + {2 * column}", True))
 
-    def _add_in_tf32(self, side: Side, tile: str, sums: str, values: Sequence[str], step: str) -> None:
+    def _add_in_tf32(
+        self, side: ChainOperand, tile: str, sums: str, values: Sequence[str], step: str
+    ) -> None:
         """The order of the terms is free, so a thread's columns 2t and 2t + 1 serve as terms t and t + 4."""
         for half in (0, 1):
             left = self._registers([f"__float_as_uint({values[4 * half + k]})" for k in (0, 2, 1, 3)])

@@ -62,7 +62,7 @@ class Parts(NamedTuple):
         return parts
 
 
-class Side(NamedTuple):
+class ChainOperand(NamedTuple):
     """An operand of a product, over (*batch, own or other, depth) as a source has those axes."""
 
     access: Load
@@ -81,20 +81,20 @@ class Side(NamedTuple):
         return self.row_bytes + RUN_BYTES
 
 
-def sides_of_source(kernel: Kernel) -> tuple[Side, Side]:
+def sides_of_source(kernel: Kernel) -> tuple[ChainOperand, ChainOperand]:
     """Give the operand along the own axis, and that along the other."""
     depth = kernel.shape[-1]
     assert isinstance(depth, int)
     own, other = sorted(_factors(kernel), key=lambda x: kernel.outer - 1 in x.axes)
-    return Side(own, depth), Side(other, depth)
+    return ChainOperand(own, depth), ChainOperand(other, depth)
 
 
-def sides_of_sink(kernel: Kernel) -> tuple[Load, Side]:
+def sides_of_sink(kernel: Kernel) -> tuple[Load, ChainOperand]:
     """Give the sheet, and the operand along the other axis."""
     depth = kernel.shape[-2]
     assert isinstance(depth, int)
     sheet, other = sorted(_factors(kernel), key=lambda x: kernel.outer - 1 in x.axes)
-    return sheet, Side(load(other.buffer, other.index.moved(_swap(kernel, kernel.outer - 1))), depth)
+    return sheet, ChainOperand(load(other.buffer, other.index.moved(_swap(kernel, kernel.outer - 1))), depth)
 
 
 def _factors(kernel: Kernel) -> list[Load]:

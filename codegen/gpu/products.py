@@ -113,7 +113,7 @@ def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
     grid = [batches, ceil_div(rows.length, tile.height), ceil_div(columns.length, tile.width)]
     with writer.each_block(product(grid)) as number:
         batch, down, across = writer.split(number, grid)
-        block = _Block(Point(writer).at_item(batch, batch_axes), tile, left, right, down, across)
+        block = _ProductBlock(Point(writer).at_item(batch, batch_axes), tile, left, right, down, across)
         block.multiply()
         if tile.slices == 1:
             block.store_own_sums()
@@ -121,7 +121,7 @@ def write_product(writer: Writer, sizes: Sizes, tile: Tile) -> None:
             block.store_sums_of_slices()
 
 
-class _Block:
+class _ProductBlock:
     def __init__(self, batch: Point, tile: Tile, left: _Slab, right: _Slab, down: str, across: str) -> None:
         writer = self.writer = batch.writer
         self.batch, self.tile, self.left, self.right, self.dtype = batch, tile, left, right, left.dtype

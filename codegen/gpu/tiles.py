@@ -65,7 +65,7 @@ class Tile(NamedTuple):
 
     @property
     def slab_elements(self) -> int:
-        """Of both operands."""
+        """Count the elements in a slab of both operands."""
         return self.depth * (pitch_for(self.height) + pitch_for(self.width))
 
 

@@ -65,7 +65,7 @@ def _per_call_part(extent: Extent) -> Extent:
 
 
 class Writer:
-    """Of one launch, whose `members` are written in turn. `kernel` is the one being written."""
+    """Writes the text of one launch, its `members` in turn. `kernel` is the one being written."""
 
     def __init__(self, kernel: Kernel, target: GpuTarget, dialect: GpuDialect, members: int) -> None:
         self.kernel, self.target, self.dialect = kernel, target, dialect

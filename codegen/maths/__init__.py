@@ -22,11 +22,11 @@ from . import (
     special,
     trigonometry,
 )
-from .values import Guarded, Value
+from .values import Value, WithFallback
 
 PARAMETER_NAMES = "abcd"
 
-_BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | Guarded]]] = {
+_BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | WithFallback]]] = {
     "b": exact.BOOL,
     "i": exact.SIGNED,
     "u": {**exact.UNSIGNED, "philox": philox.philox},
@@ -52,13 +52,13 @@ _BY_KIND: Mapping[str, Mapping[str, Callable[..., Value | Guarded]]] = {
 }
 
 # libm takes one element at a time, which matters only where there are vectors. It also misses factorials.
-_FOR_CPUS: Mapping[str, Callable[..., Value | Guarded]] = {
+_FOR_CPUS: Mapping[str, Callable[..., Value | WithFallback]] = {
     **inverses.FLOAT,
     "erfc": special.erfc,
     "gammaln": gamma.gammaln,
     "gamma": powers.gamma,
 }
-_WITH_FMA: Mapping[str, Callable[..., Value | Guarded]] = {**_FOR_CPUS, "pow": powers.power}
+_WITH_FMA: Mapping[str, Callable[..., Value | WithFallback]] = {**_FOR_CPUS, "pow": powers.power}
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,6 @@ def definition(
     if function is None:
         return None
     made = function(*operands)
-    if isinstance(made, Guarded):
+    if isinstance(made, WithFallback):
         return Definition(made.value.expr, made.beyond.expr)
     return Definition(made.expr)

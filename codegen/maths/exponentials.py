@@ -16,7 +16,7 @@ from .polynomials import (
     split,
     subtract_multiple,
 )
-from .values import Guarded, Value, at_least, at_most, fma, select, with_sign_of
+from .values import Value, WithFallback, at_least, at_most, fma, select, with_sign_of
 
 EXACT_LN2 = PRECISE.ln(2)
 LN2 = float(EXACT_LN2)
@@ -119,12 +119,12 @@ def _near_overflow(x: Value) -> Value:
     return abs(x) > math.floor(exponent_bias(x) * LN2)
 
 
-def sinh(x: Value) -> Guarded:
+def sinh(x: Value) -> WithFallback:
     e = expm1(abs(x))
-    return Guarded(with_sign_of(x, (e + e / (e + 1)) * 0.5), _near_overflow(x))
+    return WithFallback(with_sign_of(x, (e + e / (e + 1)) * 0.5), _near_overflow(x))
 
 
-def cosh(x: Value) -> Guarded:
+def cosh(x: Value) -> WithFallback:
     r, bits = _reduce(abs(x), exponent_bias(x) - 1)
     half = _exp_near_zero(r) * _power_of_two(bits, x)
-    return Guarded(half + 0.25 / half, _near_overflow(x))
+    return WithFallback(half + 0.25 / half, _near_overflow(x))

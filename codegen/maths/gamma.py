@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from .polynomials import by_precision, fit, polynomial
 from .trigonometry import HALF_PI
-from .values import Guarded, Value, apply, at_most, select
+from .values import Value, WithFallback, apply, at_most, select
 
 _BERNOULLI = [Fraction(n) for n in ("1/6", "-1/30", "1/42", "-1/30", "5/66", "-691/2730", "7/6", "-3617/510")]
 _STIRLING = [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]
@@ -33,7 +33,7 @@ def _around_two(d: Decimal) -> Decimal:
     return (_log_gamma_less_a_constant(2 + d) - _log_gamma_less_a_constant(Decimal(2))) / d
 
 
-def gammaln(x: Value) -> Guarded:
+def gammaln(x: Value) -> WithFallback:
     """For x = n + d, it is log gamma(2 + d) and the logarithm of the factors between that and x."""
     n = apply("rint", x)
     d, is_far = x - n, n > _LAST_SHIFTED
@@ -44,7 +44,7 @@ def gammaln(x: Value) -> Guarded:
     near = d * polynomial(d, fit(_around_two, -0.5, 0.5, by_precision(x, 9, 19))) + select(n < 2, -log, log)
     series = polynomial(inverse * inverse, [*map(float, _STIRLING[: by_precision(x, 3, 8)])])
     far = (x - 0.5) * (log - 1) + (series * inverse + (math.log(2 * math.pi) - 1) / 2)
-    return Guarded(select(is_far, far, near), x < 0)
+    return WithFallback(select(is_far, far, near), x < 0)
 
 
 def _cotangent_tail(square: Decimal) -> Decimal:

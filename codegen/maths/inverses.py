@@ -12,7 +12,7 @@ from decimal import Decimal
 from .exponentials import LN2
 from .polynomials import by_precision, fit, mantissa_bits, polynomial
 from .trigonometry import cos, sin
-from .values import Guarded, Value, apply, fma, select, sign_bit, with_sign_of
+from .values import Value, WithFallback, apply, fma, select, sign_bit, with_sign_of
 
 
 def _arctan_tail(z: Decimal) -> Decimal:
@@ -62,12 +62,12 @@ def arctanh(x: Value) -> Value:
     return with_sign_of(x, apply("log1p", (size + size) / (1 - size)) * 0.5)
 
 
-def tan(x: Value) -> Guarded:
+def tan(x: Value) -> WithFallback:
     sine = sin(x)
-    return Guarded(sine.value / cos(x).value, sine.beyond)
+    return WithFallback(sine.value / cos(x).value, sine.beyond)
 
 
-FLOAT: Mapping[str, Callable[..., Value | Guarded]] = {
+FLOAT: Mapping[str, Callable[..., Value | WithFallback]] = {
     "arcsin": lambda x: with_sign_of(x, _angle(abs(x), _other_side(x))),
     "arccos": lambda x: arctan2(_other_side(x), x),
     "arctan": lambda x: with_sign_of(x, _angle(abs(x), x.like(1))),

@@ -19,7 +19,7 @@ import numpy as np
 from .exponentials import EXACT_LN2, LN2, times_power_of_two, vanishing_exponent
 from .logarithms import exponent_and_fraction
 from .polynomials import by_precision, exponent_bias, fit, mantissa_bits, nearest_multiple, polynomial, split
-from .values import Guarded, Value, apply, at_least, at_most, fma, select, with_sign_of
+from .values import Value, WithFallback, apply, at_least, at_most, fma, select, with_sign_of
 
 DoubleWord: TypeAlias = tuple[Value, Value]
 
@@ -98,12 +98,12 @@ def power(x: Value, y: Value) -> Value:
     return select((x < 0) & (size < math.inf) & ~_is_whole(y), math.nan, signed)
 
 
-def gamma(x: Value) -> Guarded:
+def gamma(x: Value) -> WithFallback:
     """Look up the factorials that a float holds exactly."""
     value, largest = x.like(1), by_precision(x, 14, 23)
     for n in range(3, largest + 1):
         value = select(x.eq(n), math.factorial(n - 1), value)
-    return Guarded(value, ~(_is_whole(x) & (x > 0) & (x < largest + 1)))
+    return WithFallback(value, ~(_is_whole(x) & (x > 0) & (x < largest + 1)))
 
 
-FLOAT: Mapping[str, Callable[..., Value | Guarded]] = {"pow": power, "gamma": gamma}
+FLOAT: Mapping[str, Callable[..., Value | WithFallback]] = {"pow": power, "gamma": gamma}

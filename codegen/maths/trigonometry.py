@@ -14,7 +14,7 @@ from .polynomials import (
     split,
     subtract_multiple,
 )
-from .values import Guarded, Value, bit_width, fma, select, sign_bit
+from .values import Value, WithFallback, bit_width, fma, select, sign_bit
 
 HALF_PI = Decimal("1.57079632679489661923132169163975144209858469968755291048747")
 
@@ -40,11 +40,11 @@ def _sine(x: Value, quarter_turns: int) -> tuple[Value, Value]:
     return select((quadrant & 1).eq(0), sine, cosine).bits ^ flip, abs(x) > 1.5 * 2.0**n_bits
 
 
-def sin(x: Value) -> Guarded:
+def sin(x: Value) -> WithFallback:
     bits, beyond = _sine(x, 0)
-    return Guarded((bits ^ sign_bit(x)).view(x.dtype), beyond)
+    return WithFallback((bits ^ sign_bit(x)).view(x.dtype), beyond)
 
 
-def cos(x: Value) -> Guarded:
+def cos(x: Value) -> WithFallback:
     bits, beyond = _sine(x, 1)
-    return Guarded(bits.view(x.dtype), beyond)
+    return WithFallback(bits.view(x.dtype), beyond)

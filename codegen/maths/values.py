@@ -102,7 +102,7 @@ Operand: TypeAlias = Value | float
 
 
 @dataclass(frozen=True)
-class Guarded:
+class WithFallback:
     """A formula for ordinary arguments. Where `beyond` holds, libm gives the answer instead."""
 
     value: Value

@@ -30,7 +30,7 @@ _ARITHMETIC: dict[object, Any] = {
 _DEEPEST = 6
 
 
-class Side(NamedTuple):
+class SwitchSide(NamedTuple):
     """One side of a switch."""
 
     test: Variable
@@ -131,7 +131,12 @@ _MOST_SLICES = 64  # Comparing more, at each sum, would take quadratic time.
 
 def together(a: Hashable, b: Hashable) -> Hashable | None:
     """Give the origin of the union of two masks, or None if that is known to hold everything."""
-    if isinstance(a, Side) and isinstance(b, Side) and a.test is b.test and a.position != b.position:
+    if (
+        isinstance(a, SwitchSide)
+        and isinstance(b, SwitchSide)
+        and a.test is b.test
+        and a.position != b.position
+    ):
         return None
     if isinstance(a, Slices) and isinstance(b, Slices) and a.source is b.source:
         both = Slices(a.source, tuple(dict.fromkeys(a.nodes + b.nodes)))

@@ -11,7 +11,7 @@ from ..core.ops.elemwise import Cast, cast
 from ..core.ops.scalar import ADD, SELECT
 from ..core.ops.views import rebroadcast
 from ..core.walk import with_inputs
-from .choices import Side
+from .choices import SwitchSide
 from .masks import Mask, mask_for
 from .reverse import derivative
 from .rows import as_row, derivative_of_row
@@ -45,7 +45,7 @@ def _may_be_data(x: Variable, mask: Mask, changing: Container[Variable] | None) 
     """Say whether an operand is worth zeroing as a whole, which a copy of the weights is not."""
     if changing is None:
         return x.owner is not None
-    return x in changing or (x.owner is not None and isinstance(mask.origin, Side))
+    return x in changing or (x.owner is not None and isinstance(mask.origin, SwitchSide))
 
 
 def _without_unused(node: Apply, mask: Mask, changing: Container[Variable] | None) -> Apply:

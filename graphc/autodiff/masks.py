@@ -39,7 +39,7 @@ from ..core.ops.views import (
     rebroadcast,
     with_rank,
 )
-from .choices import Side, Slices, axes_cut, together
+from .choices import Slices, SwitchSide, axes_cut, together
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _finds_gaps(test: Variable, depth: int = 4) -> bool:
 
 def chosen_by(test: Variable, position: int) -> Mask:
     """Give the mask for one side of a switch. One that looks for gaps may leave out whole samples."""
-    return Mask(test if position == 1 else ~test, Side(test, position), _finds_gaps(test))
+    return Mask(test if position == 1 else ~test, SwitchSide(test, position), _finds_gaps(test))
 
 
 def _narrowed(mask: Mask | None, further: Mask | None) -> Mask | None:

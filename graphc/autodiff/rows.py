@@ -55,7 +55,7 @@ def axes_kept(node: Apply) -> list[Sequence[int | None]] | None:
     return None
 
 
-class Block(NamedTuple):
+class SliceGradient(NamedTuple):
     """A gradient that is `value` at `key`, and zero elsewhere."""
 
     value: Variable
@@ -69,19 +69,19 @@ class Block(NamedTuple):
     def rows(self) -> dict[int, Variable]:
         return {axis: part for axis, part in enumerate(self.key) if not isinstance(part, slice)}
 
-    def has_place_of(self, other: Block) -> bool:
+    def has_place_of(self, other: SliceGradient) -> bool:
         def numbers(part: Any) -> tuple[Any, ...]:
             return (part.start, part.stop, part.step) if isinstance(part, slice) else (part,)
 
         return [[*map(id, numbers(p))] for p in self.key] == [[*map(id, numbers(p))] for p in other.key]
 
 
-def as_row(g: Variable) -> Block | None:
+def as_row(g: Variable) -> SliceGradient | None:
     """Give the block that is all there is in a gradient, if it lies in one row."""
     match under(g, Rebroadcast).owner:
         case Apply(SetSlice(layout, True), [zeros, value, *numbers]):
             if None in layout and is_zeros(under(zeros, Rebroadcast)):
-                return Block(value, key_of(layout, numbers))
+                return SliceGradient(value, key_of(layout, numbers))
     return None
 
 
@@ -107,7 +107,7 @@ def derivative_of_row(node: Apply, g: Variable) -> Grads | None:
     own, rest = take_slice(out, _key(out, rows)), without(block.key, [*rows])
     is_filled = all(isinstance(part, slice) and part == slice(None) for part in rest)
     is_filled &= block.value.broadcastable == own.broadcastable
-    g = block.value if is_filled else Block(block.value, rest).within(own)
+    g = block.value if is_filled else SliceGradient(block.value, rest).within(own)
     taken = [{k: rows[axis] for k, axis in enumerate(axes) if axis in rows} for axes in kept]
     inputs = [*map(_row, node.inputs, taken), *node.inputs[len(taken) :]]
     terms = RULES[type(node.op)](node.op, *(restore_axes(x, sorted(rows)) for x in (g, own)), *inputs)
@@ -116,6 +116,6 @@ def derivative_of_row(node: Apply, g: Variable) -> Grads | None:
         if term is None or isinstance(term.type, NullType) or not at:
             return term
         term = dimshuffle(rebroadcast(term, row.broadcastable), without(range(x.ndim), [*at]))
-        return Block(term, _key(x, at)).within(x)
+        return SliceGradient(term, _key(x, at)).within(x)
 
     return list(map(placed, terms, node.inputs, inputs, taken))

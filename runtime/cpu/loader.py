@@ -29,7 +29,7 @@ DRIVER_FLAGS = (
 _DRIVER_FILES = ("python.h", "pool.c", "replay.c", "entry.c")  # Each builds on those before it.
 
 # By compiler. A driver has the pool and the arena, so devices share one.
-_drivers: dict[str, Driver] = {}
+_drivers: dict[str, CpuDriver] = {}
 _thread_limits: list[int] = []
 
 
@@ -39,7 +39,7 @@ def driver_text() -> str:
     return "".join(f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}' for name in _DRIVER_FILES)
 
 
-class Driver:
+class CpuDriver:
     def __init__(self, library: ctypes.CDLL) -> None:
         def function(name: str, *types: Any) -> Any:
             return ctypes.PYFUNCTYPE(*types)((name, library))  # These are called with the GIL held.
@@ -78,7 +78,7 @@ class Loader:
         self._libraries: WeakValueDictionary[str, ctypes.CDLL] = WeakValueDictionary()  # By kernel.
         self._drivers_begun: dict[int, Future[bytes]] = {}  # By process, since a fork takes no thread along.
 
-    def driver(self) -> Driver:
+    def driver(self) -> CpuDriver:
         if self.compiler.identity not in _drivers:
             self.load([])
         return _drivers[self.compiler.identity]
@@ -125,4 +125,4 @@ class Loader:
             self._libraries[source.name] = library
 
     def _start_driver(self, library: ctypes.CDLL) -> None:
-        _drivers.setdefault(self.compiler.identity, Driver(library))
+        _drivers.setdefault(self.compiler.identity, CpuDriver(library))

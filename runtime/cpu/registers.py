@@ -20,7 +20,7 @@ INT64_MAX = 2**63 - 1
 
 
 @dataclass
-class Block:
+class BasicBlock:
     """Instructions that run together: once in a call, or once in each pass of a loop."""
 
     instructions: list[tuple[int, int, int, int]] = field(default_factory=list)
@@ -35,12 +35,12 @@ class RegisterProgram:
         self._depths = [0] * reserved
         self._constants: dict[int, int] = {}
         self._known: dict[Hashable, int] = {}
-        self._blocks: list[Block] = []
+        self._blocks: list[BasicBlock] = []
 
     @contextlib.contextmanager
-    def block(self, counter: Symbol | None = None) -> Iterator[Block]:
+    def block(self, counter: Symbol | None = None) -> Iterator[BasicBlock]:
         """Collect instructions. A block inside another is a loop's, and needs its `counter`."""
-        block = Block()
+        block = BasicBlock()
         self._blocks.append(block)
         if counter is not None:
             [(atom,)] = counter.terms

@@ -52,6 +52,7 @@ class Stage:
         self, work: Computation, device: Device, options: Options, observers: Sequence[Observer] = ()
     ) -> None:
         self.inputs, self.cells = [*work.arguments, *work.stored], list(work.stored.values())
+        self.argument_count = len(work.arguments)  # The other inputs are in cells.
         self.device, self.options = device, options
         self._judge = getattr(device, "judge", None) if options.autotune else None  # Only GPUs have one.
         self._written, self._pass_settings = work.results, pass_settings(options, observers)

@@ -97,7 +97,7 @@ class Adviser:
 
     def _batches(self) -> Iterator[_Batch]:
         """Guesses: slices of data at a place that an argument gives, then axes of the largest argument."""
-        count = len(self.stage.inputs) - len(self.stage.cells)
+        count = self.stage.argument_count
         slices = self._data_slices(self.stage.inputs[:count])
         guesses = [(max(slices.values()), 0)] if slices else []
         largest = max((value.shape for value in self.inputs[:count]), key=math.prod, default=())
@@ -126,7 +126,7 @@ class Adviser:
             extents = [x for node in toposort(roots, new) for x in node.op.size_inputs(node)]
             written = (x for x in leaves(extents, new) if isinstance(x, Constant) and is_count(x))
             new |= {x: Constant(x.data.dtype.type(n)) for x in written if x.data == size}
-        roots, count = rebuild(roots, new), len(stage.inputs) - len(stage.cells)
+        roots, count = rebuild(roots, new), stage.argument_count
         updates = {stage.inputs[position]: roots[result] for result, position in stage.replaces.items()}
         stored = dict(zip(stage.inputs[count:], stage.cells, strict=True))
         outputs = roots[: len(roots) - len(updates)]

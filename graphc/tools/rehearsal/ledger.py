@@ -68,7 +68,7 @@ class Demand(NamedTuple):
 
 
 def demand_of(stage: Stage, draft: Draft, sizes: Sizes) -> Demand:
-    plan, count = draft.plan, len(stage.inputs) - len(stage.cells)
+    plan, count = draft.plan, stage.argument_count
     footprint = device_bytes(plan, sizes)
     stored, arguments = {}, []
     for position in sorted(draft.used_inputs):

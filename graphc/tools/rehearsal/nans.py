@@ -32,7 +32,7 @@ class Trail:
 
     def __init__(self, stage: Stage, function: FunctionRecord) -> None:
         self.stage, self.function, self._first_call = stage, function, function.calls
-        self._count = len(stage.inputs) - len(stage.cells)
+        self._count = stage.argument_count
         updated = set(stage.replaces.values())
         self._left = [cell.slot[0] for cell in stage.cells]
         self.start = [v.copy() if k in updated else v for k, v in enumerate(self._left, self._count)]

@@ -25,7 +25,7 @@ class Rerun:
     """`plans` stand in for the stage's own, if they are given."""
 
     def __init__(self, stage: Stage, device: Device, plans: Sequence[Plan] = ()) -> None:
-        self._stage, self._count = stage, len(stage.inputs) - len(stage.cells)
+        self._stage, self._count = stage, stage.argument_count
         self._cells = [Cell(cell.slot[0], cell.serial) for cell in stage.cells]
         specs = [ArraySpec(x.dtype, x.ndim) for x in stage.inputs[: self._count]]
         self._runner = device.runner(specs, self._cells)

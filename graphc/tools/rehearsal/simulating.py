@@ -41,7 +41,7 @@ Arrays: TypeAlias = dict[Buffer, np.ndarray]
 _VECTOR_BYTES = 16
 
 
-class Walk:
+class PlanSimulation:
     """`inputs` are the call's arguments and stored values as they were before it. None is written."""
 
     def __init__(

@@ -37,7 +37,7 @@ from .ledger import Demand, demand_of, holding
 from .nans import Trail, holds_nan, origin
 from .records import WORK_COLUMNS, Finding, FunctionRecord, Holding, Tally
 from .reruns import as_for_the_card, outcome
-from .simulating import Walk
+from .simulating import PlanSimulation
 
 if TYPE_CHECKING:
     from ...compile.functions import Function
@@ -91,7 +91,7 @@ class StageWatch:
     def __init__(self, function: FunctionWatch, stage: Stage, runner: Runner) -> None:
         self._function, self._stage, self._runner = function, stage, runner
         self._session, self._record = function.session, function.record
-        self._count = len(stage.inputs) - len(stage.cells)
+        self._count = stage.argument_count
         self._drafts: dict[Draft, Tally] = {}
         self._seen: list[Seen] = []
         self._valued: list[int] = []
@@ -228,7 +228,7 @@ class StageWatch:
         compiling = nvrtc and threads.submit(refusal, nvrtc, draft.launches, session.card, session.cache)
         with session.checking("mismatch"):
             assert session.compiler
-            walk = Walk(draft, inputs, session.compiler, session.cache, threads)
+            walk = PlanSimulation(draft, inputs, session.compiler, session.cache, threads)
             walk.run(lambda done: progress.show(f"{title}: launch {done:,} of {len(draft.work):,}"))
             progress.show(f"{title}: comparing the results")
             walk.compare_outcome(expected, lambda: as_for_the_card(self._stage, draft, inputs, session.cpu))

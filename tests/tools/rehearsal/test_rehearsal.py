@@ -198,7 +198,7 @@ def test_what_did_not_run_has_not_passed(rehearse, script, status, verdict):
 def test_an_interrupted_simulation_leaves_both_checks_of_kernels_not_run(rehearse):
     stop = "import signal, graphc.tools.rehearsal.simulating as s\n"
     stop += "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # A background job ignores it.
-    stop += "s.Walk.run = lambda *_: signal.raise_signal(signal.SIGINT)"
+    stop += "s.PlanSimulation.run = lambda *_: signal.raise_signal(signal.SIGINT)"
     checks = rehearse(stop + model()).report["checks"]
     assert checks["compile"] == checks["mismatch"] == "not run"
 

@@ -17,13 +17,13 @@ from graphc.runtime.toolchain import find_compiler
 from graphc.tools.rehearsal.cards import cards
 from graphc.tools.rehearsal.drafts import Draft
 from graphc.tools.rehearsal.reruns import as_for_the_card, outcome
-from graphc.tools.rehearsal.simulating import Walk
+from graphc.tools.rehearsal.simulating import PlanSimulation
 
 
 class Walked(NamedTuple):
     draft: Draft
     sizes: Sizes
-    walk: Walk
+    walk: PlanSimulation
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def walking(gpu="t4", libraries=("cuBLAS", "cuDNN")):
         seen[stage].append(sizes)
         draft = Draft(program, target)
         with ThreadPoolExecutor(3) as threads:
-            walk = Walk(draft, inputs, find_compiler(), cache, threads)
+            walk = PlanSimulation(draft, inputs, find_compiler(), cache, threads)
             walk.run(lambda _: None)
         real = outcome(stage, results, stage.cells)
         walk.compare_outcome(real, lambda: as_for_the_card(stage, draft, inputs, stage.device))
