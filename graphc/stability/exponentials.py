@@ -194,7 +194,7 @@ class Search:
                 parts[k] = Scaled(factor=constant + weight * value, has_zeros=True)
             elif found := self.of(node.inputs[k], weight, constant, outermost):
                 parts[k] = found
-            elif outermost:
+            elif outermost or (self.is_thorough and not self.for_log):  # The other parts may still vanish.
                 parts[k] = Scaled.plain(plus_number(times_number(node.inputs[k], weight), constant))
             else:
                 return None

@@ -63,6 +63,19 @@ FORMULAS = {
     "normalised softplus": lambda m, z: m.softplus(z) / m.softplus(z).sum(1, keepdims=True),
     "two softmaxes": lambda m, z: m.softmax(z + MASK) / m.softmax(z),
     "a softmax, renormalised": lambda m, z: (p := m.softmax(2 * z) * MASK) / p.sum(1, keepdims=True),
+    "two sigmoids, or data": lambda m, z: (
+        m.switch(MASK, m.sigmoid(z - 1), z * z + 1) / m.switch(MASK, m.sigmoid(z), z * z + 2)
+    ),
+    "two sigmoids, or tiny data": lambda m, z: (
+        m.switch(MASK, m.sigmoid(z - 1), (z * z + 1) * 2.0**-90)
+        / m.switch(MASK, m.sigmoid(z), (z * z + 2) * 2.0**-90)
+    ),
+    "two softmaxes, joined with data": lambda m, z: (
+        m.concatenate([m.softmax(z + MASK), z]) / m.concatenate([m.softmax(z), z * z + 1])
+    ),
+    "sigmoids or data, normalised": lambda m, z: (
+        (p := m.switch(MASK, m.sigmoid(z), MASK[::-1] * MASK)) / p.sum(1, keepdims=True)
+    ),
     "an exponential over a sigmoid": lambda m, z: m.exp(-abs(z + 0.125)) / m.sigmoid(z),
     "one of two": lambda m, z: m.exp(z[:, 0]) / (m.exp(z[:, 0]) + m.exp(z[:, 1])),
     "tanh": lambda m, z: (m.exp(z) - m.exp(-z)) / (m.exp(z) + m.exp(-z)),
