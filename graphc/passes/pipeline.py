@@ -82,7 +82,7 @@ def _in_loop_bodies(
             return node.outputs
         return node.op.with_bodies(node, lambda *unused: bodies[original])
 
-    return rebuild_with_originals(outputs, change)
+    return rebuild_with_originals(outputs, change) if bodies else list(outputs)
 
 
 def stabilize(outputs: Sequence[Variable], stabilizes: bool) -> list[Variable]:
