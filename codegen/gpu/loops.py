@@ -24,6 +24,7 @@ from ...runtime.extents import (
     terms_of,
 )
 from ...runtime.target import GpuTarget
+from ..fuse.merging import can_merge
 from ..ir.axes import arranged, by_stride, simplified, with_axes
 from ..ir.expressions import Buffer, Fold, Index, Load, call, cast
 from ..ir.kernel import Kernel
@@ -57,10 +58,6 @@ def passes_of(tasks: Sequence[Task], passes: Extent = 1) -> Iterator[tuple[Task,
             yield from passes_of(task.body, passes * at_start(task.count))
         else:
             yield task, passes
-
-
-def _is_plain(kernel: Kernel) -> bool:
-    return not (kernel.check or kernel.schedule or kernel.order == "scatter" or kernel.is_running)
 
 
 def _stays_in_row(access: Load, kernel: Kernel, axis: int, holds: Callable[[Extent], bool]) -> bool:
@@ -105,7 +102,7 @@ def _row_axes(kernels: Sequence[Kernel], sizes: Sizes, holds: Callable[[Extent],
 
 def _as_nest(loop: Block, target: GpuTarget, sizes: Sizes, holds: Callable[[Extent], bool]) -> Nest | None:
     members = list(passes_of([loop]))
-    kernels = [task for task, _ in members if isinstance(task, Kernel) and _is_plain(task)]
+    kernels = [task for task, _ in members if isinstance(task, Kernel) and can_merge(task)]
     if not 0 < len(kernels) == len(members) <= _MOST_KERNELS:
         return None
     if sum(len(kernel.expressions) for kernel in kernels) > _MOST_EXPRESSIONS:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 
 from ..core import FLOATS, SharedVariable, blame, refuse
+from ..core.op import made_at
 from ..core.values import as_numbers
 from ..errors import CheckpointError, os_error
 from ..runtime import job
@@ -149,7 +150,7 @@ def _left_over(variables: Mapping[str, SharedVariable], stored: Mapping[str, Lay
 
 
 def _described(key: str, variable: SharedVariable) -> str:
-    return repr(key) + (f" (made at {variable.site.file}:{variable.site.line})" if variable.site else "")
+    return repr(key) + made_at(variable)
 
 
 def _listed(faults: Sequence[str]) -> str:

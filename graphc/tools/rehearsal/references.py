@@ -17,7 +17,7 @@ from ...codegen.gpu.scatter import SortedScatter
 from ...codegen.gpu.sorting import Merge
 from ...codegen.gpu.split_k import SplitK, is_split
 from ...codegen.ir.dtypes import as_held, held_as
-from ...codegen.ir.expressions import Buffer, Expr, Fold, cast, rebuild
+from ...codegen.ir.expressions import Buffer, Expr, Fold, cast
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Block, Piece, Task, kernels_in
 from ...runtime import system
@@ -69,7 +69,7 @@ def piece_on_cpu(piece: Piece) -> Kernel | None:
     if isinstance(piece.schedule, SortedScatter) and piece.schedule.is_first:
         return None
     plain = Kernel(piece.shape, piece.outer, piece.stores, piece.order, limit=piece.limit)
-    return plain.rewritten(rebuild(plain.all_roots, in_float64))
+    return plain.rebuilt(in_float64)
 
 
 class References:

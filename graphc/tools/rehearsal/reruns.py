@@ -17,7 +17,7 @@ from .widening import for_the_cpu
 
 def outcome(stage: Stage, results: Sequence[np.ndarray], cells: Sequence[Cell]) -> list[np.ndarray]:
     """A call's results and then its updates, in the order of the stage's graph."""
-    first = len(stage.inputs) - len(cells)
+    first = stage.argument_count
     return [*results, *(cells[position - first].slot[0] for position in stage.replaces.values())]
 
 

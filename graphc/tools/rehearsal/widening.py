@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...codegen.gpu.storage import retyped
 from ...codegen.gpu.substitutes import spelt_out
 from ...codegen.ir.dtypes import NARROW_FLOATS
-from ...codegen.ir.expressions import Buffer, Call, Expr, Load, call, rebuild
+from ...codegen.ir.expressions import Buffer, Call, Expr, Load, call
 from ...codegen.ir.kernel import Kernel
 from ...codegen.ir.tasks import Block, Extern, Nest, Task, kernels_in, relocate
 
@@ -28,7 +28,7 @@ def widened(kernel: Kernel, twins: dict[Buffer, Buffer]) -> Kernel:
             twins.setdefault(buffer, replace(buffer, dtype="float32"))
     moved = retyped(replace(kernel, schedule=None), twins)
     assert isinstance(moved, Kernel)
-    return moved.rewritten(rebuild(moved.all_roots, _by_rounding))
+    return moved.rebuilt(_by_rounding)
 
 
 def _as_kernels(tasks: Sequence[Task], change: Callable[[Kernel], Kernel]) -> tuple[Task, ...]:
